@@ -1,0 +1,59 @@
+// Package fault holds the errors that cross package boundaries. The root
+// package exports them and documents when each is returned.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+)
+
+// The classes of error that callers test for.
+var (
+	ErrClosed      = errors.New("the store is closed")
+	ErrDiskFull    = errors.New("the disk is full")
+	ErrExpired     = errors.New("expired")
+	ErrInvalid     = errors.New("invalid argument")
+	ErrLocked      = errors.New("the store is locked")
+	ErrMaybeStored = errors.New("the message may have been stored")
+	ErrNoStore     = errors.New("not a store")
+	ErrNotFound    = errors.New("not found")
+	ErrUnsupported = errors.New("not supported")
+)
+
+// New returns an error that matches class and whose text is the formatted
+// message alone, so that it reads as one sentence.
+func New(class error, format string, args ...any) error {
+	return &classed{class: class, cause: fmt.Errorf(format, args...)}
+}
+
+// Invalid is New(ErrInvalid, ...).
+func Invalid(format string, args ...any) error { return New(ErrInvalid, format, args...) }
+
+type classed struct{ class, cause error }
+
+func (e *classed) Error() string   { return e.cause.Error() }
+func (e *classed) Unwrap() []error { return []error{e.class, e.cause} }
+
+// NoSpace reports whether err will go away once the disk has room.
+func NoSpace(err error) bool {
+	return errors.Is(err, ErrDiskFull) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// The commands that mend a store.
+const (
+	CureRecover = "silo recover"
+	CureRepair  = "silo repair"
+)
+
+// Corruption says that stored bytes are not what was written.
+type Corruption struct {
+	File   string
+	Offset int64 // within File
+	Reason string
+	Cure   string
+}
+
+func (e *Corruption) Error() string {
+	return fmt.Sprintf("%s is damaged at byte %d: %s; run `%s`", e.File, e.Offset, e.Reason, e.Cure)
+}

@@ -1,0 +1,212 @@
+package vfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+)
+
+// Missing reports whether err says that a path does not exist.
+func Missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// Exists reports whether path names anything.
+func Exists(fsys FS, path string) (bool, error) {
+	_, err := fsys.Stat(path)
+	if Missing(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// List is FS.List, but takes a missing directory for an empty one.
+func List(fsys FS, dir string) ([]Entry, error) {
+	entries, err := fsys.List(dir)
+	if Missing(err) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+// Remove is FS.Remove, but takes a missing file for a removed one.
+func Remove(fsys FS, path string) error {
+	if err := fsys.Remove(path); !Missing(err) {
+		return err
+	}
+	return nil
+}
+
+// MkdirAll makes dir and its missing parents. It syncs nothing.
+func MkdirAll(fsys FS, dir string) error {
+	err := fsys.Mkdir(dir)
+	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = MkdirAll(fsys, parent); err == nil {
+			err = fsys.Mkdir(dir)
+		}
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}
+
+// MkdirSynced makes dir and its missing parents durably. It syncs the parent
+// even if dir exists, since whoever made it may have died before doing so.
+func MkdirSynced(fsys FS, dir string) error {
+	parent := filepath.Dir(dir)
+	err := fsys.Mkdir(dir)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = MkdirSynced(fsys, parent); err == nil {
+			err = fsys.Mkdir(dir)
+		}
+	}
+	switch {
+	case errors.Is(err, fs.ErrExist):
+		if err = fsys.SyncDir(parent); errors.Is(err, fs.ErrPermission) {
+			return nil // a directory that this user can't read was not filled by this user
+		}
+		return err
+	case err != nil:
+		return err
+	}
+	return fsys.SyncDir(parent)
+}
+
+// With opens a file, calls use and closes the file.
+func With(fsys FS, path string, mode Mode, use func(File) error) error {
+	file, err := fsys.Open(path, mode)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(file), file.Close())
+}
+
+// ReadFile returns a whole file, which may hold limit bytes at most.
+func ReadFile(fsys FS, path string, limit int64) (data []byte, err error) {
+	err = With(fsys, path, ReadOnly, func(file File) error {
+		size, err := file.Size()
+		if err != nil {
+			return err
+		}
+		if size > limit {
+			return fmt.Errorf("%s has %d bytes, more than the %d allowed", path, size, limit)
+		}
+		data = make([]byte, size)
+		return ReadPadded(file, data, 0)
+	})
+	return data, err
+}
+
+// ReadPadded fills p from off, with zeros where the file has ended.
+func ReadPadded(file io.ReaderAt, p []byte, off int64) error {
+	n, err := file.ReadAt(p, off)
+	if errors.Is(err, io.EOF) {
+		clear(p[n:])
+		return nil
+	}
+	return err
+}
+
+// Replace gives path new contents, atomically and durably, by way of path.tmp.
+func Replace(fsys FS, path string, data []byte) error {
+	return ReplaceWith(fsys, path, func(file File) error {
+		_, err := file.WriteAt(data, 0)
+		return err
+	})
+}
+
+// ReplaceWith is Replace for contents that fill writes into an empty file.
+func ReplaceWith(fsys FS, path string, fill func(File) error) error {
+	temporary := path + ".tmp"
+	// A fresh file has no pages left over from a failed sync.
+	if err := Remove(fsys, temporary); err != nil {
+		return err
+	}
+	err := With(fsys, temporary, Create, func(file File) error {
+		if err := fill(file); err != nil {
+			return err
+		}
+		return file.Sync()
+	})
+	if err == nil {
+		err = fsys.Rename(temporary, path)
+	}
+	if err != nil {
+		_ = fsys.Remove(temporary) // only to give the space back
+		return err
+	}
+	return fsys.SyncDir(filepath.Dir(path))
+}
+
+const chunkBytes = 64 << 10
+
+var zeros [chunkBytes]byte
+
+// IsZero reports whether p holds nothing but zeros.
+func IsZero(p []byte) bool {
+	for len(p) > chunkBytes {
+		if !bytes.Equal(p[:chunkBytes], zeros[:]) {
+			return false
+		}
+		p = p[chunkBytes:]
+	}
+	return bytes.Equal(p, zeros[:len(p)])
+}
+
+// EachData calls visit, in order, with each chunk of [from, to) that is not all
+// zeros. It does not read holes. The chunk is valid during the call.
+func EachData(file File, from, to int64, visit func(chunk []byte, off int64) error) error {
+	var buffer []byte
+	for from < to {
+		next, err := file.NextData(from)
+		if err != nil {
+			return err
+		}
+		if from = max(from, next); from >= to {
+			break
+		}
+		if buffer == nil {
+			buffer = make([]byte, min(chunkBytes, to-from))
+		}
+		n, err := file.ReadAt(buffer[:min(int64(len(buffer)), to-from)], from)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		if n == 0 {
+			break
+		}
+		if !IsZero(buffer[:n]) {
+			if err := visit(buffer[:n], from); err != nil {
+				return err
+			}
+		}
+		from += int64(n)
+	}
+	return nil
+}
+
+// DataEnd returns the position after the last byte of [from, to) that is not
+// zero, or from if there is none.
+func DataEnd(file File, from, to int64) (int64, error) {
+	end := from
+	err := EachData(file, from, to, func(chunk []byte, off int64) error {
+		end = off + int64(len(bytes.TrimRight(chunk, "\x00")))
+		return nil
+	})
+	return end, err
+}
+
+// WriteZeros writes zeros over all of [from, to).
+func WriteZeros(file File, from, to int64) error {
+	for ; from < to; from += chunkBytes {
+		if _, err := file.WriteAt(zeros[:min(chunkBytes, to-from)], from); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,32 @@
+package vfs
+
+import "golang.org/x/sys/unix"
+
+// F_OFD_SETLK and F_OFD_GETLK, which package unix does not name on macOS.
+const setLock, getLock = 90, 92
+
+// Sync hands mapped pages to the file first. os.File.Sync is F_FULLFSYNC here,
+// the only call that empties the drive's cache.
+func (f *osFile) Sync() error {
+	if mapping := f.mapping.Load(); mapping != nil && f.writable {
+		if err := unix.Msync(mapping.data, unix.MS_SYNC); err != nil {
+			return pathError("msync", f.Name(), err)
+		}
+	}
+	return f.File.Sync()
+}
+
+// Reserve only checks that the disk has room: APFS copies on write, so space
+// taken ahead is no guarantee.
+func (f *osFile) Reserve(_, n int64) error {
+	return f.control("reserve", func(fd int) error {
+		var stat unix.Statfs_t
+		if err := unix.Fstatfs(fd, &stat); err != nil {
+			return err
+		}
+		if int64(stat.Bavail)*int64(stat.Bsize) < n {
+			return unix.ENOSPC
+		}
+		return nil
+	})
+}

@@ -1,0 +1,20 @@
+package vfs
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
+
+const setLock, getLock = unix.F_OFD_SETLK, unix.F_OFD_GETLK
+
+// Sync relies on Linux writing a file's dirty mapped pages in fdatasync.
+func (f *osFile) Sync() error { return f.control("fdatasync", unix.Fdatasync) }
+
+func (f *osFile) Reserve(off, n int64) error {
+	err := f.control("fallocate", func(fd int) error { return unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, off, n) })
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil // a full disk then shows as a failed write
+	}
+	return err
+}
