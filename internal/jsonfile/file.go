@@ -1,0 +1,104 @@
+package jsonfile
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/vfs"
+)
+
+const (
+	backupSuffix = ".bak"
+	maxFileBytes = 512 << 20
+)
+
+// Source says which file a document came from.
+type Source int
+
+// The sources of a document.
+const (
+	Absent  Source = iota // neither file exists
+	Primary               // the file that was asked for
+	Backup                // its .bak, because the file is missing, empty or broken
+)
+
+// Load reads path, or else path.bak. If neither exists the document is empty.
+// If one exists but neither is good, the error is a *fault.Corruption.
+func Load(fsys vfs.FS, path string) (*Object, Source, error) {
+	primary, err := read(fsys, path)
+	if err != nil {
+		return nil, Absent, err
+	}
+	if primary.good() {
+		return primary.object, Primary, nil
+	}
+	backup, err := read(fsys, path+backupSuffix)
+	switch {
+	case err != nil:
+		return nil, Absent, err
+	case backup.good():
+		return backup.object, Backup, nil
+	case primary.missing && backup.missing:
+		return new(Object), Absent, nil
+	case primary.missing:
+		return nil, Absent, backup.corruption(filepath.Base(path) + " is missing")
+	case backup.missing:
+		return nil, Absent, primary.corruption("it has no " + backupSuffix)
+	}
+	return nil, Absent, primary.corruption("its " + backupSuffix + " is broken too")
+}
+
+// Save replaces path, atomically and durably. What path held becomes path.bak
+// if it was good, so that a broken file never displaces a good backup.
+func Save(fsys vfs.FS, path string, object *Object) error {
+	previous, err := read(fsys, path)
+	if err != nil {
+		return err
+	}
+	if err := vfs.MkdirSynced(fsys, filepath.Dir(path)); err != nil {
+		return err
+	}
+	// A copy, not a rename: RocketMQ never syncs these files, so the bytes that
+	// were just read may be on no disk yet.
+	if previous.good() {
+		if err := vfs.Replace(fsys, path+backupSuffix, previous.data); err != nil {
+			return err
+		}
+	}
+	return vfs.Replace(fsys, path, object.Bytes())
+}
+
+// A document is what one file holds.
+type document struct {
+	path    string
+	missing bool
+	data    []byte
+	object  *Object
+	broken  *syntaxError
+}
+
+// read fails if the file can't be read. That says nothing about its contents,
+// and so is no reason to fall back on older ones.
+func read(fsys vfs.FS, path string) (document, error) {
+	data, err := vfs.ReadFile(fsys, path, maxFileBytes)
+	if vfs.Missing(err) {
+		return document{path: path, missing: true}, nil
+	}
+	if err != nil {
+		return document{}, err
+	}
+	object, broken := parse(data)
+	return document{path: path, data: data, object: object, broken: broken}, nil
+}
+
+func (d document) good() bool { return !d.missing && d.broken == nil }
+
+func (d document) corruption(other string) error {
+	return &fault.Corruption{
+		File:   d.path,
+		Offset: int64(d.broken.offset),
+		Reason: fmt.Sprintf("%s, and %s", d.broken.reason, other),
+		Cure:   fault.CureRepair,
+	}
+}

@@ -1,0 +1,197 @@
+package jsonfile
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// maxDepth bounds the parser's stack. RocketMQ's files nest five or six deep.
+const maxDepth = 64
+
+// Parse reads a document that is one whole object.
+func Parse(data []byte) (*Object, error) {
+	object, err := parse(data)
+	if err != nil {
+		return nil, err
+	}
+	return object, nil
+}
+
+// A syntaxError says where a document stops making sense.
+type syntaxError struct {
+	offset int
+	reason string
+}
+
+func (e *syntaxError) Error() string { return fmt.Sprintf("at byte %d: %s", e.offset, e.reason) }
+
+// A parser keeps its first error and then stands still, so that its steps need
+// not check each other.
+type parser struct {
+	text string
+	at   int
+	err  *syntaxError
+}
+
+func parse(data []byte) (*Object, *syntaxError) {
+	const byteOrderMark = "\ufeff"
+	p := parser{text: string(data)}
+	if strings.HasPrefix(p.text, byteOrderMark) {
+		p.at = len(byteOrderMark)
+	}
+	if p.peek(); p.at == len(p.text) {
+		return nil, &syntaxError{reason: "it is empty"}
+	}
+	object := p.object(1)
+	if p.peek(); p.at < len(p.text) {
+		p.expected("the end")
+	}
+	return object, p.err
+}
+
+func (p *parser) fail(reason string) {
+	if p.err == nil {
+		p.err = &syntaxError{offset: p.at, reason: reason}
+	}
+}
+
+func (p *parser) expected(what string) {
+	switch {
+	case p.at == len(p.text):
+		p.fail("it is cut short")
+	case p.text[p.at] == 0:
+		p.fail("it holds zeros in place of text")
+	default:
+		p.fail(fmt.Sprintf("it has %q where %s should be", p.text[p.at:p.at+1], what))
+	}
+}
+
+// peek skips white space and returns the next byte, or 0 if there is no going on.
+func (p *parser) peek() byte {
+	for ; p.err == nil && p.at < len(p.text); p.at++ {
+		if c := p.text[p.at]; c != ' ' && c != '\t' && c != '\n' && c != '\r' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (p *parser) accept(c byte) bool {
+	if p.peek() != c {
+		return false
+	}
+	p.at++
+	return true
+}
+
+func (p *parser) require(c byte) {
+	if !p.accept(c) {
+		p.expected(strconv.Quote(string(c)))
+	}
+}
+
+// list reads items divided by commas between two brackets.
+func (p *parser) list(open, shut byte, depth int, item func()) {
+	if depth > maxDepth {
+		p.fail(fmt.Sprintf("it nests more than %d deep", maxDepth))
+	}
+	if p.require(open); p.err != nil || p.accept(shut) {
+		return
+	}
+	for item(); p.accept(','); {
+		item()
+	}
+	p.require(shut)
+}
+
+func (p *parser) object(depth int) *Object {
+	object := new(Object)
+	p.list('{', '}', depth, func() {
+		name, key := p.key(depth)
+		p.require(':')
+		object.put(member{name: name, key: key, value: p.value(depth)})
+	})
+	return object
+}
+
+func (p *parser) key(depth int) (string, value) {
+	switch c := p.peek(); {
+	case c == '"':
+		key := p.quoted()
+		return unquote(key), key
+	case c == '{':
+		key := p.object(depth + 1)
+		if p.err != nil {
+			break
+		}
+		return string(key.appendTo(nil, compact)), key
+	case c == '-' || '0' <= c && c <= '9':
+		key := p.word()
+		return string(key), key
+	}
+	p.expected("a key")
+	return "", nil
+}
+
+func (p *parser) value(depth int) value {
+	switch p.peek() {
+	case '{':
+		return p.object(depth + 1)
+	case '[':
+		var items array
+		p.list('[', ']', depth+1, func() { items = append(items, p.value(depth+1)) })
+		return items
+	case '"':
+		return p.quoted()
+	}
+	return p.word()
+}
+
+// word reads a number, a boolean or null.
+func (p *parser) word() scalar {
+	rest := p.text[p.at:]
+	word := rest[:len(rest)-len(strings.TrimLeft(rest, "0123456789+-.Eaeflnrstu"))]
+	if p.err != nil || !json.Valid([]byte(word)) {
+		p.expected("a value")
+		return ""
+	}
+	p.at += len(word)
+	return scalar(word)
+}
+
+// quoted reads a string. Its bytes need not be UTF-8, because a Java broker may
+// write in its platform's encoding.
+func (p *parser) quoted() scalar {
+	start, escaped := p.at, false
+	for p.at++; p.at < len(p.text) && p.text[p.at] >= ' '; p.at++ {
+		switch c := p.text[p.at]; {
+		case escaped:
+			escaped = false
+		case c == '\\':
+			escaped = true
+		case c == '"':
+			p.at++
+			text := p.text[start:p.at]
+			if strings.Contains(text, `\`) && !json.Valid([]byte(text)) {
+				p.at = start
+				p.fail("a string has an unknown escape")
+				return ""
+			}
+			return scalar(text)
+		}
+	}
+	p.expected("the end of a string")
+	return ""
+}
+
+// unquote returns the text of what quoted or quote returned.
+func unquote(s scalar) string {
+	if !strings.Contains(string(s), `\`) {
+		return strings.Trim(string(s), `"`)
+	}
+	var text string
+	_ = json.Unmarshal([]byte(s), &text) // its escapes have been checked
+	return text
+}
