@@ -1,0 +1,237 @@
+package commitlog
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// stage holds appended bytes that are not in the files yet.
+type stage struct {
+	data []byte
+	runs []record.Span // where the data goes, in order
+}
+
+func (s *stage) add(p []byte, offset int64) {
+	if len(p) == 0 {
+		return
+	}
+	if n := len(s.runs); n == 0 || s.runs[n-1].To != offset {
+		s.runs = append(s.runs, record.Span{From: offset, To: offset})
+	}
+	s.runs[len(s.runs)-1].To += int64(len(p))
+	s.data = append(s.data, p...)
+}
+
+// drain writes what is staged to the files.
+func (w *Writer) drain() error {
+	w.drainMu.Lock()
+	defer w.drainMu.Unlock()
+	defer w.drained.Notify()
+	for target := w.appended.Load(); w.written.Load() < target; {
+		if err := w.Failure(); err != nil {
+			return err
+		}
+		if len(w.draining.runs) == 0 {
+			w.mu.Lock()
+			w.staged, w.draining = w.draining, w.staged
+			w.mu.Unlock()
+		}
+		if err := w.writeRuns(); fault.NoSpace(err) {
+			err = NoSpace(err)
+			w.noSpace.Store(&err)
+			return err
+		} else if err != nil {
+			return w.Fail(err)
+		}
+		w.written.Store(w.draining.runs[len(w.draining.runs)-1].To)
+		w.draining = stage{data: w.draining.data[:0], runs: w.draining.runs[:0]}
+		w.noSpace.Store(nil)
+	}
+	return nil
+}
+
+func (w *Writer) writeRuns() error {
+	data := w.draining.data
+	for _, run := range w.draining.runs {
+		if err := w.eachSegment(run, func(handle *segment.Handle, from, to int64) error {
+			_, err := handle.WriteAt(data[:to-from], from)
+			data = data[to-from:]
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// eachSegment calls use with each segment that span touches, and the positions
+// of span's part in it.
+func (w *Writer) eachSegment(span record.Span, use func(handle *segment.Handle, from, to int64) error) error {
+	segments := w.log.Segments
+	for at := span.From; at < span.To; {
+		start := segments.Floor(at)
+		handle, err := segments.Acquire(start)
+		if err != nil {
+			return err
+		}
+		end := min(span.To, start+segments.Size)
+		err = use(handle, at-start, end-start)
+		handle.Release()
+		if err != nil {
+			return err
+		}
+		at = end
+	}
+	return nil
+}
+
+// group is the waiters that one sync serves.
+type group struct {
+	end  int64 // set when the sync begins
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+func newGroup() *group { return &group{done: make(chan struct{})} }
+
+// RequestSync has everything appended so far synced soon.
+func (w *Writer) RequestSync() { w.syncBell.Ring() }
+
+// WaitSynced returns once the log is durable up to end, which has been appended.
+// A timeout of 0 is none.
+func (w *Writer) WaitSynced(ctx context.Context, end int64, timeout time.Duration) error {
+	w.mu.Lock()
+	synced, serving := w.synced.Load(), w.flying
+	if synced < end && (serving == nil || serving.end < end) {
+		serving = w.next
+		w.syncBell.Ring()
+	}
+	w.mu.Unlock()
+	if synced >= end {
+		return nil
+	}
+
+	var expired <-chan time.Time
+	if timeout > 0 {
+		timer := time.NewTimer(timeout)
+		defer timer.Stop()
+		expired = timer.C
+	}
+	var err error
+	select {
+	case <-serving.done:
+		return serving.err
+	case <-w.stop:
+		err = fault.ErrClosed
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	case <-expired:
+		err = fmt.Errorf("the disk has not synced the log within %v: %w", timeout, context.DeadlineExceeded)
+	}
+	if w.synced.Load() >= end {
+		return nil
+	}
+	return err
+}
+
+func (w *Writer) syncLoop() {
+	for {
+		select {
+		case <-w.stop:
+			return
+		case <-w.syncBell:
+		}
+		// The writers that the last sync has just woken get to join this one.
+		runtime.Gosched()
+
+		w.mu.Lock()
+		serving := w.next
+		serving.end = w.appended.Load()
+		w.flying, w.next = serving, newGroup()
+		w.mu.Unlock()
+
+		serving.err = w.syncUpTo(serving.end)
+
+		w.mu.Lock()
+		if serving.err == nil {
+			// Readable first: a put that sees its sync may read at once.
+			if w.mode == Sync {
+				w.log.end.Store(serving.end)
+			}
+			w.synced.Store(serving.end)
+		}
+		w.flying = nil
+		w.mu.Unlock()
+		close(serving.done)
+		w.log.Grown.Notify()
+	}
+}
+
+func (w *Writer) syncUpTo(end int64) error {
+	if err := w.Failure(); err != nil {
+		return err
+	}
+	if err := w.rewrite(); fault.NoSpace(err) {
+		return NoSpace(err)
+	} else if err != nil {
+		return w.Fail(err)
+	}
+	if err := w.drain(); err != nil {
+		return err
+	}
+	segments := w.log.Segments
+	if err := w.eachSegment(record.Span{From: w.synced.Load(), To: end}, func(handle *segment.Handle, _, _ int64) error {
+		return handle.Sync()
+	}); err != nil {
+		return w.Fail(err)
+	}
+	var last string
+	for start := segments.Floor(w.namesUpTo + segments.Size - 1); start < end; start += segments.Size {
+		if dir := filepath.Dir(segments.Path(start)); dir != last {
+			if err := segments.FS.SyncDir(dir); err != nil {
+				return w.Fail(err)
+			}
+			last = dir
+		}
+	}
+	w.namesUpTo = end
+	return nil
+}
+
+// rewrite writes once more what recovery kept past the mark. If the last writer
+// stopped because a sync failed, the page cache holds those bytes as if they
+// were on the disk, and no sync would write them.
+func (w *Writer) rewrite() error {
+	if w.unproven.From >= w.unproven.To {
+		return nil
+	}
+	buffer := make([]byte, maxWindowBytes)
+	if err := w.eachSegment(w.unproven, func(handle *segment.Handle, from, to int64) error {
+		for ; from < to; from += maxWindowBytes {
+			chunk := buffer[:min(maxWindowBytes, to-from)]
+			if err := vfs.ReadPadded(handle, chunk, from); err != nil {
+				return err
+			}
+			if _, err := handle.WriteAt(chunk, from); err != nil {
+				return err
+			}
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	// Such pages may have been dropped since recovery read them. They can't be now.
+	if _, err := w.log.Scan(new(Scanner), w.unproven.From, w.unproven.To, func(record.Record) bool { return true }); err != nil {
+		return err
+	}
+	w.unproven = record.Span{}
+	return nil
+}

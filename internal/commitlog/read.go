@@ -1,0 +1,168 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// recentBytes is how much of the log's end is read through the mapping. What is
+// older is likely on disk only, where a fault reads far more than pread does.
+const recentBytes = 4 << 30
+
+// ErrNoRecord says that the place asked for is not that of a record. Whether
+// the log or what pointed there is at fault, the reader can't tell.
+var ErrNoRecord = errors.New("no record of that size starts there")
+
+// Reader reads single records and checks each. It holds on to the segments that
+// it has read until Release, and is not for concurrent use.
+type Reader struct {
+	log    *Log
+	lend   bool
+	buffer []byte
+
+	start  int64
+	handle *segment.Handle
+	held   []*segment.Handle // earlier ones, whose bytes are on loan
+}
+
+// Reader returns a reader whose records belong to the caller.
+func (l *Log) Reader() Reader { return Reader{log: l} }
+
+// Lender returns a reader whose records may lie in a mapping. They are valid
+// until Release, and may be read only inside vfs.Guard.
+func (l *Log) Lender() Reader { return Reader{log: l, lend: true} }
+
+// Expect says how many bytes of records will be read, so that they share one allocation.
+func (r *Reader) Expect(size int) {
+	if !r.lend {
+		r.buffer = make([]byte, min(size, trustedRecordBytes))
+	}
+}
+
+// Release ends the reader's use.
+func (r *Reader) Release() {
+	if r.handle != nil {
+		r.handle.Release()
+	}
+	for _, handle := range r.held {
+		handle.Release()
+	}
+	r.handle, r.held = nil, nil
+}
+
+// Read returns the record at offset. size is its size, or 0 if that is not known.
+func (r *Reader) Read(offset int64, size int) (record.Record, error) {
+	found, err := r.read(offset, size)
+	if err != nil {
+		return nil, r.log.failure(offset, err)
+	}
+	return found, nil
+}
+
+func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
+	end := r.log.End()
+	if offset < r.log.Start() || offset > end-record.MinSize {
+		return nil, ErrNoRecord
+	}
+	if err := r.seek(offset, end); err != nil {
+		return nil, err
+	}
+	room := min(end, r.start+r.log.Segments.Size) - offset
+	mapped := end-offset <= recentBytes
+	if size == 0 || size > trustedRecordBytes {
+		if size, err = r.measure(offset, size, room, mapped); err != nil {
+			return nil, err
+		}
+	}
+	if size < record.MinSize || int64(size) > room {
+		return nil, ErrNoRecord
+	}
+	err = vfs.Guard(func() error {
+		data, err := r.fetch(offset, size, mapped)
+		if err != nil {
+			return err
+		}
+		var cause error
+		if found, cause = record.Parse(data); cause != nil || len(found) != size {
+			return ErrNoRecord
+		}
+		if _, cause = check(found, offset, r.log.encoded); cause != nil {
+			return Damage(r.log.Segments.Layout, offset, cause)
+		}
+		return nil
+	})
+	return found, err
+}
+
+func (r *Reader) seek(offset, end int64) (err error) {
+	if r.handle == nil || offset < r.start || offset >= r.start+r.log.Segments.Size {
+		if r.lend && r.handle != nil {
+			r.held = append(r.held, r.handle)
+		} else {
+			r.Release()
+		}
+		r.start = r.log.Segments.Floor(offset)
+		if r.handle, err = r.log.Segments.Acquire(r.start); err != nil {
+			return err
+		}
+	}
+	// The files get whole records, so a record is there if its first byte is.
+	return r.log.expose(min(offset+1, end))
+}
+
+// measure returns the size that the record's head gives, if that is the one expected.
+func (r *Reader) measure(offset int64, expected int, room int64, mapped bool) (size int, err error) {
+	err = vfs.Guard(func() error {
+		var space [record.MaxHeadSize]byte
+		head := space[:min(room, record.MaxHeadSize)]
+		if mapped {
+			copy(head, r.handle.Mapping.Bytes()[offset-r.start:])
+		} else if err := vfs.ReadPadded(r.handle, head, offset-r.start); err != nil {
+			return err
+		}
+		var cause error
+		if size, _, cause = record.Extent(head); cause != nil || !record.NamesOffset(head, offset) || expected != 0 && size != expected {
+			return ErrNoRecord
+		}
+		return nil
+	})
+	return size, err
+}
+
+func (r *Reader) fetch(offset int64, size int, mapped bool) ([]byte, error) {
+	var inMapping []byte
+	if mapped {
+		if inMapping = r.handle.Mapping.Bytes()[offset-r.start:][:size]; r.lend {
+			return inMapping, nil
+		}
+	}
+	if len(r.buffer) < size {
+		r.buffer = make([]byte, size)
+	}
+	data := r.buffer[:size:size]
+	r.buffer = r.buffer[size:]
+	if mapped {
+		copy(data, inMapping)
+		return data, nil
+	}
+	return data, vfs.ReadPadded(r.handle, data, offset-r.start)
+}
+
+// Misled turns ErrNoRecord into damage, when what pointed at offset is the
+// store's own. It returns any other error as it is.
+func (l *Log) Misled(err error, offset int64, pointer string) error {
+	if !errors.Is(err, ErrNoRecord) {
+		return err
+	}
+	return &fault.Corruption{
+		File:   l.Segments.Path(max(offset, 0)),
+		Offset: max(offset, 0) % l.Segments.Size,
+		Reason: fmt.Sprintf("%s points at log offset %d, where its record is not", pointer, offset),
+		Cure:   fault.CureRepair,
+	}
+}

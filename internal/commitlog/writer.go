@@ -1,0 +1,249 @@
+package commitlog
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+)
+
+// Mode is the way in which appended bytes reach the files.
+type Mode int
+
+const (
+	// Sync stages bytes in memory, and writes and syncs them in groups.
+	// Readers see only what is synced.
+	Sync Mode = iota
+	// Async copies bytes into a shared mapping, which outlives the process.
+	Async
+	// Buffered stages bytes in memory and writes them in the background.
+	Buffered
+)
+
+const (
+	// Staged bytes are written once there are this many.
+	drainBytes = 1 << 20
+	// Appends wait while there are this many.
+	maxStagedBytes = 16 << 20
+)
+
+// Writer is the appending side of a log. The caller makes sure that calls of
+// Place and Append do not overlap; the other methods are safe at any time.
+type Writer struct {
+	log       *Log
+	mode      Mode
+	allocator *segment.Allocator
+
+	head      *segment.Handle // the segment that Async is writing
+	headStart int64
+
+	appended, written, synced atomic.Int64
+	failure                   atomic.Pointer[error] // ends writing for good
+	noSpace                   atomic.Pointer[error] // ends it until a write succeeds
+
+	mu           sync.Mutex
+	staged       stage
+	next, flying *group // the sync to come, and the one under way
+
+	drainMu  sync.Mutex
+	draining stage // not empty between calls only after a write found no space
+	drained  notify.Signal
+
+	unproven  record.Span // see rewrite
+	namesUpTo int64       // the segments that start before here have durable names
+
+	syncBell, aheadBell notify.Bell
+	stop                chan struct{}
+	workers             sync.WaitGroup
+}
+
+// NewWriter starts appending at the log's end. The log is durable up to synced.
+// The next segment is prepared under the name spare.
+func NewWriter(log *Log, mode Mode, synced int64, spare string) *Writer {
+	end := log.End()
+	w := &Writer{
+		log:       log,
+		mode:      mode,
+		allocator: segment.NewAllocator(log.Segments, spare, end),
+		next:      newGroup(),
+		unproven:  record.Span{From: synced, To: end},
+		namesUpTo: synced,
+		syncBell:  notify.NewBell(),
+		aheadBell: notify.NewBell(),
+		stop:      make(chan struct{}),
+	}
+	w.appended.Store(end)
+	w.written.Store(end)
+	w.synced.Store(synced)
+	log.writer = w
+	w.workers.Go(w.syncLoop)
+	w.workers.Go(w.aheadLoop)
+	return w
+}
+
+// Mode returns the writer's mode.
+func (w *Writer) Mode() Mode { return w.mode }
+
+// Appended returns the offset after the last byte appended.
+func (w *Writer) Appended() int64 { return w.appended.Load() }
+
+// Synced returns the offset up to which the log is durable.
+func (w *Writer) Synced() int64 { return w.synced.Load() }
+
+// Err says why nothing can be appended now.
+func (w *Writer) Err() error {
+	if err := w.failure.Load(); err != nil {
+		return *err
+	}
+	if err := w.noSpace.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Failure returns the error that has ended writing for good, if one has.
+func (w *Writer) Failure() error {
+	if err := w.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Fail ends writing until the store is opened again, and returns the error that
+// says so. After a failed sync the kernel may have dropped the pages, so a
+// later success would prove nothing.
+func (w *Writer) Fail(cause error) error {
+	err := fmt.Errorf("the store takes no writes until it is opened again: %w", cause)
+	w.failure.CompareAndSwap(nil, &err)
+	w.drained.Notify()
+	w.log.Grown.Notify()
+	return w.Failure()
+}
+
+// NoSpace returns the error for a write that found the disk full.
+func NoSpace(cause error) error {
+	return fault.New(fault.ErrDiskFull, "the disk is full; free some space, and writing goes on by itself: %w", cause)
+}
+
+// Admit waits until the writer has room for more.
+func (w *Writer) Admit(ctx context.Context) error {
+	for w.appended.Load()-w.written.Load() >= maxStagedBytes {
+		drained := w.drained.Next()
+		if err := w.Err(); err != nil || w.appended.Load()-w.written.Load() < maxStagedBytes {
+			return err
+		}
+		w.aheadBell.Ring()
+		select {
+		case <-drained:
+		case <-w.stop:
+			return fault.ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// Place returns the offset at which size bytes of records will be appended, and
+// makes sure of the space. They must fit an empty segment, with its blank.
+func (w *Writer) Place(size int) (int64, error) {
+	if err := w.Err(); err != nil {
+		return 0, err
+	}
+	offset := w.appended.Load()
+	if boundary := w.log.Segments.Floor(offset) + w.log.Segments.Size; offset+int64(size)+record.BlankSize > boundary {
+		offset = boundary
+	}
+	if err := w.allocator.Reserve(offset + int64(size) + record.BlankSize); fault.NoSpace(err) {
+		return 0, NoSpace(err)
+	} else if err != nil {
+		return 0, fmt.Errorf("making room in the log: %w", err)
+	}
+	return offset, nil
+}
+
+// Append adds records at the offset that Place gave for them. If it fails,
+// writing has ended, and some of them may be in the log.
+func (w *Writer) Append(records []byte, offset int64) error {
+	at, end := w.appended.Load(), offset+int64(len(records))
+	var blank []byte
+	if offset > at {
+		blank = record.AppendBlank(nil, offset-at)
+	}
+	if w.mode == Async {
+		if err := w.copyIn(blank, at); err != nil {
+			return w.Fail(err)
+		}
+		if err := w.copyIn(records, offset); err != nil {
+			return w.Fail(err)
+		}
+		w.written.Store(end)
+		w.appended.Store(end)
+	} else {
+		w.mu.Lock()
+		w.staged.add(blank, at)
+		w.staged.add(records, offset)
+		w.appended.Store(end)
+		w.mu.Unlock()
+	}
+	if w.mode != Sync {
+		w.log.end.Store(end)
+		w.log.Grown.Notify()
+	}
+	if w.allocator.Short(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
+		w.aheadBell.Ring()
+	}
+	return nil
+}
+
+func (w *Writer) copyIn(p []byte, offset int64) (err error) {
+	if len(p) == 0 {
+		return nil
+	}
+	if w.head == nil || offset >= w.headStart+w.log.Segments.Size {
+		w.releaseHead()
+		w.headStart = w.log.Segments.Floor(offset)
+		if w.head, err = w.log.Segments.Acquire(w.headStart); err != nil {
+			return err
+		}
+	}
+	if err := w.head.Mapping.Write(p, offset-w.headStart); err != nil {
+		return fmt.Errorf("writing %s: %w", w.log.Segments.Path(offset), err)
+	}
+	return nil
+}
+
+func (w *Writer) releaseHead() {
+	if w.head != nil {
+		w.head.Release()
+		w.head = nil
+	}
+}
+
+// aheadLoop does the work that should not wait behind a sync.
+func (w *Writer) aheadLoop() {
+	for {
+		select {
+		case <-w.stop:
+			return
+		case <-w.aheadBell:
+		}
+		if w.mode == Buffered || w.appended.Load()-w.written.Load() >= maxStagedBytes {
+			_ = w.drain() // Err reports a failure
+		}
+		w.allocator.Prepare(w.appended.Load())
+	}
+}
+
+// Close stops the writer without syncing. No Append may follow or overlap it.
+func (w *Writer) Close() error {
+	close(w.stop)
+	w.workers.Wait()
+	w.releaseHead()
+	return w.allocator.Close()
+}

@@ -1,0 +1,80 @@
+package record
+
+import (
+	"math"
+	"strconv"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Hash is Java's String.hashCode of UTF-8 text.
+func Hash(text []byte) int32 { return extendHash(0, text) }
+
+func extendHash(hash int32, text []byte) int32 {
+	for i := 0; i < len(text); {
+		if text[i] < utf8.RuneSelf {
+			hash = 31*hash + int32(text[i])
+			i++
+			continue
+		}
+		unit, size := utf8.DecodeRune(text[i:])
+		if unit > math.MaxUint16 {
+			var high rune
+			high, unit = utf16.EncodeRune(unit)
+			hash = 31*hash + high
+		}
+		hash = 31*hash + unit
+		i += size
+	}
+	return hash
+}
+
+// KeyHash is what the index holds for a key of a topic.
+func KeyHash(topic, key []byte) int32 {
+	hash := extendHash(31*Hash(topic)+'#', key)
+	return max(hash, -hash, 0) // the lowest int32 has no opposite, and gives 0
+}
+
+// DelayLevels is the delay of each level, from level 1.
+type DelayLevels []time.Duration
+
+// DefaultDelayLevels returns RocketMQ's table.
+func DefaultDelayLevels() DelayLevels {
+	const s, m, h = time.Second, time.Minute, time.Hour
+	return DelayLevels{s, 5 * s, 10 * s, 30 * s, m, 2 * m, 3 * m, 4 * m, 5 * m, 6 * m, 7 * m, 8 * m, 9 * m, 10 * m, 20 * m, 30 * m, h, 2 * h}
+}
+
+// Route is what a record's queue entry takes from its properties.
+type Route struct {
+	// Code is the tag's hash or, if Timed, the delay in milliseconds.
+	Code  int64
+	Timed bool
+}
+
+// TagCode returns the third field of the queue entry.
+func (r Route) TagCode(storeTime int64) int64 {
+	if r.Timed {
+		return storeTime + r.Code
+	}
+	return r.Code
+}
+
+// Route works out how the record is dispatched, and appends the hashes of its
+// indexed keys to hashes. It does not depend on what Seal fills in.
+func (r Record) Route(levels DelayLevels, hashes []int32) (Route, []int32) {
+	if !r.Indexed() {
+		return Route{}, hashes
+	}
+	topic, properties := r.Topic(), r.Properties()
+	labels := properties.Labels()
+	for key := range labels.EachKey {
+		hashes = append(hashes, KeyHash(topic, key))
+	}
+	if string(topic) == ScheduleTopic {
+		if level, _ := strconv.Atoi(string(properties.Get(PropertyDelay))); level > 0 {
+			return Route{Code: levels[min(level, len(levels))-1].Milliseconds(), Timed: true}, hashes
+		}
+	}
+	return Route{Code: int64(Hash(labels.Tag))}, hashes
+}

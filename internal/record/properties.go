@@ -1,0 +1,182 @@
+package record
+
+import (
+	"bytes"
+	"iter"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/silo/silo/internal/fault"
+)
+
+// MaxPropertiesBytes bounds the encoded properties, the whole-record CRC included.
+const MaxPropertiesBytes = 32767
+
+// The properties that mean something to the store.
+const (
+	PropertyTags      = "TAGS"
+	PropertyKeys      = "KEYS"
+	PropertyUniqueKey = "UNIQ_KEY"
+	PropertyWait      = "WAIT"
+	PropertyDelay     = "DELAY"
+	PropertyRealTopic = "REAL_TOPIC"
+	PropertyRealQueue = "REAL_QID"
+	PropertyCRC       = "__CRC32#"
+	PropertyTimerDue  = "TIMER_OUT_MS"
+)
+
+const nameEnd, pairEnd = 0x01, 0x02
+
+// Properties is the encoded form: name, 0x01, value, 0x02, repeated.
+type Properties []byte
+
+// Add appends a pair that CheckProperty has passed.
+func (p Properties) Add(name, value string) Properties {
+	p = append(append(p, name...), nameEnd)
+	return append(append(p, value...), pairEnd)
+}
+
+// AddKeys appends KEYS, for one key or more.
+func (p Properties) AddKeys(keys []string) Properties {
+	p = p.Add(PropertyKeys, keys[0])
+	for _, key := range keys[1:] {
+		p[len(p)-1] = ' '
+		p = append(append(p, key...), pairEnd)
+	}
+	return p
+}
+
+// next cuts off the first pair. Its name is empty if RocketMQ would drop it.
+func (p Properties) next() (name, value []byte, rest Properties) {
+	pair := p
+	if end := bytes.IndexByte(p, pairEnd); end >= 0 {
+		pair, rest = p[:end], p[end+1:]
+	}
+	if cut := bytes.IndexByte(pair, nameEnd); cut > 0 && cut < len(pair)-1 {
+		return pair[:cut], pair[cut+1:], rest
+	}
+	return nil, nil, rest
+}
+
+// All yields the pairs that RocketMQ reads, in order. Of pairs with one name,
+// the last counts.
+func (p Properties) All() iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for rest := p; len(rest) > 0; {
+			var name, value []byte
+			if name, value, rest = rest.next(); name != nil && !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
+// Get returns a property's value, or nil.
+func (p Properties) Get(name string) (found []byte) {
+	for other, value := range p.All() {
+		if string(other) == name {
+			found = value
+		}
+	}
+	return found
+}
+
+// Hidden reports whether a property is the store's own business, and is kept
+// from callers and taken out of what they put.
+func Hidden(name string) bool { return name == PropertyCRC }
+
+// Labels are the properties by which queues and the index find a record.
+type Labels struct {
+	Tag, Keys, UniqueKey []byte
+}
+
+// Labels picks them out in one pass.
+func (p Properties) Labels() (labels Labels) {
+	for name, value := range p.All() {
+		switch string(name) {
+		case PropertyTags:
+			labels.Tag = value
+		case PropertyKeys:
+			labels.Keys = value
+		case PropertyUniqueKey:
+			labels.UniqueKey = value
+		}
+	}
+	return labels
+}
+
+// EachKey yields the keys that are indexed, in RocketMQ's order.
+func (l Labels) EachKey(yield func(key []byte) bool) {
+	if len(l.UniqueKey) > 0 && !yield(l.UniqueKey) {
+		return
+	}
+	for rest := l.Keys; len(rest) > 0; {
+		key := rest
+		if end := bytes.IndexByte(rest, ' '); end >= 0 {
+			key, rest = rest[:end], rest[end+1:]
+		} else {
+			rest = nil
+		}
+		if len(key) > 0 && !yield(key) {
+			return
+		}
+	}
+}
+
+// HasKey reports whether key is exactly one of them.
+func (l Labels) HasKey(key string) bool {
+	for other := range l.EachKey {
+		if string(other) == key {
+			return true
+		}
+	}
+	return false
+}
+
+// CheckProperty says why a pair would not be read back as it was given.
+func CheckProperty(name, value string) error {
+	if problem := textProblem(name); problem != "" {
+		return fault.Invalid("the property name %.40q %s", name, problem)
+	}
+	if problem := textProblem(value); problem != "" {
+		return fault.Invalid("the value of property %.40q %s", name, problem)
+	}
+	return nil
+}
+
+// CheckTag says why a tag, which is not empty, can't be stored.
+func CheckTag(tag string) error {
+	if problem := textProblem(tag); problem != "" {
+		return fault.Invalid("the tag %.40q %s", tag, problem)
+	}
+	return nil
+}
+
+// CheckKey says why a key can't be stored.
+func CheckKey(key string) error {
+	if problem := textProblem(key); problem != "" {
+		return fault.Invalid("the key %.40q %s", key, problem)
+	}
+	if strings.IndexByte(key, ' ') >= 0 {
+		return fault.Invalid("the key %.40q holds a space, which divides keys; give its parts as keys of their own, or replace the space", key)
+	}
+	return nil
+}
+
+func textProblem(text string) string {
+	if text == "" {
+		return "is empty, and RocketMQ would drop it; leave it out"
+	}
+	var bits byte
+	for i := range len(text) {
+		c := text[i]
+		if c == nameEnd || c == pairEnd {
+			return "holds the byte 0x01 or 0x02, which separate properties; encode it, for example as base64"
+		}
+		bits |= c
+	}
+	if bits >= utf8.RuneSelf && !utf8.ValidString(text) {
+		return "is not UTF-8; encode it, for example as base64"
+	}
+	return ""
+}

@@ -1,0 +1,249 @@
+// Package record encodes and decodes the records of RocketMQ's commit log.
+// It does no I/O. docs/formats.md has the layout.
+package record
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"strconv"
+)
+
+// The values of a record's second field.
+const (
+	MagicV1    = 0xDAA320A7
+	MagicV2    = 0xDAA320AB // the topic's length takes two bytes
+	MagicBlank = 0xCBD43194 // the rest of the segment is unused
+)
+
+const (
+	// BlankSize is the size of the marker that ends a segment. Every record
+	// leaves room for one.
+	BlankSize = 8
+	// MinSize is the size of a record with a one-byte topic and nothing else.
+	MinSize = fixedSize + 1
+	// MaxHeadSize is the size of the fields before the body, at most.
+	MaxHeadSize = 88 + 2*ipv6Extra
+
+	fixedSize = 91
+	ipv6Extra = 12
+)
+
+// The bits of sysFlag.
+const (
+	FlagCompressed = 0x001
+
+	TransactionMask     = 0x00C
+	TransactionPrepared = 0x004
+	TransactionCommit   = 0x008
+	TransactionRollback = 0x00C
+
+	flagBornIPv6   = 0x010
+	flagStoreIPv6  = 0x020
+	FlagInnerBatch = 0x080
+
+	CodecMask = 0x700
+	CodecLZ4  = 0x100
+	CodecZstd = 0x200
+	CodecZlib = 0x300 // and so is 0
+)
+
+// Positions of the fields that no host precedes.
+const (
+	atMagic       = 4
+	atBodyCRC     = 8
+	atQueueID     = 12
+	atFlag        = 16
+	atQueueOffset = 20
+	atLogOffset   = 28
+	atSysFlag     = 36
+	atBornTime    = 40
+	atBornHost    = 48
+)
+
+var be = binary.BigEndian
+
+// Queue names a consume queue.
+type Queue struct {
+	Topic string
+	ID    int
+}
+
+func (q Queue) String() string { return q.Topic + "/" + strconv.Itoa(q.ID) }
+
+// Compare orders queues by topic, then id.
+func (q Queue) Compare(other Queue) int {
+	return cmp.Or(cmp.Compare(q.Topic, other.Topic), cmp.Compare(q.ID, other.ID))
+}
+
+// Record is the bytes of one record whose fields add up to its size: one that
+// came from Parse or Append. Its methods return parts of those bytes.
+type Record []byte
+
+// Why bytes are not a record.
+var (
+	ErrMagic  = errors.New("no record starts here")
+	ErrSize   = errors.New("the record's size is impossible")
+	ErrFields = errors.New("the record's fields do not add up to its size")
+)
+
+// Extent reads the head of a record, MaxHeadSize bytes where there are that
+// many, and returns the size that it claims and the position of its topic's
+// length. A size that passes is within 33 KiB of the end of the body.
+func Extent(head []byte) (size, bodyEnd int, err error) {
+	if len(head) < BlankSize {
+		return 0, 0, ErrSize
+	}
+	if magic := be.Uint32(head[atMagic:]); magic != MagicV1 && magic != MagicV2 {
+		return 0, 0, ErrMagic
+	}
+	size = int(int32(be.Uint32(head)))
+	if size < MinSize || len(head) < MinSize {
+		return 0, 0, ErrSize
+	}
+	body := Record(head).bodyAt()
+	if body > len(head) {
+		return 0, 0, ErrFields
+	}
+	bodyEnd = body + int(be.Uint32(head[body-4:]))
+	if rest := size - bodyEnd; rest < 4 || rest > 2+MaxRetryTopicBytes+2+MaxPropertiesBytes {
+		return 0, 0, ErrFields
+	}
+	return size, bodyEnd, nil
+}
+
+// Parse returns the record at the start of p. It checks the framing only.
+func Parse(p []byte) (Record, error) {
+	size, bodyEnd, err := Extent(p)
+	if err != nil {
+		return nil, err
+	}
+	if size > len(p) {
+		return nil, ErrSize
+	}
+	r := Record(p[:size:size])
+	_, topicEnd := r.topicSpan(bodyEnd)
+	if topicEnd < bodyEnd || topicEnd+2 > size || topicEnd+2+int(int16(be.Uint16(r[topicEnd:]))) != size {
+		return nil, ErrFields
+	}
+	return r, nil
+}
+
+// IsBlank reports whether p starts with the marker that closes a segment in
+// which left bytes remain.
+func IsBlank(p []byte, left int64) bool {
+	return len(p) >= BlankSize && be.Uint32(p[atMagic:]) == MagicBlank && int64(be.Uint32(p)) == left
+}
+
+// AppendBlank appends the marker that closes a segment in which left bytes remain.
+func AppendBlank(dst []byte, left int64) []byte {
+	return be.AppendUint32(be.AppendUint32(dst, uint32(left)), MagicBlank)
+}
+
+// NamesOffset reports whether head has a record's magic and says that it is at
+// the log offset given: the cheap test for where to go on after damage.
+func NamesOffset(head []byte, offset int64) bool {
+	if len(head) < atSysFlag {
+		return false
+	}
+	magic := be.Uint32(head[atMagic:])
+	return (magic == MagicV1 || magic == MagicV2) && Record(head).LogOffset() == offset
+}
+
+func (r Record) int32At(at int) int32 { return int32(be.Uint32(r[at:])) }
+func (r Record) int64At(at int) int64 { return int64(be.Uint64(r[at:])) }
+
+func (r Record) hostSize(ipv6Flag int32) int {
+	if r.SysFlag()&ipv6Flag != 0 {
+		return 8 + ipv6Extra
+	}
+	return 8
+}
+
+func (r Record) storeTimeAt() int { return atBornHost + r.hostSize(flagBornIPv6) }
+func (r Record) reconsumeAt() int { return r.storeTimeAt() + 8 + r.hostSize(flagStoreIPv6) }
+func (r Record) bodyAt() int      { return r.reconsumeAt() + 16 }
+
+func (r Record) bodySpan() (start, end int) {
+	start = r.bodyAt()
+	return start, start + int(r.int32At(start-4))
+}
+
+// topicSpan reads the length as signed, as RocketMQ does.
+func (r Record) topicSpan(bodyEnd int) (start, end int) {
+	if be.Uint32(r[atMagic:]) == MagicV2 {
+		return bodyEnd + 2, bodyEnd + 2 + max(int(int16(be.Uint16(r[bodyEnd:]))), -3)
+	}
+	return bodyEnd + 1, bodyEnd + 1 + max(int(int8(r[bodyEnd])), -2)
+}
+
+// QueueID returns the number of the record's queue within its topic.
+func (r Record) QueueID() int { return int(r.int32At(atQueueID)) }
+
+// Flag returns the application's value.
+func (r Record) Flag() int32 { return r.int32At(atFlag) }
+
+// QueueOffset returns the record's place in its queue.
+func (r Record) QueueOffset() int64 { return r.int64At(atQueueOffset) }
+
+// LogOffset returns where in the log the record says that it is.
+func (r Record) LogOffset() int64 { return r.int64At(atLogOffset) }
+
+// SysFlag returns RocketMQ's flag bits.
+func (r Record) SysFlag() int32 { return r.int32At(atSysFlag) }
+
+// BornTime returns the producer's time in Unix milliseconds.
+func (r Record) BornTime() int64 { return r.int64At(atBornTime) }
+
+// StoreTime returns the store's time in Unix milliseconds.
+func (r Record) StoreTime() int64 { return r.int64At(r.storeTimeAt()) }
+
+// BornHost returns the producer's address.
+func (r Record) BornHost() netip.AddrPort { return parseHost(r[atBornHost:r.storeTimeAt()]) }
+
+// StoreHost returns the store's address.
+func (r Record) StoreHost() netip.AddrPort { return parseHost(r[r.storeTimeAt()+8 : r.reconsumeAt()]) }
+
+// ReconsumeTimes returns how often consumers have sent the message back.
+func (r Record) ReconsumeTimes() int32 { return r.int32At(r.reconsumeAt()) }
+
+// PreparedOffset returns the log offset of a committed message's half.
+func (r Record) PreparedOffset() int64 { return r.int64At(r.reconsumeAt() + 4) }
+
+// Body returns the body as stored.
+func (r Record) Body() []byte {
+	start, end := r.bodySpan()
+	return r[start:end:end]
+}
+
+// Topic returns the topic as stored.
+func (r Record) Topic() []byte {
+	_, bodyEnd := r.bodySpan()
+	start, end := r.topicSpan(bodyEnd)
+	return r[start:end]
+}
+
+// Properties returns the encoded properties.
+func (r Record) Properties() Properties {
+	_, bodyEnd := r.bodySpan()
+	_, topicEnd := r.topicSpan(bodyEnd)
+	return Properties(r[topicEnd+2:])
+}
+
+// Queue returns the record's queue. It allocates the topic.
+func (r Record) Queue() Queue { return Queue{Topic: string(r.Topic()), ID: r.QueueID()} }
+
+// In reports whether the record names q as its queue.
+func (r Record) In(q Queue) bool { return r.QueueID() == q.ID && string(r.Topic()) == q.Topic }
+
+// Queued reports whether the record takes a queue offset and has a queue entry.
+func (r Record) Queued() bool { return r.SysFlag()&TransactionPrepared == 0 }
+
+// Indexed reports whether the record's keys go into the index.
+func (r Record) Indexed() bool { return r.SysFlag()&TransactionMask != TransactionRollback }
+
+func parseHost(p []byte) netip.AddrPort {
+	address, _ := netip.AddrFromSlice(p[:len(p)-4])
+	return netip.AddrPortFrom(address, uint16(be.Uint32(p[len(p)-4:])))
+}

@@ -1,0 +1,81 @@
+package record
+
+import (
+	"strings"
+
+	"github.com/silo/silo/internal/fault"
+)
+
+// The longest topics. Only retry topics may need a V2 record.
+const (
+	MaxTopicBytes      = 127
+	MaxRetryTopicBytes = 255
+)
+
+// Topics, and beginnings of topics, that RocketMQ gives a meaning.
+const (
+	ScheduleTopic = "SCHEDULE_TOPIC_XXXX"
+	TimerTopic    = "rmq_sys_wheel_timer"
+	RetryPrefix   = "%RETRY%"
+	LMQPrefix     = "%LMQ%"
+)
+
+const (
+	clientByte   = 1 << iota // clients may use it in a topic
+	storableByte             // brokers make topics of cluster and group names, with a few more
+)
+
+var topicBytes = func() (kinds [256]byte) {
+	for _, c := range "%|_-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" {
+		kinds[c] = clientByte | storableByte
+	}
+	for _, c := range "+.:@" {
+		kinds[c] = storableByte
+	}
+	return kinds
+}()
+
+// ValidateTopic says why a message can't be put to topic.
+func ValidateTopic(topic string) error {
+	if topic == "" {
+		return fault.Invalid("the topic is empty; name one")
+	}
+	for i := range len(topic) {
+		if topicBytes[topic[i]]&clientByte == 0 {
+			return fault.Invalid("the topic %.140q is illegal; use only letters, digits and the characters %% | _ -", topic)
+		}
+	}
+	limit := MaxTopicBytes
+	if strings.HasPrefix(topic, RetryPrefix) {
+		limit = MaxRetryTopicBytes
+	}
+	if len(topic) > limit {
+		return fault.Invalid("the topic %.40q… has %d characters; shorten it to %d", topic, len(topic), limit)
+	}
+	if strings.HasPrefix(topic, LMQPrefix) {
+		return fault.New(fault.ErrUnsupported, "the topic %q is a light message queue (LMQ), which Silo does not support; use an ordinary topic", topic)
+	}
+	return nil
+}
+
+// StorableTopic reports whether a broker can have written topic. Such a name
+// is safe as one element of a path.
+func StorableTopic[Text string | []byte](topic Text) bool {
+	if len(topic) == 0 || len(topic) > MaxRetryTopicBytes || topic[0] == '.' {
+		return false
+	}
+	kinds := byte(storableByte)
+	for i := range len(topic) {
+		kinds &= topicBytes[topic[i]]
+	}
+	return kinds != 0
+}
+
+// IsSystemTopic reports whether a broker keeps topic for its own use.
+func IsSystemTopic(topic string) bool {
+	switch topic {
+	case ScheduleTopic, "TBW102", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", "TRANS_CHECK_MAX_TIME_TOPIC":
+		return true
+	}
+	return strings.HasPrefix(topic, "RMQ_SYS_") || strings.HasPrefix(topic, "rmq_sys_")
+}

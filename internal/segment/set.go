@@ -1,0 +1,74 @@
+package segment
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/silo/silo/internal/filecache"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// openLimit bounds the descriptors and mappings that a Set keeps.
+const openLimit = 64
+
+// Layout says where the log's segments are.
+type Layout struct {
+	FS   vfs.FS
+	Dirs []string // one at least
+	Size int64
+}
+
+// Floor returns the start of the segment that holds offset.
+func (l Layout) Floor(offset int64) int64 { return offset - offset%l.Size }
+
+// NewPath returns where the segment that starts at start is made. Directories
+// take turns, as they do in RocketMQ.
+func (l Layout) NewPath(start int64) string {
+	return filepath.Join(l.Dirs[start/l.Size%int64(len(l.Dirs))], Name(start))
+}
+
+// Path returns where the segment that holds offset is, or else would be made.
+func (l Layout) Path(offset int64) string {
+	start := l.Floor(offset)
+	if len(l.Dirs) > 1 {
+		if i := slices.IndexFunc(l.Dirs, func(dir string) bool {
+			_, err := l.FS.Stat(filepath.Join(dir, Name(start)))
+			return !vfs.Missing(err)
+		}); i >= 0 {
+			return filepath.Join(l.Dirs[i], Name(start))
+		}
+	}
+	return l.NewPath(start)
+}
+
+// Handle is an open, mapped segment.
+type Handle = filecache.Handle[int64]
+
+// Set gives access to the segments of an open store. It is safe for concurrent use.
+type Set struct {
+	Layout
+	cache *filecache.Cache[int64]
+	open  filecache.Opener[int64]
+}
+
+// NewSet returns a Set whose files are opened in the given mode.
+func NewSet(layout Layout, mode vfs.Mode) *Set {
+	return &Set{Layout: layout, cache: filecache.New[int64](openLimit), open: func(start int64) (vfs.File, vfs.Mapping, error) {
+		file, err := layout.FS.Open(layout.Path(start), mode)
+		if err != nil {
+			return nil, nil, err
+		}
+		mapping, err := file.Map(layout.Size)
+		if err != nil {
+			return nil, nil, errors.Join(err, file.Close())
+		}
+		return file, mapping, nil
+	}}
+}
+
+// Acquire returns the segment that starts at start.
+func (s *Set) Acquire(start int64) (*Handle, error) { return s.cache.Acquire(start, s.open) }
+
+// Close closes each segment once it is released.
+func (s *Set) Close() error { return s.cache.Close() }
