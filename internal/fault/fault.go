@@ -57,3 +57,12 @@ type Corruption struct {
 func (e *Corruption) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s; run `%s`", e.File, e.Offset, e.Reason, e.Cure)
 }
+
+// SyncFailed wraps the error of a sync so that NoSpace does not hold for it:
+// whatever its cause, the pages may be gone, and room will not bring them back.
+func SyncFailed(err error) error {
+	if NoSpace(err) {
+		return errors.New(err.Error())
+	}
+	return err
+}

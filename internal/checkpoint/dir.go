@@ -1,0 +1,160 @@
+// Package checkpoint keeps the small files that say how far a store's other
+// files can be trusted: lock, abort, RocketMQ's checkpoint and silo/state.
+package checkpoint
+
+import (
+	"encoding/binary"
+	"errors"
+	"path/filepath"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// The names in a store's directory.
+const (
+	LogDir        = "commitlog"
+	QueueDir      = "consumequeue"
+	IndexDir      = "index"
+	ConfigDir     = "config"
+	SiloDir       = "silo"
+	QuarantineDir = "silo/quarantine"
+	SpareSegment  = "silo/next-segment"
+	StateFile     = "silo/state"
+	LockFile      = "lock"
+	AbortFile     = "abort"
+	TimesFile     = "checkpoint"
+)
+
+// Dir is a store's directory.
+type Dir struct {
+	FS   vfs.FS
+	Path string
+}
+
+// Join returns the path of something in the directory.
+func (d Dir) Join(names ...string) string { return filepath.Join(d.Path, filepath.Join(names...)) }
+
+// What the lock file holds tells who has had the store last.
+const (
+	signSilo     = "silo"
+	signRocketMQ = "lock"
+)
+
+// Lock excludes other writers, Java brokers too.
+type Lock struct {
+	file vfs.File
+}
+
+// Lock takes the directory's lock. It writes nothing into the file.
+func (d Dir) Lock() (*Lock, error) {
+	file, err := d.FS.Open(d.Join(LockFile), vfs.Create)
+	if err != nil {
+		return nil, err
+	}
+	taken, err := file.TryLock()
+	if err == nil && !taken {
+		err = fault.New(fault.ErrLocked, "%s is locked by a running broker or another Silo; stop that one first, or only read", d.Path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Lock{file: file}, nil
+}
+
+// Sign says that silo/state, which must be durable by now, is the latest word
+// on the store. RocketMQ overwrites that when it starts.
+func (l *Lock) Sign() error {
+	if _, err := l.file.WriteAt([]byte(signSilo), 0); err != nil {
+		return err
+	}
+	return l.file.Sync()
+}
+
+// Release gives the lock up.
+func (l *Lock) Release() error { return l.file.Close() }
+
+// Holder is what the lock file tells.
+type Holder struct {
+	Silo, RocketMQ bool // who signed it last, if anybody did
+	Running        bool // the lock is held, perhaps by the caller
+}
+
+// Holder reads the lock file.
+func (d Dir) Holder() (holder Holder, err error) {
+	err = vfs.With(d.FS, d.Join(LockFile), vfs.ReadOnly, func(file vfs.File) (err error) {
+		var sign [len(signSilo)]byte
+		if err := vfs.ReadPadded(file, sign[:], 0); err != nil {
+			return err
+		}
+		holder.Silo, holder.RocketMQ = string(sign[:]) == signSilo, string(sign[:]) == signRocketMQ
+		holder.Running, err = file.Locked()
+		return err
+	})
+	if vfs.Missing(err) {
+		err = nil
+	}
+	return holder, err
+}
+
+// CreateAbort durably tells RocketMQ that the store was not closed.
+func (d Dir) CreateAbort() error {
+	if err := vfs.With(d.FS, d.Join(AbortFile), vfs.Create, func(vfs.File) error { return nil }); err != nil {
+		return err
+	}
+	return d.FS.SyncDir(d.Path)
+}
+
+// RemoveAbort undoes CreateAbort.
+func (d Dir) RemoveAbort() error {
+	if err := vfs.Remove(d.FS, d.Join(AbortFile)); err != nil {
+		return err
+	}
+	return d.FS.SyncDir(d.Path)
+}
+
+const timesFileSize = 4096
+
+// Times is RocketMQ's checkpoint file.
+type Times struct {
+	Log, Queues int64 // store times up to which these are synced
+	Index       int64 // the end time of the newest full index file
+	_           int64
+	Confirmed   int64 // 5.x: the log offset that consumers may see
+	LastQueued  int64 // 5.5: the log offset of the newest record whose entry is synced
+}
+
+// Times reads the checkpoint file. What is missing reads as zeros.
+func (d Dir) Times() (times Times, err error) {
+	data := make([]byte, binary.Size(times))
+	err = vfs.With(d.FS, d.Join(TimesFile), vfs.ReadOnly, func(file vfs.File) error { return vfs.ReadPadded(file, data, 0) })
+	if err != nil && !vfs.Missing(err) {
+		return times, err
+	}
+	_, err = binary.Decode(data, binary.BigEndian, &times)
+	return times, err
+}
+
+// WriteTimes brings the checkpoint file in line with a state that is durable.
+// The fields share one sector, so they are written in place.
+func (d Dir) WriteTimes(state State) error {
+	times := Times{
+		Log: state.Mark.Time, Queues: state.Derived.Time,
+		Confirmed: state.Mark.End, LastQueued: max(state.Derived.Last, 0),
+	}
+	for _, file := range state.Index {
+		if int(file.Count) >= state.Sizes.Index.Entries {
+			times.Index = file.EndTime
+		}
+	}
+	data := make([]byte, timesFileSize)
+	if _, err := binary.Encode(data, binary.BigEndian, times); err != nil {
+		return err
+	}
+	return vfs.With(d.FS, d.Join(TimesFile), vfs.Create, func(file vfs.File) error {
+		if _, err := file.WriteAt(data, 0); err != nil {
+			return err
+		}
+		return file.Sync()
+	})
+}

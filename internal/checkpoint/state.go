@@ -1,0 +1,85 @@
+package checkpoint
+
+import (
+	"math"
+
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// Sizes is the shapes of a store's files.
+type Sizes struct {
+	Segment   int64
+	QueueFile int64
+	Index     keyindex.Geometry
+}
+
+// Tip is an end of the log, and the newest record before it.
+type Tip struct {
+	End  int64
+	Last int64  // the record's offset, or NoRecord
+	CRC  uint32 // of all its bytes
+	Time int64  // the latest store time so far
+}
+
+// NoRecord is Tip.Last where no record is known.
+const NoRecord = -1
+
+// Unbounded ends the last span of State.Encoded while Silo may be appending.
+const Unbounded = math.MaxInt64
+
+// State is the contents of silo/state. It is written only after all that it
+// vouches for is synced. Its slices are replaced, never changed in place.
+type State struct {
+	Sizes    Sizes
+	Clean    bool // Silo closed the store, with nothing left unfinished
+	LogStart int64
+
+	// Mark is where the log is synced up to. A bad record before it is damage;
+	// one after it is a torn tail. No queue entry or key of a record after it is
+	// in any file, so cutting such a tail leaves nothing behind in them.
+	Mark Tip
+	// Derived is where queues and index are synced up to, as Queues and Index say.
+	Derived Tip
+	Queues  []consumequeue.Extent
+	Index   []keyindex.File
+
+	// Rebuilding says that recovery is changing queues and index, which are not
+	// to be trusted until it has finished. Queues then holds its result.
+	Rebuilding bool
+	// Unsure is the parts of the log that recovery is overwriting. If it does not
+	// finish, the disk may not hold there what reads return.
+	Unsure record.Spans
+
+	Encoded       record.Spans // the parts of the log that Silo encoded
+	Deleted       []Deletion
+	DelayLevels   record.DelayLevels
+	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
+}
+
+// Deletion says that a topic's records before a log offset belong to no queue.
+type Deletion struct {
+	Topic  string
+	Before int64
+}
+
+const maxStateBytes = 1 << 30
+
+// ReadState returns the state, or nil if there is no such file. A file that
+// fails its checksum gives ErrBadState.
+func (d Dir) ReadState() (*State, error) {
+	data, err := vfs.ReadFile(d.FS, d.Join(StateFile), maxStateBytes)
+	if vfs.Missing(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return decodeState(data)
+}
+
+// WriteState replaces the state, atomically and durably.
+func (d Dir) WriteState(state State) error {
+	return vfs.Replace(d.FS, d.Join(StateFile), encodeState(state))
+}

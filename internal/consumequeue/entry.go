@@ -1,0 +1,84 @@
+// Package consumequeue keeps, for each queue, the list of where in the log its
+// messages are. New entries gather in memory and reach the files in batches.
+package consumequeue
+
+import (
+	"encoding/binary"
+	"math"
+	"sort"
+
+	"github.com/silo/silo/internal/record"
+)
+
+// EntrySize is the size of an encoded Entry.
+const EntrySize = 20
+
+var be = binary.BigEndian
+
+// Entry points at one record.
+type Entry struct {
+	LogOffset int64
+	Size      int32
+	TagCode   int64
+}
+
+// Filler stands in a queue's first file for the entries before its first.
+var Filler = Entry{Size: math.MaxInt32}
+
+// Present reports whether RocketMQ takes the entry for a used one.
+func (e Entry) Present() bool { return e.LogOffset >= 0 && e.Size > 0 }
+
+// Expired reports whether the entry is used, and stands for no record of a log
+// that starts at logStart.
+func (e Entry) Expired(logStart int64) bool {
+	return e == Filler || e.Present() && e.LogOffset < logStart
+}
+
+// End returns the log offset after the entry's record.
+func (e Entry) End() int64 { return e.LogOffset + int64(e.Size) }
+
+// SameRecord reports whether both entries point at the same record.
+func (e Entry) SameRecord(other Entry) bool {
+	return e.LogOffset == other.LogOffset && e.Size == other.Size
+}
+
+// Extended reports whether TagCode is an address in consumequeue_ext rather
+// than a hash, so that only the record tells the tag.
+func (e Entry) Extended() bool { return e.TagCode < math.MinInt32 }
+
+// Entries is a run of encoded entries.
+type Entries []byte
+
+// Len returns how many there are.
+func (es Entries) Len() int { return len(es) / EntrySize }
+
+// At returns entry i.
+func (es Entries) At(i int) Entry {
+	p := es[i*EntrySize:][:EntrySize]
+	return Entry{LogOffset: int64(be.Uint64(p)), Size: int32(be.Uint32(p[8:])), TagCode: int64(be.Uint64(p[12:]))}
+}
+
+// Append adds one.
+func (es Entries) Append(e Entry) Entries {
+	var p [EntrySize]byte
+	be.PutUint64(p[:], uint64(e.LogOffset))
+	be.PutUint32(p[8:], uint32(e.Size))
+	be.PutUint64(p[12:], uint64(e.TagCode))
+	return append(es, p[:]...)
+}
+
+// before returns the leading entries that point before logOffset.
+func (es Entries) before(logOffset int64) Entries {
+	n := es.Len()
+	if n > 0 && es.At(n-1).LogOffset >= logOffset {
+		n = sort.Search(n, func(i int) bool { return es.At(i).LogOffset >= logOffset })
+	}
+	return es[:n*EntrySize]
+}
+
+// Extent is the offsets that a queue holds.
+type Extent struct {
+	Queue    record.Queue
+	Min, Max int64        // Max is the next offset
+	Lost     record.Spans // those between whose messages were lost to damage
+}

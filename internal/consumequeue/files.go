@@ -1,0 +1,238 @@
+package consumequeue
+
+import (
+	"errors"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/filecache"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+const (
+	openLimit = 512
+	// Syncs that wait together share journal commits.
+	parallelSyncs = 32
+)
+
+type fileKey struct {
+	queue record.Queue
+	start int64 // in bytes
+}
+
+// Files reads and writes entries by their place in the queues' files. It is
+// safe for concurrent use.
+type Files struct {
+	FS       vfs.FS
+	Dir      string
+	FileSize int64
+
+	mode  vfs.Mode
+	cache *filecache.Cache[fileKey]
+
+	mu            sync.Mutex
+	unsyncedFiles map[string]struct{}
+	unsyncedDirs  map[string]struct{}
+}
+
+// NewFiles returns the queue files under dir. mode is ReadOnly or ReadWrite.
+func NewFiles(fsys vfs.FS, dir string, fileSize int64, mode vfs.Mode) *Files {
+	return &Files{
+		FS: fsys, Dir: dir, FileSize: fileSize, mode: mode,
+		cache:         filecache.New[fileKey](openLimit),
+		unsyncedFiles: make(map[string]struct{}),
+		unsyncedDirs:  make(map[string]struct{}),
+	}
+}
+
+// Close closes the files without syncing them.
+func (f *Files) Close() error { return f.cache.Close() }
+
+// QueueDir returns the directory of a queue under dir.
+func QueueDir(dir string, q record.Queue) string {
+	return filepath.Join(dir, q.Topic, strconv.Itoa(q.ID))
+}
+
+func (f *Files) locate(q record.Queue, offset int64) (key fileKey, position int64) {
+	position = offset * EntrySize % f.FileSize
+	return fileKey{queue: q, start: offset*EntrySize - position}, position
+}
+
+func (f *Files) path(key fileKey) string {
+	return filepath.Join(QueueDir(f.Dir, key.queue), segment.Name(key.start))
+}
+
+// Place returns the file of an entry, and its position there.
+func (f *Files) Place(q record.Queue, offset int64) (path string, position int64) {
+	key, position := f.locate(q, offset)
+	return f.path(key), position
+}
+
+// FileStart returns the first offset of the file that holds offset.
+func (f *Files) FileStart(offset int64) int64 { return offset - offset%(f.FileSize/EntrySize) }
+
+func (f *Files) open(key fileKey) (vfs.File, vfs.Mapping, error) {
+	file, err := f.FS.Open(f.path(key), f.mode)
+	return file, nil, err
+}
+
+// Read fills buffer with the entries from offset on, and returns those that the
+// one file holds. What a missing or short file lacks reads as zeros.
+func (f *Files) Read(q record.Queue, offset int64, buffer Entries) (Entries, error) {
+	key, position := f.locate(q, offset)
+	buffer = buffer[:min(int64(len(buffer)), f.FileSize-position)]
+	handle, err := f.cache.Acquire(key, f.open)
+	if vfs.Missing(err) {
+		clear(buffer)
+		return buffer, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer handle.Release()
+	return buffer, vfs.ReadPadded(handle, buffer, position)
+}
+
+func (f *Files) create(key fileKey) (vfs.File, vfs.Mapping, error) {
+	path := f.path(key)
+	file, err := f.FS.Open(path, vfs.Create)
+	if vfs.Missing(err) {
+		if err = vfs.MkdirAll(f.FS, filepath.Dir(path)); err == nil {
+			file, err = f.FS.Open(path, vfs.Create)
+		}
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	size, err := file.Size()
+	if err == nil && size != f.FileSize {
+		f.namesChanged(key.queue)
+		err = file.Truncate(f.FileSize)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, nil, nil
+}
+
+// Write puts entries at offset, making directories and files as needed.
+func (f *Files) Write(q record.Queue, offset int64, entries Entries) error {
+	for len(entries) > 0 {
+		key, position := f.locate(q, offset)
+		part := entries[:min(int64(len(entries)), f.FileSize-position)]
+		handle, err := f.cache.Acquire(key, f.create)
+		if err != nil {
+			return err
+		}
+		_, err = handle.WriteAt(part, position)
+		handle.Release()
+		if err != nil {
+			return err
+		}
+		// A file that is there already may be one whose maker died before
+		// syncing its name. Its first entry is then written again.
+		if position == 0 {
+			f.namesChanged(q)
+		}
+		f.bytesChanged(f.path(key))
+		entries, offset = entries[len(part):], offset+int64(part.Len())
+	}
+	return nil
+}
+
+func (f *Files) bytesChanged(path string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unsyncedFiles[path] = struct{}{}
+}
+
+func (f *Files) namesChanged(q record.Queue) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	dir := QueueDir(f.Dir, q)
+	for _, dir := range []string{dir, filepath.Dir(dir), f.Dir, filepath.Dir(f.Dir)} {
+		f.unsyncedDirs[dir] = struct{}{}
+	}
+}
+
+// Adopt has the next Sync cover files that another program wrote.
+func (f *Files) Adopt(q record.Queue, files []segment.Info) {
+	for _, file := range files {
+		f.bytesChanged(file.Path)
+	}
+	f.namesChanged(q)
+}
+
+// Remove deletes one of a queue's files. The next Sync makes that durable.
+func (f *Files) Remove(q record.Queue, file segment.Info) error {
+	err := vfs.Remove(f.FS, file.Path)
+	f.cache.Forget(fileKey{queue: q, start: file.Start})
+	f.namesChanged(q)
+	return err
+}
+
+// Sync makes durable all that was changed before it was called. A file is
+// synced through a descriptor of its own: the kernel reports a failure that
+// nobody has seen yet to whoever syncs next.
+func (f *Files) Sync() error {
+	f.mu.Lock()
+	files, dirs := slices.Sorted(maps.Keys(f.unsyncedFiles)), slices.Sorted(maps.Keys(f.unsyncedDirs))
+	clear(f.unsyncedFiles)
+	clear(f.unsyncedDirs)
+	f.mu.Unlock()
+
+	var group errgroup.Group
+	group.SetLimit(parallelSyncs)
+	start := func(sync func() error) {
+		group.Go(func() error {
+			if err := sync(); !vfs.Missing(err) { // else removed since
+				return fault.SyncFailed(err)
+			}
+			return nil
+		})
+	}
+	for _, path := range files {
+		start(func() error { return vfs.With(f.FS, path, vfs.ReadWrite, vfs.File.Sync) })
+	}
+	for _, dir := range dirs {
+		start(func() error { return f.FS.SyncDir(dir) })
+	}
+	return group.Wait()
+}
+
+// ListQueues returns the queues that have a directory under dir, in order, and
+// the paths of whatever else lies there.
+func ListQueues(fsys vfs.FS, dir string) (queues []record.Queue, strays []string, err error) {
+	topics, err := vfs.List(fsys, dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, topic := range topics {
+		path := filepath.Join(dir, topic.Name)
+		if !topic.IsDir || !record.StorableTopic(topic.Name) {
+			strays = append(strays, path)
+			continue
+		}
+		ids, err := vfs.List(fsys, path)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, entry := range ids {
+			id, err := strconv.ParseUint(entry.Name, 10, 31)
+			if err != nil || !entry.IsDir || strconv.Itoa(int(id)) != entry.Name {
+				strays = append(strays, filepath.Join(path, entry.Name))
+				continue
+			}
+			queues = append(queues, record.Queue{Topic: topic.Name, ID: int(id)})
+		}
+	}
+	slices.SortFunc(queues, record.Queue.Compare)
+	return queues, strays, nil
+}

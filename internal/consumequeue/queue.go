@@ -1,0 +1,120 @@
+package consumequeue
+
+import (
+	"fmt"
+	"sync"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
+)
+
+// Queue is one queue of an open store: its older entries in files, and its
+// newest in memory. It is safe for concurrent use.
+//
+// An entry is appended as soon as its record is, which may be before readers
+// may see the record. So readers pass the end of the log that is theirs to see.
+type Queue struct {
+	Name record.Queue
+	// Grown is notified by Append.
+	Grown notify.Signal
+
+	set *Set
+
+	mu      sync.Mutex
+	min     int64
+	written int64   // the files hold the entries before this offset
+	tail    Entries // and this holds the rest
+	lost    record.Spans
+	active  bool // the queue is in set.active
+}
+
+// Next returns the offset that the next entry gets.
+func (q *Queue) Next() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.written + int64(q.tail.Len())
+}
+
+// Append adds an entry. Entries come in log order.
+func (q *Queue) Append(entry Entry) {
+	q.mu.Lock()
+	q.tail = q.tail.Append(entry)
+	activate := !q.active
+	q.active = true
+	q.mu.Unlock()
+	if activate {
+		q.set.activate(q)
+	}
+	q.set.unwritten.Add(1)
+	q.Grown.Notify()
+}
+
+// Extent returns the queue's offsets as far as the log up to logEnd has them.
+func (q *Queue) Extent(logEnd int64) Extent {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return Extent{Queue: q.Name, Min: q.min, Max: q.written + int64(q.tail.before(logEnd).Len()), Lost: q.lost}
+}
+
+// Read returns one or more of the entries from offset on, as many as buffer
+// holds at most. They must lie below a Max that Extent gave.
+func (q *Queue) Read(offset int64, buffer Entries) (Entries, error) {
+	q.mu.Lock()
+	written := q.written
+	if offset >= written {
+		defer q.mu.Unlock()
+		return buffer[:copy(buffer, q.tail[(offset-written)*EntrySize:])], nil
+	}
+	q.mu.Unlock()
+	return q.set.files.Read(q.Name, offset, buffer[:min(int64(len(buffer)), (written-offset)*EntrySize)])
+}
+
+// Entry returns the one entry at offset.
+func (q *Queue) Entry(offset int64) (Entry, error) {
+	entries, err := q.Read(offset, make(Entries, EntrySize))
+	if err != nil {
+		return Entry{}, err
+	}
+	return entries.At(0), nil
+}
+
+// Damage returns the error for an entry that can't be right.
+func (q *Queue) Damage(offset int64, problem string) error {
+	path, position := q.set.files.Place(q.Name, offset)
+	return &fault.Corruption{
+		File: path, Offset: position, Cure: fault.CureRepair,
+		Reason: fmt.Sprintf("entry %d of queue %s %s", offset, q.Name, problem),
+	}
+}
+
+// writeOut moves the entries that point before logEnd to the files, and reports
+// whether the queue stays active. Calls do not overlap.
+func (q *Queue) writeOut(logEnd int64) (active bool, err error) {
+	q.mu.Lock()
+	from, entries := q.written, q.tail.before(logEnd)
+	// A busy queue keeps its buffer, so that appending allocates nothing. One
+	// that has been idle for a whole round gives it back.
+	if len(q.tail) == 0 {
+		q.tail, q.active = nil, false
+	}
+	active = q.active
+	q.mu.Unlock()
+	if len(entries) == 0 {
+		return active, nil
+	}
+
+	if err := q.set.files.Write(q.Name, from, entries); err != nil {
+		return true, err
+	}
+	q.mu.Lock()
+	q.written += int64(entries.Len())
+	if rest := q.tail[len(entries):]; cap(q.tail) > 16*len(q.tail) {
+		q.tail = append(Entries(nil), rest...)
+	} else {
+		q.tail = q.tail[:copy(q.tail, rest)]
+	}
+	q.mu.Unlock()
+	q.set.unwritten.Add(-int64(entries.Len()))
+	return true, nil
+}

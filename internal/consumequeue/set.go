@@ -1,0 +1,129 @@
+package consumequeue
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
+)
+
+// Recovered is a queue as recovery leaves it.
+type Recovered struct {
+	Extent
+	Tail Entries // its last entries, which the files can't be trusted to hold
+}
+
+// Set is all the queues of an open store. It is safe for concurrent use, except
+// as its methods say.
+type Set struct {
+	// Added is notified when a queue is made.
+	Added notify.Signal
+
+	files     *Files
+	unwritten atomic.Int64
+
+	mu     sync.RWMutex
+	queues map[record.Queue]*Queue
+
+	activeMu sync.Mutex
+	active   []*Queue // those that may have entries in memory
+}
+
+// NewSet returns a set of the given queues, and takes over their tails.
+func NewSet(files *Files, queues []Recovered) *Set {
+	s := &Set{files: files, queues: make(map[record.Queue]*Queue, len(queues))}
+	for _, from := range queues {
+		q := &Queue{
+			Name: from.Queue, set: s,
+			min: from.Min, written: from.Max - int64(from.Tail.Len()), tail: from.Tail, lost: from.Lost,
+			active: len(from.Tail) > 0,
+		}
+		s.queues[q.Name] = q
+		if q.active {
+			s.active = append(s.active, q)
+			s.unwritten.Add(int64(q.tail.Len()))
+		}
+	}
+	return s
+}
+
+// Get returns a queue, or nil if it has never had a message.
+func (s *Set) Get(name record.Queue) *Queue {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.queues[name]
+}
+
+// Ensure returns a queue, which it makes if need be. Only the appender calls
+// it, so it reads the map without the lock.
+func (s *Set) Ensure(name record.Queue) *Queue {
+	q := s.queues[name]
+	if q == nil {
+		// The caller's string may be part of a large buffer.
+		q = &Queue{Name: record.Queue{Topic: strings.Clone(name.Topic), ID: name.ID}, set: s}
+		s.mu.Lock()
+		s.queues[q.Name] = q
+		s.mu.Unlock()
+		s.Added.Notify()
+	}
+	return q
+}
+
+// All returns the queues in order.
+func (s *Set) All() []*Queue {
+	s.mu.RLock()
+	queues := slices.Collect(maps.Values(s.queues))
+	s.mu.RUnlock()
+	slices.SortFunc(queues, func(a, b *Queue) int { return a.Name.Compare(b.Name) })
+	return queues
+}
+
+// Extents returns, in order, the queues that have begun in the log up to logEnd.
+func (s *Set) Extents(logEnd int64) []Extent {
+	queues := s.All()
+	extents := make([]Extent, 0, len(queues))
+	for _, q := range queues {
+		if extent := q.Extent(logEnd); extent.Max > 0 {
+			extents = append(extents, extent)
+		}
+	}
+	return extents
+}
+
+// Unwritten returns how many entries are in memory only.
+func (s *Set) Unwritten() int64 { return s.unwritten.Load() }
+
+func (s *Set) activate(queues ...*Queue) {
+	s.activeMu.Lock()
+	defer s.activeMu.Unlock()
+	s.active = append(s.active, queues...)
+}
+
+// WriteOut moves the entries that point before logEnd to the files. After a
+// failure it can be called again. Calls of it and of Sync do not overlap.
+func (s *Set) WriteOut(logEnd int64) error {
+	s.activeMu.Lock()
+	queues := s.active
+	s.active = nil
+	s.activeMu.Unlock()
+
+	var failure error
+	s.activate(slices.DeleteFunc(queues, func(q *Queue) bool {
+		active := true
+		if failure == nil {
+			active, failure = q.writeOut(logEnd)
+		}
+		return !active
+	})...)
+	return failure
+}
+
+// Sync makes what has been written out durable.
+func (s *Set) Sync() error { return s.files.Sync() }
+
+// Close closes the files without writing anything.
+func (s *Set) Close() error { return s.files.Close() }

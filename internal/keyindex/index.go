@@ -1,0 +1,179 @@
+package keyindex
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/filecache"
+	"github.com/silo/silo/internal/vfs"
+)
+
+const (
+	openLimit = 64
+	chunkKeys = 4096
+)
+
+type chunk struct {
+	keys     [chunkKeys]Key
+	from, to int // the keys that wait
+}
+
+var chunks = sync.Pool{New: func() any { return new(chunk) }}
+
+// Index is the key index of an open store.
+//
+// Add only puts a key on a list in memory, which Search reads too. The hashing
+// into slots, a cache miss for each key, is left to WriteOut, off the path of a put.
+type Index struct {
+	fs       vfs.FS
+	dir      string
+	geometry Geometry
+	mode     vfs.Mode
+	cache    *filecache.Cache[string]
+
+	waitingMu sync.Mutex
+	waiting   []*chunk
+	unwritten atomic.Int64
+
+	// mu is held to move keys from waiting to the files, so that a search sees
+	// each in one place or the other. Only the writer changes what it guards.
+	mu    sync.RWMutex
+	files []File
+	slots *slotTable // of the last file; nil until the writer needs them
+
+	buffer   []byte
+	unsynced bool // the last file differs from its header and slots on disk
+	newName  bool // the directory has changed since it was synced
+}
+
+// Open returns the index made of files, whose headers say how much of each
+// counts. mode is ReadOnly or ReadWrite. If the last file may hold more than
+// that, ahead must be true, and the first Sync takes it back.
+func Open(fsys vfs.FS, dir string, g Geometry, mode vfs.Mode, files []File, ahead bool) *Index {
+	return &Index{
+		fs: fsys, dir: dir, geometry: g, mode: mode,
+		cache:    filecache.New[string](openLimit),
+		files:    slices.Clone(files),
+		unsynced: ahead && len(files) > 0,
+	}
+}
+
+// Close closes the files without writing anything.
+func (x *Index) Close() error { return x.cache.Close() }
+
+// Files returns the files, oldest first, with what has been written out to them.
+func (x *Index) Files() []File {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return slices.Clone(x.files)
+}
+
+// Unwritten returns how many keys are in memory only.
+func (x *Index) Unwritten() int64 { return x.unwritten.Load() }
+
+// Add adds the keys of one record. Records come in log order.
+func (x *Index) Add(hashes []int32, logOffset, storeTime int64) {
+	if len(hashes) == 0 {
+		return
+	}
+	x.waitingMu.Lock()
+	for _, hash := range hashes {
+		if n := len(x.waiting); n == 0 || x.waiting[n-1].to == chunkKeys {
+			x.waiting = append(x.waiting, chunks.Get().(*chunk))
+		}
+		last := x.waiting[len(x.waiting)-1]
+		last.keys[last.to] = Key{Hash: hash, LogOffset: logOffset, StoreTime: storeTime}
+		last.to++
+	}
+	x.waitingMu.Unlock()
+	x.unwritten.Add(int64(len(hashes)))
+}
+
+func (x *Index) open(name string) (vfs.File, vfs.Mapping, error) {
+	file, err := x.fs.Open(filepath.Join(x.dir, name), x.mode)
+	return file, nil, err
+}
+
+// with calls use on a file, and names the file if it is missing or broken.
+func (x *Index) with(name string, use func(vfs.File) error) error {
+	handle, err := x.cache.Acquire(name, x.open)
+	if err == nil {
+		err = use(handle)
+		handle.Release()
+	}
+	if errors.Is(err, errChain) || vfs.Missing(err) {
+		return &fault.Corruption{File: filepath.Join(x.dir, name), Reason: err.Error(), Cure: fault.CureRepair}
+	}
+	return err
+}
+
+// Search is a look for the records that may have a key.
+type Search struct {
+	Hash         int32
+	Since, Until int64 // store times, both included
+	Before       int64 // only records before this log offset
+	Limit        int
+}
+
+// Search returns the log offsets of the newest candidates, newest first and
+// each once. With Limit of them, there may be more before the last.
+func (x *Index) Search(s Search) (offsets []int64, err error) {
+	found := func(logOffset int64) (more bool) {
+		if logOffset < s.Before {
+			offsets, s.Before = append(offsets, logOffset), logOffset
+		}
+		return len(offsets) < s.Limit
+	}
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, keys := range slices.Backward(x.waitingKeys()) {
+		for i := len(keys) - 1; i >= 0; i-- {
+			if key := &keys[i]; key.Hash == s.Hash && key.StoreTime >= s.Since && key.StoreTime <= s.Until && !found(key.LogOffset) {
+				return offsets, nil
+			}
+		}
+	}
+	for i := len(x.files) - 1; i >= 0 && len(offsets) < s.Limit && err == nil; i-- {
+		if x.files[i].Count > 1 && x.files[i].BeginOffset < s.Before {
+			err = x.with(x.files[i].Name, func(file vfs.File) error { return x.searchFile(file, i, s, found) })
+		}
+	}
+	return offsets, err
+}
+
+func (x *Index) waitingKeys() (keys [][]Key) {
+	x.waitingMu.Lock()
+	defer x.waitingMu.Unlock()
+	for _, c := range x.waiting {
+		if c.from < c.to {
+			keys = append(keys, c.keys[c.from:c.to])
+		}
+	}
+	return keys
+}
+
+func (x *Index) searchFile(file vfs.File, i int, s Search, found func(int64) bool) (err error) {
+	header, slot := x.files[i].Header, x.geometry.slotOf(s.Hash)
+	links := links{file: file, geometry: x.geometry}
+	var n int32
+	if x.slots != nil && i == len(x.files)-1 {
+		n = x.slots.get(slot)
+	} else if n, err = links.head(slot); err != nil {
+		return err
+	}
+	for n != 0 {
+		entry, err := links.follow(slot, n)
+		if err != nil {
+			return err
+		}
+		if n < header.Count && entry.Hash == s.Hash && header.mayLieIn(n, entry, s.Since, s.Until) && !found(entry.LogOffset) {
+			break
+		}
+		n = entry.previous
+	}
+	return nil
+}

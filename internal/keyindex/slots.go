@@ -1,0 +1,105 @@
+package keyindex
+
+import (
+	"errors"
+
+	"github.com/silo/silo/internal/vfs"
+)
+
+const pageBytes = 4096
+
+var errChain = errors.New("a chain of the key index is broken")
+
+// slotTable is a file's slots on the heap, where the kernel can't write them
+// ahead of the entries that they point at.
+type slotTable struct {
+	data  []byte // as in the file
+	dirty []bool // by page
+}
+
+func newSlotTable(g Geometry) *slotTable {
+	size := g.Slots * slotSize
+	return &slotTable{data: make([]byte, size), dirty: make([]bool, (size+pageBytes-1)/pageBytes)}
+}
+
+func (t *slotTable) get(slot int) int32 { return int32(be.Uint32(t.data[slot*slotSize:])) }
+
+func (t *slotTable) set(slot int, n int32) {
+	be.PutUint32(t.data[slot*slotSize:], uint32(n))
+	t.dirty[slot*slotSize/pageBytes] = true
+}
+
+// readSlots returns a file's slots as they were when it had count entries.
+// Entries are synced before the slots that point at them, so a slot that is
+// ahead can be followed back. The pages of such slots are dirty.
+func readSlots(file vfs.File, g Geometry, count int32) (*slotTable, error) {
+	t := newSlotTable(g)
+	var used [][2]int // of slots; a new file's table stays untouched, and so takes no memory
+	if err := vfs.EachData(file, headerSize, g.slotAt(g.Slots), func(chunk []byte, off int64) error {
+		at := int(off - headerSize)
+		copy(t.data[at:], chunk)
+		used = append(used, [2]int{at / slotSize, (at + len(chunk) + slotSize - 1) / slotSize})
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	links := links{file: file, geometry: g}
+	for _, span := range used {
+		for slot := span[0]; slot < span[1]; slot++ {
+			for n := t.get(slot); n >= count || n < 0; n = t.get(slot) {
+				entry, err := links.follow(slot, n)
+				if err != nil {
+					return nil, err
+				}
+				t.set(slot, entry.previous)
+			}
+		}
+	}
+	return t, nil
+}
+
+// write writes the dirty pages, and reports whether there were any.
+func (t *slotTable) write(file vfs.File) (wrote bool, err error) {
+	for first := 0; first < len(t.dirty); first++ {
+		end := first
+		for end < len(t.dirty) && t.dirty[end] {
+			end++
+		}
+		if end > first {
+			if _, err := file.WriteAt(t.data[first*pageBytes:min(end*pageBytes, len(t.data))], headerSize+int64(first)*pageBytes); err != nil {
+				return wrote, err
+			}
+			clear(t.dirty[first:end])
+			first, wrote = end, true
+		}
+	}
+	return wrote, nil
+}
+
+// links reads the entries of chains.
+type links struct {
+	file     vfs.File
+	geometry Geometry
+	buffer   [entrySize]byte
+}
+
+func (l *links) head(slot int) (int32, error) {
+	err := vfs.ReadPadded(l.file, l.buffer[:slotSize], l.geometry.slotAt(slot))
+	return int32(be.Uint32(l.buffer[:])), err
+}
+
+// follow returns entry n of a slot's chain. Its link leads to a lower number, so
+// every walk ends.
+func (l *links) follow(slot int, n int32) (Entry, error) {
+	if n <= 0 || int(n) >= l.geometry.Entries {
+		return Entry{}, errChain
+	}
+	if err := vfs.ReadPadded(l.file, l.buffer[:], l.geometry.entryAt(n)); err != nil {
+		return Entry{}, err
+	}
+	entry := decodeEntry(l.buffer[:])
+	if entry.Hash < 0 || l.geometry.slotOf(entry.Hash) != slot || entry.previous < 0 || entry.previous >= n {
+		return Entry{}, errChain
+	}
+	return entry, nil
+}
