@@ -1,0 +1,99 @@
+package display
+
+import (
+	"bufio"
+	"strings"
+
+	"github.com/rivo/uniseg"
+)
+
+const (
+	// A table holds back this much at most, to see how wide its columns are.
+	heldRows  = 256
+	heldBytes = 1 << 20
+	// A cell wider than this pushes the rest of its own row aside, and no other.
+	maxColumnWidth = 48
+)
+
+// A Column is a heading, and whether the cells below it are numbers.
+type Column struct {
+	Heading string
+	Right   bool
+}
+
+// A Table aligns any number of rows in bounded memory: its columns widen as it
+// goes. It escapes every cell, and prints nothing if it has no rows.
+type Table struct {
+	out     *bufio.Writer
+	columns []Column
+	widths  []int
+	started bool
+	rows    [][]string
+	bytes   int
+}
+
+// NewTable returns a table, which has no line of headings if the first is empty.
+func NewTable(out *bufio.Writer, columns ...Column) *Table {
+	return &Table{out: out, columns: columns, widths: make([]int, len(columns)), started: columns[0].Heading == ""}
+}
+
+// Row adds a cell for each column.
+func (t *Table) Row(cells ...string) error {
+	if !t.started {
+		t.started = true
+		headings := make([]string, len(t.columns))
+		for i, column := range t.columns {
+			headings[i] = column.Heading
+		}
+		t.hold(headings)
+	}
+	if t.hold(cells); len(t.rows) >= heldRows || t.bytes >= heldBytes {
+		return t.Flush()
+	}
+	return nil
+}
+
+func (t *Table) hold(cells []string) {
+	row := make([]string, len(cells))
+	for i, cell := range cells {
+		row[i] = Escape(cell)
+		t.bytes += len(row[i])
+		if t.padded(i) {
+			t.widths[i] = max(t.widths[i], min(uniseg.StringWidth(row[i]), maxColumnWidth))
+		}
+	}
+	t.rows = append(t.rows, row)
+}
+
+func (t *Table) padded(column int) bool {
+	return column < len(t.columns)-1 || t.columns[column].Right
+}
+
+// Flush writes the rows held back, and flushes the writer.
+func (t *Table) Flush() error {
+	for _, row := range t.rows {
+		gap := 0
+		for i, cell := range row {
+			padding := 0
+			if t.padded(i) {
+				padding = max(0, t.widths[i]-uniseg.StringWidth(cell))
+			}
+			if t.columns[i].Right {
+				gap, padding = gap+padding, 0
+			}
+			if cell != "" {
+				t.write(strings.Repeat(" ", gap))
+				t.write(cell)
+				gap = 0
+			}
+			gap += padding + 2
+		}
+		t.write("\n")
+	}
+	t.rows, t.bytes = t.rows[:0], 0
+	return t.out.Flush()
+}
+
+func (t *Table) write(text string) {
+	_, _ = t.out.WriteString(text) // a bufio.Writer keeps its error for Flush
+}
