@@ -1,0 +1,35 @@
+package silo;
+
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.rocketmq.common.BrokerConfig;
+import org.apache.rocketmq.common.message.MessageExtBrokerInner;
+import org.apache.rocketmq.store.DefaultMessageStore;
+import org.apache.rocketmq.store.config.MessageStoreConfig;
+import org.apache.rocketmq.store.ha.DefaultHAService;
+import org.apache.rocketmq.store.stats.BrokerStatsManager;
+
+/** What is particular to RocketMQ 5. */
+final class Release {
+    private Release() {}
+
+    /** Gives one name to a class that moved between releases. */
+    static final class Inner extends MessageExtBrokerInner {}
+
+    static DefaultMessageStore newStore(MessageStoreConfig config, BrokerConfig broker) throws Exception {
+        var stats = new BrokerStatsManager(broker.getBrokerClusterName(), false);
+        var store = new DefaultMessageStore(config, stats, null, broker, new ConcurrentHashMap<>());
+        // The listener is both made and bound inside the store's start, so only a subclass gets between.
+        Fields.set(store, "haService", new DefaultHAService() {
+            @Override
+            public void start() throws Exception {
+                Fields.listenOnLoopback(this, config.getHaListenPort());
+                super.start();
+            }
+        });
+        return store;
+    }
+
+    static void trimQueues(DefaultMessageStore store) throws Exception {
+        Fields.runService(store.getQueueStore(), "cleanConsumeQueueService");
+    }
+}
