@@ -1,0 +1,165 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/brokerconf"
+	"github.com/silo/silo/internal/display"
+)
+
+// app is what all commands share.
+type app struct {
+	dir        string
+	configPath string
+	json       bool
+	started    bool // the command line has been accepted by cobra
+
+	config  *brokerconf.Config // set by options, if there is a file
+	out     *bufio.Writer
+	table   *display.Table // what out is waiting for, if anything
+	console *display.Console
+}
+
+// How a command uses the store.
+const (
+	reading = true
+	writing = false
+)
+
+// onStore completes a command whose first argument is DIR, and which takes up to
+// files further arguments.
+func (a *app) onStore(command *cobra.Command, files int, run func(ctx context.Context, files []string) error) *cobra.Command {
+	command.Args = func(command *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0 || args[0] == "":
+			return errors.New("DIR, the store's directory, is missing")
+		case len(args) > 1+files:
+			return fmt.Errorf("unexpected argument %q", args[1+files])
+		}
+		// An unset shell variable must not widen a command to the whole store.
+		for _, name := range []string{"config", "topic", "id", "from", "since", "until"} {
+			if flag := command.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+				return fmt.Errorf("--%s is empty", name)
+			}
+		}
+		return nil
+	}
+	command.RunE = func(command *cobra.Command, args []string) error {
+		a.dir, a.started = args[0], true
+		return run(command.Context(), args[1:])
+	}
+	addCompletions(command, files)
+	return command
+}
+
+// options returns the store's options, from --config if it was given.
+func (a *app) options(readOnly bool) (*silo.Options, error) {
+	options := silo.Options{ReadOnly: readOnly}
+	if a.configPath != "" {
+		var err error
+		if a.config, err = brokerconf.Load(a.configPath, a.console.Logger(slog.LevelInfo)); err != nil {
+			return nil, err
+		}
+		if options, err = a.config.Options(a.dir, readOnly); err != nil {
+			return nil, err
+		}
+	}
+	options.Logger = a.console.Logger(slog.LevelWarn)
+	options.Progress = a.console.Bytes
+	return &options, nil
+}
+
+// read opens the store read-only for the length of a call.
+func (a *app) read(ctx context.Context, use func(*silo.Store) error) error {
+	options, err := a.options(reading)
+	if err != nil {
+		return err
+	}
+	store, err := silo.Open(ctx, a.dir, options)
+	a.console.EndProgress()
+	if _, damaged := errors.AsType[*silo.CorruptionError](err); damaged {
+		return fmt.Errorf("%w\nwhat is intact can be read with: %s", err, a.commandLine("silo dump"))
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(store), store.Close())
+}
+
+// commandLine returns another command for the same store, ready to be pasted.
+func (a *app) commandLine(command string) string {
+	dir := a.dir
+	if strings.HasPrefix(dir, "-") {
+		dir = "./" + dir
+	}
+	line := command + " " + display.ShellWord(dir)
+	if a.configPath != "" {
+		line += " --config " + display.ShellWord(a.configPath)
+	}
+	return line
+}
+
+// showsBar reports whether a bar may be drawn while data is printed. On one
+// terminal the two would garble each other.
+func showsBar() bool { return !display.IsTerminal(os.Stdout) }
+
+func (a *app) startTable(columns ...display.Column) {
+	a.table = display.NewTable(a.out, columns...)
+}
+
+func left(heading string) display.Column  { return display.Column{Heading: heading} }
+func right(heading string) display.Column { return display.Column{Heading: heading, Right: true} }
+
+// printFields prints labels and their values, a pair to a line.
+func (a *app) printFields(fields [][2]string) error {
+	a.startTable(left(""), left(""))
+	for _, field := range fields {
+		if err := a.table.Row(field[:]...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.out)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// printf prints one line. A failure comes out at the next flush.
+func (a *app) printf(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.out, display.Escape(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) flush() error {
+	if a.table != nil {
+		return a.table.Flush()
+	}
+	return a.out.Flush()
+}
+
+// note prints to standard error, after the data that came before.
+func (a *app) note(format string, args ...any) {
+	_ = a.flush() // the writer keeps its error for the last flush
+	a.console.Note(format, args...)
+}
+
+// millis returns a time as JSON has it: in Unix milliseconds, 0 for none.
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}

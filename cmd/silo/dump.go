@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+)
+
+func (a *app) dumpCommand() *cobra.Command {
+	p := &messagePrinter{app: a, logOffsets: true}
+	command := &cobra.Command{
+		Use:   "dump DIR",
+		Short: "Print every record of the commit log",
+		Long: `Print every record in the order of the commit log, also those of prepared and
+rolled-back transactions. Only the log is read, so this works when the rest of
+the store is missing or wrong.
+
+Each damaged range is named on standard error. What follows it is still printed,
+and the exit status is 3.`,
+		Example: `  silo dump ~/store --json > rescued.jsonl`,
+	}
+	p.addFlags(command)
+	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
+		options, err := a.options(reading)
+		if err != nil {
+			return err
+		}
+		if !showsBar() {
+			options.Progress = nil
+		}
+		for r, err := range silo.Dump(ctx, a.dir, options) {
+			if err == nil {
+				err = p.print(r)
+			}
+			if err = p.passDamage("", err); err != nil {
+				return err
+			}
+		}
+		if p.printed == 0 && !a.json {
+			a.note("no records")
+		}
+		return p.outcome()
+	})
+}

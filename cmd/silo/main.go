@@ -1,0 +1,117 @@
+// Command silo reads, writes, checks and recovers a message store in RocketMQ's format.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+)
+
+// The exit statuses.
+const (
+	exitOK      = 0
+	exitFailed  = 1
+	exitUsage   = 2
+	exitDamaged = 3
+)
+
+// An exitStatus ends a command that has already said what went wrong.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// A usageError is a fault of the command line that only a command itself can see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	a := &app{out: bufio.NewWriterSize(os.Stdout, 64<<10), console: display.NewConsole(os.Stderr)}
+	command, err := a.rootCommand().ExecuteContextC(ctx)
+	os.Exit(a.finish(command, err))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "silo",
+		Short: "A message store that keeps RocketMQ's files",
+		Long: `Silo reads, writes, checks and recovers a message store in RocketMQ's format.
+DIR is the store's directory, the one that holds commitlog/.
+
+Commands that only read are safe on the directory of a running or crashed broker.
+
+Exit status: 0 fine, 1 failed or refused, 2 wrong usage, 3 the store needs mending.`,
+		Example: `  silo put data --topic orders --key order-17 --body hello
+  silo get data --topic orders
+  silo verify ~/store --config broker.conf`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "", "read settings from a broker.conf `FILE`")
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON Lines")
+	root.AddCommand(a.putCommand(), a.getCommand(), a.queryCommand(), a.dumpCommand(),
+		a.queuesCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand())
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// finish says what went wrong, and returns the exit status.
+func (a *app) finish(command *cobra.Command, err error) int {
+	a.console.EndProgress()
+	if flushErr := a.flush(); flushErr != nil && !errors.Is(err, flushErr) {
+		a.console.Note("can't print: %v", flushErr)
+		if err == nil {
+			return exitFailed
+		}
+	}
+	if err == nil {
+		return exitOK
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	// Before a command starts, only cobra can have failed, over the command line.
+	if _, ok := errors.AsType[usageError](err); ok || !a.started {
+		fmt.Fprintf(os.Stderr, "silo: %s\nUsage: %s\nRun '%s --help' for more.\n",
+			strings.TrimSpace(err.Error()), usageLine(command), command.CommandPath())
+		return exitUsage
+	}
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	for line := range strings.Lines(err.Error()) {
+		a.console.Note("%s", strings.TrimSuffix(line, "\n"))
+	}
+	if damage, ok := errors.AsType[*silo.CorruptionError](err); ok {
+		a.console.Note("next, run: %s", a.commandLine(damage.Cure))
+		return exitDamaged
+	}
+	return exitFailed
+}
+
+func usageLine(command *cobra.Command) string {
+	if !command.HasParent() {
+		return "silo COMMAND DIR [flags]"
+	}
+	return command.UseLine()
+}

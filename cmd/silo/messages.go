@@ -1,0 +1,152 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/inflate"
+	"github.com/silo/silo/internal/jsonl"
+	"github.com/silo/silo/internal/record"
+)
+
+// A messagePrinter prints the records of get, query and dump, and remembers what
+// it could not print.
+type messagePrinter struct {
+	*app
+	decompress bool
+	logOffsets bool
+
+	expander   inflate.Expander
+	line       []byte
+	printed    int
+	unexpanded bool
+	cure       string // for the damage met
+}
+
+func (p *messagePrinter) addFlags(command *cobra.Command) {
+	command.Flags().BoolVar(&p.decompress, "decompress", false, "expand compressed bodies in JSON too")
+}
+
+func (p *messagePrinter) print(r silo.Record) error {
+	p.printed++
+	stored := record.Record(r.Bytes())
+	body, sysFlag := p.body(r)
+	if p.json {
+		p.line = jsonl.AppendRecord(p.line[:0], stored, body, sysFlag)
+		_, err := p.out.Write(p.line)
+		return err
+	}
+	first := 1
+	if p.logOffsets {
+		first = 0
+	}
+	if p.table == nil {
+		p.startTable([]display.Column{
+			right("LOG OFFSET"), left("TOPIC"), right("QUEUE"), right("OFFSET"), left("STORED"), left("TAG"), left("KEYS"), left("BODY"),
+		}[first:]...)
+	}
+	return p.table.Row([]string{
+		number(r.LogOffset), r.Queue.Topic, number(r.Queue.ID), queueOffset(stored), display.Time(r.StoreTime()),
+		orDash(r.Tag()), orDash(strings.Join(r.Keys(), " ")), display.Body(body),
+	}[first:]...)
+}
+
+// printWhole prints every field of one record.
+func (p *messagePrinter) printWhole(r silo.Record) error {
+	if p.json {
+		return p.print(r)
+	}
+	m, receipt := r.Message(), r.Receipt()
+	fields := [][2]string{
+		{"id", receipt.ID()},
+		{"queue", r.Queue.String()},
+		{"queue offset", queueOffset(r.Bytes())},
+		{"log offset", number(r.LogOffset)},
+		{"size", display.Count(receipt.Size, "byte")},
+		{"born", fmt.Sprintf("%s at %s", display.Time(m.BornTime), m.BornHost)},
+		{"stored", fmt.Sprintf("%s at %s", display.Time(receipt.StoreTime), receipt.StoreHost)},
+		{"flag", number(m.Flag)},
+		{"sysFlag", fmt.Sprintf("%#x", record.Record(r.Bytes()).SysFlag())},
+		{"reconsumed", display.Count(int(m.ReconsumeTimes), "time")},
+	}
+	properties := r.Properties()
+	for _, name := range slices.Sorted(maps.Keys(properties)) {
+		fields = append(fields, [2]string{"property", name + "=" + properties[name]})
+	}
+	body, _ := p.body(r)
+	return p.printFields(append(fields, [2]string{"body", display.Body(body)}))
+}
+
+func (p *messagePrinter) body(r silo.Record) ([]byte, int32) {
+	sysFlag := record.Record(r.Bytes()).SysFlag()
+	if p.json && !p.decompress {
+		return r.Body, sysFlag
+	}
+	body, sysFlag, err := p.expander.Expand(r.Body, sysFlag)
+	if err != nil {
+		p.unexpanded = true
+		p.note("%s offset %d: %v; it is printed as stored", r.Queue, r.QueueOffset, err)
+	}
+	return body, sysFlag
+}
+
+// passDamage notes an error that is damage, and returns any other.
+func (p *messagePrinter) passDamage(prefix string, err error) error {
+	damage, ok := errors.AsType[*silo.CorruptionError](err)
+	if !ok {
+		return err
+	}
+	p.note("%s%s is damaged at byte %d: %s", prefix, damage.File, damage.Offset, damage.Reason)
+	if p.cure != fault.CureRepair { // which mends all that recover does
+		p.cure = damage.Cure
+	}
+	return nil
+}
+
+// outcome is the command's result once all that could be read has been printed.
+func (p *messagePrinter) outcome() error {
+	switch {
+	case p.cure != "":
+		p.note("the store is damaged, and the output is incomplete; next, run: %s", p.commandLine(p.cure))
+		return exitStatus(exitDamaged)
+	case p.unexpanded && p.decompress:
+		return exitStatus(exitFailed)
+	}
+	return nil
+}
+
+func queueOffset(r record.Record) string {
+	switch r.SysFlag() & record.TransactionMask {
+	case record.TransactionPrepared:
+		return "prepared"
+	case record.TransactionRollback:
+		return "rollback"
+	}
+	return number(r.QueueOffset())
+}
+
+// offsets names the members of a range that is not empty.
+func offsets(q silo.QueueRange) string {
+	if q.Max-q.Min == 1 {
+		return fmt.Sprintf("%s offset %d", q.Queue, q.Min)
+	}
+	return fmt.Sprintf("%s offsets %d to %d", q.Queue, q.Min, q.Max-1)
+}
+
+func number[N ~int | ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/jsonl"
+	"github.com/silo/silo/internal/record"
+)
+
+type putFlags struct {
+	*app
+	message silo.Message
+	body    string
+
+	storeOptions *silo.Options
+	store        *silo.Store
+	line         []byte
+}
+
+func (a *app) putCommand() *cobra.Command {
+	p := &putFlags{app: a}
+	command := &cobra.Command{
+		Use:   "put DIR [FILE]",
+		Short: "Store messages",
+		Long: `Store a message for each line of JSON in FILE or on standard input, or the one
+message that --topic and --body give. DIR is made if it is missing.
+
+A line needs only a topic. It may have all that "silo get --json" prints, and:
+
+  {"topic":"orders","queueId":0,"tags":"paid","keys":["order-17"],
+   "properties":{"region":"north"},"delayLevel":0,"body":"hello"}
+
+Each receipt is printed as soon as its message is acknowledged. At a bad line or
+an interrupt, put stops and names the line; all lines before it are stored.`,
+		Example: `  silo put data --topic orders --tag paid --key order-17 --body hello
+  silo put data messages.jsonl --json > receipts.jsonl
+  silo get old --topic orders --json | silo put new`,
+	}
+	flags := command.Flags()
+	flags.StringVarP(&p.message.Queue.Topic, "topic", "t", "", "store one message in this `TOPIC`")
+	flags.StringVar(&p.body, "body", "", "that message's body `TEXT`")
+	flags.IntVarP(&p.message.Queue.ID, "queue", "q", 0, "that message's queue `ID`")
+	flags.StringVar(&p.message.Tag, "tag", "", "that message's `TAG`")
+	flags.StringArrayVarP(&p.message.Keys, "key", "k", nil, "a `KEY` of that message; may be repeated")
+	return a.onStore(command, 1, func(ctx context.Context, files []string) error {
+		single := flags.Changed("topic") && flags.Changed("body")
+		for _, name := range []string{"topic", "body", "queue", "tag", "key"} {
+			if flags.Changed(name) && (!single || len(files) > 0) {
+				return usagef("--%s is for one message, given by both --topic and --body, and without FILE", name)
+			}
+		}
+		return p.run(ctx, single, files)
+	})
+}
+
+func (p *putFlags) run(ctx context.Context, single bool, files []string) error {
+	signal.Ignore(syscall.SIGPIPE) // a reader that goes away must not leave the store open
+	var err error
+	if p.storeOptions, err = p.options(writing); err != nil {
+		return err
+	}
+	if p.config != nil && p.config.Replica {
+		return fmt.Errorf("%s has brokerRole=SLAVE, and a slave's log must match its master's; put to the master", p.configPath)
+	}
+	if single {
+		err = p.putOne(ctx)
+	} else {
+		err = p.putLines(ctx, files)
+	}
+	if p.store != nil {
+		err = errors.Join(err, p.store.Close())
+	}
+	return err
+}
+
+func (p *putFlags) open(ctx context.Context) (err error) {
+	if p.store == nil {
+		p.store, err = silo.Open(ctx, p.dir, p.storeOptions)
+		p.console.EndProgress()
+	}
+	return err
+}
+
+func (p *putFlags) putOne(ctx context.Context) error {
+	p.message.Body = []byte(p.body)
+	if topic := p.message.Queue.Topic; record.IsSystemTopic(topic) {
+		return fmt.Errorf("%s is one of RocketMQ's system topics; choose another name", topic)
+	}
+	if err := jsonl.Check(p.message, p.storeOptions.MaxBodyBytes); err != nil {
+		return err
+	}
+	if err := p.open(ctx); err != nil {
+		return err
+	}
+	receipt, err := p.store.Put(context.WithoutCancel(ctx), p.message)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(p.printReceipt(receipt), p.flush())
+}
+
+func (p *putFlags) putLines(ctx context.Context, files []string) error {
+	file := os.Stdin
+	if len(files) > 0 && files[0] != "-" {
+		var err error
+		if file, err = os.Open(files[0]); err != nil {
+			return fmt.Errorf("can't read the messages: %w", err)
+		}
+		defer file.Close()
+	}
+	input, err := p.watch(file)
+	if err != nil {
+		return err
+	}
+	// A store that exists is opened at once, so that a lock or damage shows
+	// before any input does. A new one waits for a good line.
+	if entries, _ := os.ReadDir(p.dir); len(entries) > 0 {
+		if err := p.open(ctx); err != nil {
+			return err
+		}
+	}
+	loader := jsonl.Loader{
+		Open: func() (*silo.Store, error) {
+			err := p.open(ctx)
+			return p.store, err
+		},
+		MaxBodyBytes: p.storeOptions.MaxBodyBytes,
+		Receipt:      p.printReceipt,
+		Idle:         p.flush,
+		Notice:       p.console.Note,
+	}
+	if err := loader.Load(ctx, input); err != nil {
+		return err
+	}
+	return p.open(ctx) // an empty input makes an empty store
+}
+
+// watch returns the input, with a progress bar if its length is known.
+func (p *putFlags) watch(file *os.File) (io.Reader, error) {
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, fmt.Errorf("%s is a directory, not a file of messages; the store comes first: silo put DIR FILE", file.Name())
+	case display.IsTerminal(file):
+		p.console.Note(`type one message a line, such as {"topic":"orders","body":"hello"}, and end with Ctrl-D`)
+	case info.Mode().IsRegular() && showsBar():
+		return &watchedReader{Reader: file, console: p.console, total: info.Size()}, nil
+	}
+	return file, nil
+}
+
+type watchedReader struct {
+	io.Reader
+	console     *display.Console
+	done, total int64
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	w.done += int64(n)
+	w.console.Bytes("storing messages", w.done, w.total)
+	return n, err
+}
+
+func (p *putFlags) printReceipt(r silo.Receipt) error {
+	if p.json {
+		p.line = jsonl.AppendReceipt(p.line[:0], r)
+		// Whole lines only, so that a kill does not leave half a receipt.
+		if len(p.line) > p.out.Available() {
+			if err := p.flush(); err != nil {
+				return err
+			}
+		}
+		_, err := p.out.Write(p.line)
+		return err
+	}
+	if p.table == nil {
+		p.startTable(left("TOPIC"), right("QUEUE"), right("OFFSET"), right("LOG OFFSET"), left("ID"))
+	}
+	return p.table.Row(r.Queue.Topic, number(r.Queue.ID), number(r.QueueOffset), number(r.LogOffset), r.ID())
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+)
+
+// shownItems bounds each list in a report for people. JSON has them whole.
+const shownItems = 10
+
+type reportJSON struct {
+	Exit      silo.Exit      `json:"exit"`
+	Writer    string         `json:"writer"`
+	LogStart  silo.LogOffset `json:"logStart"`
+	LogEnd    silo.LogOffset `json:"logEnd"`
+	Records   int64          `json:"checkedRecords"`
+	Bytes     int64          `json:"checkedBytes"`
+	ElapsedMS int64          `json:"elapsedMs"`
+	Applied   bool           `json:"applied"`
+	Findings  []findingJSON  `json:"findings"`
+	Next      string         `json:"next,omitempty"`
+}
+
+type findingJSON struct {
+	Kind       string      `json:"kind"`
+	Summary    string      `json:"summary"`
+	Cure       string      `json:"cure,omitempty"`
+	File       string      `json:"file,omitempty"`
+	Offset     int64       `json:"offset"`
+	Count      int         `json:"count"`
+	Messages   []queueJSON `json:"messages,omitempty"`
+	Since      int64       `json:"sinceTimestamp,omitempty"`
+	Until      int64       `json:"untilTimestamp,omitempty"`
+	Quarantine []string    `json:"quarantine,omitempty"`
+}
+
+// survey runs silo.Verify or silo.Recover.
+func (a *app) survey(ctx context.Context, run func(context.Context, string, *silo.Options) (silo.Report, error), readOnly bool) (silo.Report, error) {
+	options, err := a.options(readOnly)
+	if err != nil {
+		return silo.Report{}, err
+	}
+	options.Logger = nil // it would say what the report says
+	defer a.console.EndProgress()
+	return run(ctx, a.dir, options)
+}
+
+func (a *app) printReport(r silo.Report) error {
+	var next string
+	if !r.Applied && r.Cure() != "" {
+		next = a.commandLine(r.Cure())
+	}
+	if a.json {
+		return a.printJSON(newReportJSON(r, next))
+	}
+	a.printf("%s", a.headline(r))
+	for _, finding := range r.Findings {
+		a.printFinding(finding, r.Applied)
+	}
+	switch {
+	case next != "" && r.Exit == silo.ExitRunning:
+		a.printf("")
+		a.printf("Nothing was changed. Next, stop the program that has the store open, and run: %s", next)
+	case next != "":
+		a.printf("")
+		a.printf("Nothing was changed. Next, run: %s", next)
+	case r.Applied && mends(r):
+		a.printf("")
+		a.printf("The store is ready for use. To check all of it, run: %s", a.commandLine("silo verify"))
+	}
+	return nil
+}
+
+func mends(r silo.Report) bool {
+	return slices.ContainsFunc(r.Findings, func(f silo.Finding) bool { return f.Cure != "" })
+}
+
+func (a *app) headline(r silo.Report) string {
+	verdict := "is sound"
+	switch {
+	case r.Applied && (mends(r) || r.Exit == silo.ExitCrashed):
+		verdict = "is recovered"
+	case mends(r):
+		verdict = "needs mending"
+	}
+	line := fmt.Sprintf("%s %s: it was %s", a.dir, verdict, describeExit(r))
+	if r.Records == 0 {
+		return line + "."
+	}
+	return fmt.Sprintf("%s; checked %s (%s).", line, display.Count(r.Records, "record"), display.Bytes(r.Bytes))
+}
+
+func describeExit(r silo.Report) string {
+	by := map[string]string{"silo": " by Silo", "rocketmq": " by RocketMQ"}[r.Writer]
+	switch r.Exit {
+	case silo.ExitClean:
+		return "closed cleanly" + by
+	case silo.ExitCrashed:
+		return "not closed cleanly" + by
+	case silo.ExitRunning:
+		return "in use" + by
+	}
+	return string(r.Exit)
+}
+
+func (a *app) printFinding(f silo.Finding, applied bool) {
+	label := "Problem"
+	switch {
+	case f.Cure == "":
+		label = "Note"
+	case applied:
+		label = "Mended"
+	}
+	a.printf("")
+	a.printf("%s: %s", label, f.Summary)
+	if f.File != "" {
+		where := f.File
+		if f.Offset > 0 {
+			where += fmt.Sprintf(", at byte %d", f.Offset)
+		}
+		if f.Count > 1 {
+			where += fmt.Sprintf(", and %d more like it", f.Count-1)
+		}
+		a.printDetail("where", where)
+	}
+	var messages []string
+	for _, q := range f.Messages {
+		if q.Max > q.Min {
+			messages = append(messages, offsets(q))
+		}
+	}
+	a.printDetail("messages", messages...)
+	switch {
+	case !f.Since.IsZero() && !f.Until.IsZero():
+		a.printDetail("stored", fmt.Sprintf("between %s and %s", display.Time(f.Since), display.Time(f.Until)))
+	case !f.Since.IsZero():
+		a.printDetail("stored", "from "+display.Time(f.Since))
+	case !f.Until.IsZero():
+		a.printDetail("stored", "until "+display.Time(f.Until))
+	}
+	a.printDetail("kept in", f.Quarantine...)
+	if f.Cure != "" && !applied {
+		a.printDetail("cure", f.Cure)
+	}
+}
+
+func (a *app) printDetail(label string, items ...string) {
+	for i, item := range items {
+		if i == shownItems {
+			a.printf("  %-10sand %d more (--json lists all)", "", len(items)-i)
+			return
+		}
+		a.printf("  %-10s%s", label, item)
+		label = ""
+	}
+}
+
+func newReportJSON(r silo.Report, next string) reportJSON {
+	out := reportJSON{
+		Exit: r.Exit, Writer: r.Writer, LogStart: r.LogStart, LogEnd: r.LogEnd, Records: r.Records, Bytes: r.Bytes,
+		ElapsedMS: r.Elapsed.Milliseconds(), Applied: r.Applied, Findings: make([]findingJSON, len(r.Findings)), Next: next,
+	}
+	for i, f := range r.Findings {
+		out.Findings[i] = findingJSON{
+			Kind: f.Kind, Summary: f.Summary, Cure: f.Cure, File: f.File, Offset: f.Offset, Count: max(f.Count, 1),
+			Since: millis(f.Since), Until: millis(f.Until), Quarantine: f.Quarantine,
+		}
+		for _, q := range f.Messages {
+			out.Findings[i].Messages = append(out.Findings[i].Messages, newQueueJSON(q))
+		}
+	}
+	return out
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+)
+
+type statsJSON struct {
+	Exit               silo.Exit      `json:"exit"`
+	Writer             string         `json:"writer"`
+	Messages           int64          `json:"messages"`
+	Topics             int            `json:"topics"`
+	Queues             int            `json:"queues"`
+	FirstTimestamp     int64          `json:"firstTimestamp"`
+	LastTimestamp      int64          `json:"lastTimestamp"`
+	LogStart           silo.LogOffset `json:"logStart"`
+	LogEnd             silo.LogOffset `json:"logEnd"`
+	LogBytes           int64          `json:"logBytes"`
+	SyncLagBytes       int64          `json:"syncLagBytes"`
+	CheckpointLagBytes int64          `json:"checkpointLagBytes"`
+	Segments           int            `json:"segments"`
+	SegmentBytes       int64          `json:"segmentBytes"`
+	QueueFileBytes     int64          `json:"queueFileBytes"`
+	IndexFiles         int            `json:"indexFiles"`
+	IndexSlots         int            `json:"indexSlots"`
+	IndexEntries       int            `json:"indexEntries"`
+}
+
+func (a *app) statsCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "stats DIR",
+		Short: "Show sizes, times, lag and how the store was last closed",
+		Long: `Show what the store holds, its file sizes and how it was last closed.
+
+The sync lag is the part of the log not known to be on disk. The checkpoint lag
+is the part whose queue and index entries are not known to be on disk.`,
+		Example: `  silo stats ~/store`,
+	}
+	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
+		return a.read(ctx, func(store *silo.Store) error { return a.printStats(store.Stats(), store.Recovery()) })
+	})
+}
+
+func (a *app) printStats(s silo.Stats, report silo.Report) error {
+	after := func(offset silo.LogOffset) int64 { return int64(max(0, s.LogEnd-max(offset, s.LogStart))) }
+	if a.json {
+		return a.printJSON(statsJSON{
+			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Topics: s.Topics, Queues: s.Queues,
+			FirstTimestamp: millis(s.FirstTime), LastTimestamp: millis(s.LastTime),
+			LogStart: s.LogStart, LogEnd: s.LogEnd, LogBytes: after(s.LogStart),
+			SyncLagBytes: after(s.Synced), CheckpointLagBytes: after(s.Checkpointed),
+			Segments: s.Segments, SegmentBytes: s.SegmentBytes, QueueFileBytes: s.QueueFileBytes,
+			IndexFiles: s.IndexFiles, IndexSlots: s.IndexSlots, IndexEntries: s.IndexEntries,
+		})
+	}
+	return a.printFields([][2]string{
+		{"state", describeExit(report)},
+		{"holds", fmt.Sprintf("%s in %s of %s",
+			display.Count(s.Messages, "message"), display.Count(s.Queues, "queue"), display.Count(s.Topics, "topic"))},
+		{"oldest", display.Time(s.FirstTime)},
+		{"newest", display.Time(s.LastTime)},
+		{"commit log", fmt.Sprintf("%s, from offset %d to %d", display.Bytes(after(s.LogStart)), s.LogStart, s.LogEnd)},
+		{"segments", fmt.Sprintf("%d of %s", s.Segments, display.Bytes(s.SegmentBytes))},
+		{"queue files", display.Count(s.QueueFileBytes, "byte") + " each"},
+		{"index files", fmt.Sprintf("%d of %d slots and %d entries", s.IndexFiles, s.IndexSlots, s.IndexEntries)},
+		{"sync lag", display.Bytes(after(s.Synced))},
+		{"checkpoint lag", display.Bytes(after(s.Checkpointed))},
+	})
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const timeHelp = `A TIME is "2026-01-31 14:05:00" or its date alone, in the local zone unless it
+ends in Z or an offset; an age such as 90s, 15m, 2h or 3d; "now"; or @ and Unix
+milliseconds.`
+
+var errNoTime = errors.New(`write a time as "2026-01-31 14:05:00", as an age such as 15m, or as @ and Unix milliseconds`)
+
+// parseTime returns the first and the last millisecond that text stands for.
+// They differ for a date alone.
+func parseTime(text string, now time.Time) (first, last time.Time, err error) {
+	text = strings.TrimSpace(text)
+	if day, err := time.ParseInLocation(time.DateOnly, text, now.Location()); err == nil {
+		return day, day.AddDate(0, 0, 1).Add(-time.Millisecond), nil
+	}
+	first, err = parseInstant(text, now)
+	return first, first, err
+}
+
+func parseInstant(text string, now time.Time) (time.Time, error) {
+	if digits := strings.TrimPrefix(text, "@"); isNumber(digits) {
+		const digitsOfSeconds = 10 // from 2001 to 2286
+		if len(digits) == digitsOfSeconds {
+			return time.Time{}, errors.New("that looks like Unix seconds; add 000 to make it milliseconds")
+		}
+		ms, err := strconv.ParseInt(digits, 10, 64)
+		return time.UnixMilli(ms), err
+	}
+	if text == "now" {
+		return now, nil
+	}
+	if age, err := time.ParseDuration(text); err == nil {
+		return now.Add(-age.Abs()), nil
+	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil {
+		return now.AddDate(0, 0, -int(days)), nil
+	}
+	text = strings.Replace(text, "T", " ", 1)
+	for _, clock := range []string{"15:04:05", "15:04"} {
+		for _, zone := range []string{"", "Z07:00", "Z0700", " Z07:00", " Z0700"} {
+			if t, err := time.ParseInLocation("2006-01-02 "+clock+zone, text, now.Location()); err == nil {
+				return t, nil
+			}
+		}
+	}
+	return time.Time{}, errNoTime
+}
+
+func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }

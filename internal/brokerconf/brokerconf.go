@@ -1,0 +1,125 @@
+// Package brokerconf turns RocketMQ's broker.conf into Silo's options.
+//
+// A file means what it means to RocketMQ, with one difference: RocketMQ takes
+// the default in place of a value that it can't read, and this package fails.
+package brokerconf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/fault"
+)
+
+const defaultPort = 10911
+
+// Config is a broker.conf that has been read and checked.
+type Config struct {
+	// Replica says that the store copies another's log (brokerRole=SLAVE), so
+	// that a message put into it would make the two differ.
+	Replica bool
+
+	store silo.Options
+	ip    netip.Addr
+	port  uint16
+
+	rootDir, logDirs, readOnlyLogDirs setting
+}
+
+// Load reads a file. Keys that have no effect on Silo are logged, once.
+func Load(path string, logger *slog.Logger) (*Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("can't read the configuration: %w", err)
+	}
+	defer file.Close()
+	return read(path, file, logger)
+}
+
+func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
+	settings, err := parse(path, text, logger)
+	if err != nil {
+		return nil, err
+	}
+	if len(settings) == 0 {
+		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush")
+	}
+	config := &Config{store: silo.Options{Flush: silo.FlushAsync}}
+	var ignored []string
+	for _, s := range settings {
+		apply, known := keys[s.key]
+		switch {
+		case !known:
+			if like := similarKey(s.key); like != "" {
+				logger.Warn(fmt.Sprintf("%s: ignoring %s, as RocketMQ does; did you mean %s?", s.place(), s.key, like))
+			} else {
+				ignored = append(ignored, s.key)
+			}
+		case s.value != "": // an empty value leaves the default
+			if err := apply(config, s); errors.Is(err, errNoEffect) {
+				ignored = append(ignored, s.key)
+			} else if err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(ignored) > 0 {
+		logger.Info(fmt.Sprintf("%s: these keys have no effect on Silo: %s", path, strings.Join(ignored, ", ")))
+	}
+	return config, nil
+}
+
+// Options returns the options for the store in dir, which need not be where the
+// file says the store is. A size that the file does not give stays 0.
+func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
+	options := c.store
+	options.ReadOnly = readOnly
+	if c.ip.IsValid() || c.port != 0 {
+		loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		options.StoreHost = netip.AddrPortFrom(cmp.Or(c.ip, loopback), cmp.Or(c.port, defaultPort))
+	}
+	var err error
+	options.LogDirs, err = c.placeLog(dir, readOnly)
+	return options, err
+}
+
+// A setting is a key, its value and where they stand.
+type setting struct {
+	path       string
+	line       int
+	key, value string
+}
+
+func (s setting) place() string { return fmt.Sprintf("%s line %d", s.path, s.line) }
+
+func (s setting) fail(class error, reason string) error {
+	return fault.New(class, "%s: %s=%s: %s", s.place(), s.key, s.value, reason)
+}
+
+// want refuses a value, and says what to write in its place.
+func (s setting) want(what string) error {
+	if slip := s.slip(); slip != "" {
+		return s.fail(fault.ErrInvalid, slip)
+	}
+	return s.fail(fault.ErrInvalid, "the value must be "+what)
+}
+
+// slip recognises the habits of other formats. It returns a cure, or "".
+func (s setting) slip() string {
+	for _, mark := range []string{" #", "\t#", " //", " ;"} {
+		if strings.Contains(s.value, mark) {
+			return "a comment after a value counts as part of it; move the comment to a line of its own"
+		}
+	}
+	if strings.Trim(s.value, `"'“”‘’`) != s.value {
+		return "quotes count as part of the value; remove them"
+	}
+	return ""
+}

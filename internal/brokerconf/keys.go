@@ -1,0 +1,188 @@
+package brokerconf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/fault"
+)
+
+// A rule checks a key's value, which is not empty, and puts it into effect.
+type rule func(*Config, setting) error
+
+// errNoEffect is what a rule returns for a good value that Silo does not honour.
+var errNoEffect = errors.New("no effect")
+
+const queueEntryBytes = 20
+
+// keys holds every key that Silo knows.
+var keys = map[string]rule{
+	"storePathRootDir":            path(func(c *Config, s setting) { c.rootDir = s }),
+	"storePathCommitLog":          path(func(c *Config, s setting) { c.logDirs = s }),
+	"readOnlyCommitLogStorePaths": path(func(c *Config, s setting) { c.readOnlyLogDirs = s }),
+
+	"mappedFileSizeCommitLog": count("bytes", func(c *Config, n int) { c.store.SegmentBytes = int64(n) }),
+	"mappedFileSizeConsumeQueue": count("bytes", func(c *Config, n int) {
+		c.store.QueueFileBytes = (int64(n) + queueEntryBytes - 1) / queueEntryBytes * queueEntryBytes
+	}),
+	"maxHashSlotNum": count("slots", func(c *Config, n int) { c.store.IndexSlots = n }),
+	"maxIndexNum":    count("entries", func(c *Config, n int) { c.store.IndexEntries = n }),
+	"maxMessageSize": count("bytes", func(c *Config, n int) { c.store.MaxBodyBytes = n }),
+
+	"flushDiskType":          flushDiskType,
+	"flushIntervalCommitLog": milliseconds(func(c *Config, d time.Duration) { c.store.FlushInterval = d }),
+	"syncFlushTimeout":       milliseconds(func(c *Config, d time.Duration) { c.store.SyncTimeout = d }),
+	"messageDelayLevel":      delayLevels,
+
+	"brokerIP1":  brokerIP,
+	"listenPort": listenPort,
+	"brokerRole": brokerRole,
+
+	"checkCRCOnRecover":        always(true),
+	"enabledAppendPropCRC":     always(true),
+	"messageIndexEnable":       always(true),
+	"enableConsumeQueueExt":    always(false),
+	"transientStorePoolEnable": always(false),
+
+	"enableDLegerCommitLog":      refused("a DLedger commit log"),
+	"enableControllerMode":       refused("controller mode"),
+	"enableLmq":                  refused("light message queues (LMQ)"),
+	"enableMultiDispatch":        refused("dispatch to light message queues (LMQ)"),
+	"duplicationEnable":          refused("duplication mode"),
+	"rocksdbCQDoubleWriteEnable": refused("RocksDB consume queues"),
+	"storeType":                  only("default", "defaultRocksDB", "RocksDB consume queues"),
+	"configManagerVersion":       only("v1", "v2", "topics and offsets kept in RocksDB"),
+}
+
+// similarKey returns the known key that differs only in case or in dividers, or "".
+func similarKey(key string) string {
+	key = strings.NewReplacer("_", "", "-", "", ".", "").Replace(key)
+	for known := range keys {
+		if strings.EqualFold(known, key) {
+			return known
+		}
+	}
+	return ""
+}
+
+func path(set func(*Config, setting)) rule {
+	return func(c *Config, s setting) error {
+		if s.slip() != "" {
+			return s.want("a path")
+		}
+		set(c, s)
+		return nil
+	}
+}
+
+// count takes a positive Java int.
+func count(unit string, set func(*Config, int)) rule {
+	return func(c *Config, s setting) error {
+		n, err := strconv.ParseInt(s.value, 10, 32)
+		if err != nil || n < 1 {
+			return s.want(fmt.Sprintf("a number of %s from 1 to %d, in digits alone", unit, math.MaxInt32))
+		}
+		set(c, int(n))
+		return nil
+	}
+}
+
+func milliseconds(set func(*Config, time.Duration)) rule {
+	return count("milliseconds", func(c *Config, n int) { set(c, time.Duration(n)*time.Millisecond) })
+}
+
+// oneOf returns the choice that the value spells, in any letter case.
+func (s setting) oneOf(choices ...string) (string, error) {
+	for _, choice := range choices {
+		if strings.EqualFold(s.value, choice) {
+			return choice, nil
+		}
+	}
+	return "", s.want(strings.Join(choices, " or "))
+}
+
+// always is for a switch that Silo has in one position only.
+func always(on bool) rule {
+	return func(_ *Config, s setting) error {
+		choice, err := s.oneOf("true", "false")
+		if err == nil && choice != strconv.FormatBool(on) {
+			return errNoEffect
+		}
+		return err
+	}
+}
+
+// only is for a key whose other value makes a kind of store that Silo can't serve.
+func only(served, other, kind string) rule {
+	return func(_ *Config, s setting) error {
+		choice, err := s.oneOf(served, other)
+		if choice == other {
+			return s.fail(fault.ErrUnsupported, fmt.Sprintf(
+				"Silo does not support %s; keep such a store on RocketMQ, or set %s=%s for a new one", kind, s.key, served))
+		}
+		return err
+	}
+}
+
+func refused(kind string) rule { return only("false", "true", kind) }
+
+func flushDiskType(c *Config, s setting) error {
+	choice, err := s.oneOf("ASYNC_FLUSH", "SYNC_FLUSH")
+	if choice == "SYNC_FLUSH" {
+		c.store.Flush = silo.FlushSync
+	}
+	return err
+}
+
+func brokerRole(c *Config, s setting) error {
+	choice, err := s.oneOf("ASYNC_MASTER", "SYNC_MASTER", "SLAVE")
+	if choice == "SYNC_MASTER" {
+		return errNoEffect
+	}
+	c.Replica = choice == "SLAVE"
+	return err
+}
+
+var hostName = regexp.MustCompile(`^[\w.-]*[A-Za-z][\w.-]*$`)
+
+func brokerIP(c *Config, s setting) error {
+	ip, err := netip.ParseAddr(strings.Trim(s.value, "[]"))
+	switch {
+	case err == nil:
+		c.ip = ip.Unmap().WithZone("")
+		return nil
+	case hostName.MatchString(s.value):
+		return errNoEffect // work on a directory must not wait for, or depend on, a name lookup
+	}
+	return s.want("an IP address without a port, such as 192.0.2.7")
+}
+
+func listenPort(c *Config, s setting) error {
+	port, err := strconv.ParseUint(s.value, 10, 16)
+	if err != nil {
+		return s.want("a port number up to 65535")
+	}
+	c.port = uint16(port)
+	return nil
+}
+
+func delayLevels(c *Config, s setting) error {
+	units := map[byte]time.Duration{'s': time.Second, 'm': time.Minute, 'h': time.Hour, 'd': 24 * time.Hour}
+	for level := range strings.FieldsSeq(strings.ToLower(s.value)) {
+		last := len(level) - 1
+		unit := units[level[last]]
+		n, err := strconv.ParseInt(level[:last], 10, 64)
+		if err != nil || unit == 0 || n < 0 || n > math.MaxInt64/int64(unit) {
+			return s.want(`delays in s, m, h or d, divided by spaces, such as "1s 30s 5m 2h"`)
+		}
+		c.store.DelayLevels = append(c.store.DelayLevels, time.Duration(n)*unit)
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package brokerconf
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"unicode"
+
+	"github.com/magiconair/properties"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/textfile"
+)
+
+const (
+	maxLineBytes = 64 << 10
+	maxLines     = 10_000
+)
+
+// parse returns one setting for each key. Of two for one key the later counts.
+// It hands the properties library a line at a time, to know each one's number.
+func parse(path string, text io.Reader, logger *slog.Logger) ([]setting, error) {
+	var settings []setting
+	places := make(map[string]int)
+	lines := textfile.NewScanner(text, maxLineBytes)
+	for lines.Scan() {
+		s := setting{path: path, line: lines.Number()}
+		if s.line > maxLines {
+			return nil, fault.Invalid("%s has more than %d lines; is it a broker.conf?", path, maxLines)
+		}
+		line := string(lines.Line())
+		if isRemark(line) {
+			continue
+		}
+		for isContinued(line) {
+			if line = line[:len(line)-1]; len(line) > maxLineBytes || !lines.Scan() {
+				break
+			}
+			line += string(lines.Line())
+		}
+		var err error
+		if s.key, s.value, err = split(line); err != nil {
+			return nil, fault.Invalid("%s: %w", s.place(), err)
+		}
+		i, repeated := places[s.key]
+		switch {
+		case repeated:
+			if earlier := settings[i]; earlier.value != s.value && keys[s.key] != nil {
+				logger.Warn(fmt.Sprintf("%s: %s=%s overrides line %d", s.place(), s.key, s.value, earlier.line))
+			}
+			settings[i] = s
+		case s.key != "":
+			places[s.key] = len(settings)
+			settings = append(settings, s)
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return nil, fault.Invalid("%s line %d: %w", path, lines.Number(), err)
+	}
+	return settings, nil
+}
+
+// isRemark also takes the comments of other formats, and rules of "=", which to
+// RocketMQ are keys that it does not know.
+func isRemark(line string) bool {
+	return line == "" || strings.ContainsAny(line[:1], "#!;=:") || strings.HasPrefix(line, "//")
+}
+
+func isContinued(line string) bool {
+	return (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1
+}
+
+func split(line string) (key, value string, err error) {
+	if strings.ContainsRune(line, 0) {
+		return "", "", errors.New("this is not text; is the file a broker.conf?")
+	}
+	if isRemark(line) {
+		return "", "", nil
+	}
+	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+	parsed, err := loader.LoadBytes([]byte(line))
+	if err != nil {
+		return "", "", errors.New(`a backslash starts an escape that is not valid; write \\ or / in a path`)
+	}
+	for key, value = range parsed.Map() {
+		key, value = strings.TrimSpace(key), strings.TrimSpace(value)
+	}
+	// Such as flushDiskType＝SYNC_FLUSH, which must not pass for an unknown key.
+	words := strings.FieldsFunc(key, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	if len(words) > 0 && words[0] != key && keys[words[0]] != nil {
+		return "", "", fmt.Errorf("%q is not a key; write %s=VALUE, with a plain equals sign and no quotes", key, words[0])
+	}
+	return key, value, nil
+}

@@ -1,0 +1,206 @@
+package jsonl
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+)
+
+// fields is a line of input.
+type fields struct {
+	Topic          string            `json:"topic"`
+	QueueID        int32             `json:"queueId"`
+	Body           *string           `json:"body"`
+	BodyBase64     *string           `json:"bodyBase64"`
+	Tags           string            `json:"tags"`
+	Keys           []string          `json:"keys"`
+	Properties     map[string]string `json:"properties"`
+	DelayLevel     int32             `json:"delayLevel"`
+	Flag           int32             `json:"flag"`
+	SysFlag        int32             `json:"sysFlag"`
+	BornTimestamp  *int64            `json:"bornTimestamp"`
+	BornHost       string            `json:"bornHost"`
+	ReconsumeTimes int32             `json:"reconsumeTimes"`
+	PreparedOffset int64             `json:"preparedTransactionOffset"`
+
+	QueueOffset     assigned `json:"queueOffset"`
+	CommitLogOffset assigned `json:"commitLogOffset"`
+	OffsetMsgID     assigned `json:"offsetMsgId"`
+	Size            assigned `json:"size"`
+	StoreTimestamp  assigned `json:"storeTimestamp"`
+	StoreHost       assigned `json:"storeHost"`
+}
+
+const fieldNames = "topic, queueId, body, bodyBase64, tags, keys, properties, delayLevel, flag, sysFlag, " +
+	"bornTimestamp, bornHost, reconsumeTimes and preparedTransactionOffset"
+
+// An assigned field is one that get prints and that the store fills in anew.
+type assigned struct{}
+
+func (*assigned) UnmarshalJSON([]byte) error { return nil }
+
+// decode reads one line, which is not blank.
+func decode(line []byte) (*fields, error) {
+	// Package json would quietly store U+FFFD for either of these.
+	if !utf8.Valid(line) {
+		return nil, errors.New("the line is not UTF-8; save the input as UTF-8, or give a binary body as bodyBase64")
+	}
+	if hasLoneSurrogate(line) {
+		return nil, errors.New(`a \u escape is half of a surrogate pair; give a body that is not text as bodyBase64`)
+	}
+	if line[0] != '{' {
+		return nil, errNotOneObject
+	}
+	decoder := json.NewDecoder(bytes.NewReader(line))
+	decoder.DisallowUnknownFields()
+	f := new(fields)
+	if err := decoder.Decode(f); err != nil {
+		return nil, explain(err)
+	}
+	if decoder.InputOffset() < int64(len(line)) {
+		return nil, errNotOneObject
+	}
+	return f, nil
+}
+
+var errNotOneObject = errors.New(`each line must be one whole JSON object, such as {"topic":"orders","body":"hello"}` +
+	" (jq -c . joins indented objects, and jq -c '.[]' splits an array)")
+
+func explain(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the JSON is cut short: %w", errNotOneObject)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("broken JSON at byte %d: %w", syntax.Offset, err)
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s must be %s, but has a JSON %s", wrong.Field, wanted(wrong), wrong.Value)
+	}
+	if name, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		return fmt.Errorf("unknown field %s; a message has %s", name, fieldNames)
+	}
+	return err
+}
+
+func wanted(wrong *json.UnmarshalTypeError) string {
+	switch {
+	case wrong.Field == "keys":
+		return `a list of strings, such as ["order-17"]`
+	case wrong.Field == "properties":
+		return `an object of strings, such as {"attempt":"1"}`
+	case wrong.Field == "tags":
+		return "one string"
+	case wrong.Type.Kind() == reflect.String:
+		return "a string"
+	}
+	return fmt.Sprintf("a whole number of %d bits at most, without quotes", wrong.Type.Size()*8)
+}
+
+func hasLoneSurrogate(line []byte) bool {
+	for {
+		i := bytes.IndexByte(line, '\\')
+		if i < 0 || i+1 == len(line) {
+			return false
+		}
+		line = line[i:]
+		if first := escapedUnit(line); !utf16.IsSurrogate(first) {
+			line = line[2:]
+		} else if utf16.DecodeRune(first, escapedUnit(line[6:])) != utf8.RuneError {
+			line = line[12:]
+		} else {
+			return true
+		}
+	}
+}
+
+// escapedUnit returns the value of the \uXXXX that text starts with, or 0.
+func escapedUnit(text []byte) rune {
+	if len(text) < 6 || text[0] != '\\' || text[1] != 'u' {
+		return 0
+	}
+	unit, _ := strconv.ParseUint(string(text[2:6]), 16, 16)
+	return rune(unit)
+}
+
+// message takes f apart. A DELAY among the properties is left out, since a
+// message that was delayed once keeps it, and a copy is not to wait again.
+func (f *fields) message() (silo.Message, error) {
+	m := silo.Message{
+		Queue:          silo.Queue{Topic: f.Topic, ID: int(f.QueueID)},
+		Tag:            f.Tags,
+		Keys:           f.Keys,
+		Properties:     f.Properties,
+		DelayLevel:     int(f.DelayLevel),
+		Flag:           f.Flag,
+		SysFlag:        f.SysFlag,
+		ReconsumeTimes: f.ReconsumeTimes,
+		PreparedOffset: silo.LogOffset(f.PreparedOffset),
+	}
+	if f.Topic == "" {
+		return m, errors.New(`the message has no "topic"`)
+	}
+	if f.BornTimestamp != nil {
+		m.BornTime = time.UnixMilli(*f.BornTimestamp)
+	}
+	var err error
+	if f.BornHost != "" {
+		if m.BornHost, err = netip.ParseAddrPort(f.BornHost); err != nil {
+			return m, fmt.Errorf("bornHost %q must be an IP address and a port, such as 192.0.2.7:4000 or [::1]:4000", f.BornHost)
+		}
+	}
+	if m.Body, err = f.body(); err != nil {
+		return m, err
+	}
+	err = liftLabels(&m)
+	return m, err
+}
+
+func (f *fields) body() ([]byte, error) {
+	switch {
+	case f.Body != nil && f.BodyBase64 != nil:
+		return nil, errors.New("the message has both body and bodyBase64; give one")
+	case f.Body != nil:
+		return []byte(*f.Body), nil
+	case f.BodyBase64 == nil:
+		return nil, nil
+	}
+	body, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(*f.BodyBase64, "=\r\n"))
+	if err != nil {
+		return nil, fmt.Errorf("bodyBase64 is not standard Base64: %w", err)
+	}
+	return body, nil
+}
+
+// liftLabels moves TAGS and KEYS from the properties to their own fields.
+func liftLabels(m *silo.Message) error {
+	if tag := m.Properties[record.PropertyTags]; tag != "" {
+		if m.Tag != "" && m.Tag != tag {
+			return errors.New("tags and the property TAGS differ; give one")
+		}
+		m.Tag = tag
+	}
+	if keys := strings.FieldsFunc(m.Properties[record.PropertyKeys], func(r rune) bool { return r == ' ' }); len(keys) > 0 {
+		if len(m.Keys) > 0 && !slices.Equal(m.Keys, keys) {
+			return errors.New("keys and the property KEYS differ; give one")
+		}
+		m.Keys = keys
+	}
+	for _, name := range []string{record.PropertyTags, record.PropertyKeys, record.PropertyDelay} {
+		delete(m.Properties, name)
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+// Package jsonl is the command's JSON Lines form of messages and receipts, and
+// the pipeline that stores a stream of them. docs/command.md lists the fields.
+package jsonl
+
+import (
+	"bytes"
+	"encoding/base64"
+	"net/netip"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+)
+
+// AppendReceipt appends a receipt's line.
+func AppendReceipt(out []byte, r silo.Receipt) []byte {
+	out = appendPlace(out, []byte(r.Queue.Topic), r.Queue.ID, int64(r.QueueOffset), int64(r.LogOffset), r.StoreHost)
+	return append(out, "}\n"...)
+}
+
+// AppendRecord appends a record's line. The body and sysFlag are given apart, so
+// that they can be those of the expanded message.
+func AppendRecord(out []byte, r record.Record, body []byte, sysFlag int32) []byte {
+	out = appendPlace(out, r.Topic(), r.QueueID(), r.QueueOffset(), r.LogOffset(), r.StoreHost())
+	out = appendNumber(out, `,"size":`, int64(len(r)))
+	out = appendNumber(out, `,"sysFlag":`, int64(sysFlag))
+	out = appendNumber(out, `,"flag":`, int64(r.Flag()))
+	out = appendNumber(out, `,"bornTimestamp":`, r.BornTime())
+	out = appendNumber(out, `,"storeTimestamp":`, r.StoreTime())
+	out = append(r.BornHost().AppendTo(append(out, `,"bornHost":"`...)), '"')
+	out = append(r.StoreHost().AppendTo(append(out, `,"storeHost":"`...)), '"')
+	out = appendNumber(out, `,"reconsumeTimes":`, int64(r.ReconsumeTimes()))
+	out = appendNumber(out, `,"preparedTransactionOffset":`, r.PreparedOffset())
+	out = appendProperties(append(out, `,"properties":`...), r.Properties())
+	if utf8.Valid(body) {
+		out = appendString(append(out, `,"body":`...), body)
+	} else {
+		out = append(base64.StdEncoding.AppendEncode(append(out, `,"bodyBase64":"`...), body), '"')
+	}
+	return append(out, "}\n"...)
+}
+
+func appendPlace(out, topic []byte, queueID int, queueOffset, logOffset int64, host netip.AddrPort) []byte {
+	out = appendString(append(out, `{"topic":`...), topic)
+	out = appendNumber(out, `,"queueId":`, int64(queueID))
+	out = appendNumber(out, `,"queueOffset":`, queueOffset)
+	out = appendNumber(out, `,"commitLogOffset":`, logOffset)
+	out = append(append(out, `,"offsetMsgId":"`...), record.FormatID(host, logOffset)...)
+	return append(out, '"')
+}
+
+func appendNumber(out []byte, label string, n int64) []byte {
+	return strconv.AppendInt(append(out, label...), n, 10)
+}
+
+// appendProperties writes them sorted by name, and of two with one name the last.
+func appendProperties(out []byte, properties record.Properties) []byte {
+	type pair struct{ name, value []byte }
+	pairs := make([]pair, 0, 16)
+	for name, value := range properties.All() {
+		if !record.Hidden(string(name)) {
+			pairs = append(pairs, pair{name, value})
+		}
+	}
+	slices.SortStableFunc(pairs, func(a, b pair) int { return bytes.Compare(a.name, b.name) })
+	out = append(out, '{')
+	for i, p := range pairs {
+		if i+1 < len(pairs) && bytes.Equal(p.name, pairs[i+1].name) {
+			continue
+		}
+		out = appendString(append(appendString(out, p.name), ':'), p.value)
+		if i+1 < len(pairs) {
+			out = append(out, ',')
+		}
+	}
+	return append(out, '}')
+}
+
+// verbatim holds the bytes that stand for themselves in a string.
+var verbatim = func() (table [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		table[c] = c != '"' && c != '\\'
+	}
+	return table
+}()
+
+// appendString also escapes what JSON allows but a terminal would obey, or a
+// reader would take for the end of a line. Bytes that are not UTF-8 become U+FFFD.
+func appendString(out, text []byte) []byte {
+	const hex = "0123456789abcdef"
+	out = append(out, '"')
+	start := 0
+	for i := 0; i < len(text); {
+		if verbatim[text[i]] {
+			i++
+			continue
+		}
+		r, size := utf8.DecodeRune(text[i:])
+		if r >= 0xa0 && size > 1 && r != '\u2028' && r != '\u2029' {
+			i += size
+			continue
+		}
+		out = append(out, text[start:i]...)
+		switch r {
+		case '"', '\\':
+			out = append(out, '\\', byte(r))
+		case '\n':
+			out = append(out, `\n`...)
+		case '\t':
+			out = append(out, `\t`...)
+		default:
+			out = append(out, '\\', 'u', hex[r>>12], hex[r>>8&15], hex[r>>4&15], hex[r&15])
+		}
+		i += size
+		start = i
+	}
+	return append(append(out, text[start:]...), '"')
+}

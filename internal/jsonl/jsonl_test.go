@@ -1,0 +1,101 @@
+package jsonl
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+)
+
+var bornHost = netip.MustParseAddrPort("[2001:db8::1]:4000")
+
+func stored(body []byte, properties string) record.Record {
+	r := record.Record(record.Append(nil, &record.Draft{
+		Queue: record.Queue{Topic: "orders", ID: 3}, Flag: -1, BornTime: 5, ReconsumeTimes: 2, PreparedOffset: 9,
+		BornHost: bornHost, StoreHost: netip.MustParseAddrPort("127.0.0.1:10911"),
+		Body: body, Properties: record.Properties(properties),
+	}))
+	r.Seal(7, 256, 6)
+	return r
+}
+
+func TestRecordsLineIsReadBack(t *testing.T) {
+	r := stored([]byte("a\"\n\x1b\u009b订"), "b\x01old\x02TAGS\x01paid\x02KEYS\x01k1  k2\x02DELAY\x013\x02b\x01new\x02")
+	line := AppendRecord(nil, r, r.Body(), 0)
+	want := `{"topic":"orders","queueId":3,"queueOffset":7,"commitLogOffset":256,` +
+		`"offsetMsgId":"7F00000100002A9F0000000000000100","size":180,"sysFlag":0,"flag":-1,"bornTimestamp":5,` +
+		`"storeTimestamp":6,"bornHost":"[2001:db8::1]:4000","storeHost":"127.0.0.1:10911","reconsumeTimes":2,` +
+		`"preparedTransactionOffset":9,"properties":{"DELAY":"3","KEYS":"k1  k2","TAGS":"paid","b":"new"},` +
+		`"body":"a\"\n\u001b\u009b订"}` + "\n"
+	if diff := cmp.Diff(want, string(line)); diff != "" {
+		t.Error(diff)
+	}
+	got := parse(1, bytes.TrimSpace(line))
+	message := silo.Message{
+		Queue: silo.Queue{Topic: "orders", ID: 3}, Body: r.Body(), Tag: "paid", Keys: []string{"k1", "k2"},
+		Properties: map[string]string{"b": "new"}, Flag: -1, BornTime: time.UnixMilli(5), BornHost: bornHost,
+		ReconsumeTimes: 2, PreparedOffset: 9,
+	}
+	if diff := cmp.Diff(message, got.message, cmpopts.EquateComparable(netip.AddrPort{})); diff != "" || got.err != nil {
+		t.Errorf("%v\n%s", got.err, diff)
+	}
+}
+
+func TestBadLines(t *testing.T) {
+	for line, want := range map[string]string{
+		`{"topic":"t","body":`:                               "cut short",
+		`{"topic":"t",}`:                                     "broken JSON at byte 14",
+		`[{"topic":"t"}]`:                                    "one whole JSON object",
+		`{"topic":"t"} {"topic":"t"}`:                        "one whole JSON object",
+		`{"body":"b"}`:                                       `no "topic"`,
+		`{"topic":"t","bdoy":"b"}`:                           `unknown field "bdoy"`,
+		`{"topic":"t","body":{}}`:                            "body must be a string",
+		`{"topic":"t","keys":"k"}`:                           "keys must be a list",
+		`{"topic":"t","queueId":4294967296}`:                 "32 bits",
+		`{"topic":"t","properties":{"n":1}}`:                 "object of strings",
+		`{"topic":"t","body":"","bodyBase64":""}`:            "give one",
+		`{"topic":"t","bodyBase64":"!"}`:                     "Base64",
+		`{"topic":"t","tags":"a","properties":{"TAGS":"b"}}`: "differ",
+		`{"topic":"t","bornHost":"web-1"}`:                   "IP address",
+		`{"topic":"t","body":"\\\ud83d\ude80\ud83d"}`:        "surrogate",
+		"{\"topic\":\"t\",\"body\":\"\xd6\xd0\"}":            "not UTF-8",
+	} {
+		if err := parse(1, []byte(line)).err; err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+// FuzzLine takes its bytes for a line of input, and then for a stored body.
+func FuzzLine(f *testing.F) {
+	for _, seed := range []string{`{"topic":"t","keys":["k"],"body":"\ud83d\ude80"}`, `\ud83d`, "\xff\x00", "\u2028\x7f\ufffd"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if len(data) > 0 && parse(1, data).err == nil && !json.Valid(data) {
+			t.Fatal("took what is not JSON")
+		}
+		line := bytes.TrimSuffix(AppendRecord(nil, stored(data, ""), data, 0), []byte("\n"))
+		if got := parse(1, line); got.err != nil || !bytes.Equal(got.message.Body, data) || bytes.ContainsFunc(line, unicode.IsControl) {
+			t.Fatalf("%q was read back as %q, %v", line, got.message.Body, got.err)
+		}
+	})
+}
+
+func BenchmarkAppendRecord(b *testing.B) {
+	r := stored(bytes.Repeat([]byte("0123456789abcdef"), 64), "TAGS\x01paid\x02KEYS\x01order-17\x02")
+	b.SetBytes(int64(len(r)))
+	b.ReportAllocs()
+	for line := []byte(nil); b.Loop(); {
+		line = AppendRecord(line[:0], r, r.Body(), 0)
+	}
+}

@@ -1,0 +1,221 @@
+package jsonl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/textfile"
+)
+
+const (
+	// windowBytes bounds the input that has been read and not yet acknowledged.
+	// A longer line has the window to itself.
+	windowBytes = 32 << 20
+	// stageLines bounds the lines that wait between two stages.
+	stageLines = 2048
+
+	defaultMaxBodyBytes = 4 << 20
+	escapeBytes         = len(`\u0000`) // what one byte can become
+)
+
+// A Loader stores lines of JSON. Reading, submitting, waiting and printing run
+// side by side, so that one sync of the log serves many lines.
+type Loader struct {
+	// Open is called once at most, when there is a message to store.
+	Open func() (*silo.Store, error)
+	// MaxBodyBytes is the store's option, from which the longest line follows.
+	MaxBodyBytes int
+	// Receipt is given each receipt in order. Idle is called whenever no
+	// further one is ready, and so after the last.
+	Receipt func(silo.Receipt) error
+	Idle    func() error
+	// Notice is told what was left out.
+	Notice func(format string, args ...any)
+}
+
+// An item is a line on its way through the stages.
+type item struct {
+	line    int
+	weight  int64
+	message silo.Message
+	delayed bool // it came with a DELAY property and no delayLevel
+	pending silo.Pending
+	err     error
+}
+
+// Load stores the input up to its first bad line, or until ctx ends. Either way
+// it first waits for what it has submitted, and hands over those receipts.
+// A read that is blocked on the input may outlive it.
+func (l *Loader) Load(ctx context.Context, input io.Reader) error {
+	intake, stop := context.WithCancel(ctx)
+	defer stop()
+	window := semaphore.NewWeighted(windowBytes)
+	parsed, submitted := make(chan item, stageLines), make(chan item, stageLines)
+	receipts := make(chan silo.Receipt, stageLines)
+
+	var submitErr, waitErr, printErr error
+	go l.read(intake, input, window, parsed)
+	go func() {
+		defer close(submitted)
+		submitErr = l.submit(intake, window, parsed, submitted)
+	}()
+	go func() {
+		defer close(receipts)
+		waitErr = wait(context.WithoutCancel(ctx), stop, window, submitted, receipts)
+	}()
+	for receipt := range receipts {
+		if printErr != nil {
+			continue
+		}
+		if printErr = l.Receipt(receipt); printErr == nil && len(receipts) == 0 {
+			printErr = l.Idle()
+		}
+		if printErr != nil {
+			stop()
+		}
+	}
+	if waitErr != nil {
+		return waitErr // it concerns an earlier line than submitErr does
+	}
+	if printErr != nil {
+		return errors.Join(fmt.Errorf("can't print the receipts: %w", printErr), submitErr)
+	}
+	return submitErr
+}
+
+func (l *Loader) read(ctx context.Context, input io.Reader, window *semaphore.Weighted, parsed chan<- item) {
+	send := func(next item) bool {
+		if window.Acquire(ctx, next.weight) != nil {
+			return false
+		}
+		select {
+		case parsed <- next:
+			return next.err == nil
+		case <-ctx.Done():
+			return false
+		}
+	}
+	bodyBytes := max(l.MaxBodyBytes, defaultMaxBodyBytes)
+	lines := textfile.NewScanner(input, escapeBytes*(bodyBytes+2*record.MaxPropertiesBytes))
+	for lines.Scan() {
+		if text := lines.Line(); len(text) > 0 && !send(parse(lines.Number(), text)) {
+			return
+		}
+	}
+	if err := lines.Err(); err != nil {
+		send(item{line: lines.Number(), err: err})
+		return
+	}
+	close(parsed) // only here, so that a closed channel means that all was read
+}
+
+func parse(line int, text []byte) item {
+	next := item{line: line, weight: int64(min(len(text), windowBytes))}
+	var f *fields
+	if f, next.err = decode(text); next.err == nil {
+		next.delayed = f.Properties[record.PropertyDelay] != "" && f.DelayLevel == 0
+		next.message, next.err = f.message()
+	}
+	return next
+}
+
+func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed <-chan item, submitted chan<- item) error {
+	var store *silo.Store
+	notices := omissions{notice: l.Notice}
+	defer notices.sum()
+	for done := 0; ; {
+		var next item
+		var more bool
+		select {
+		case next, more = <-parsed:
+			if !more {
+				return nil
+			}
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("stopped before line %d; the lines before it are stored", done+1)
+		}
+		done = next.line
+		if next.err == nil && notices.skips(next) {
+			window.Release(next.weight)
+			continue
+		}
+		if next.err == nil && store == nil {
+			if next.err = Check(next.message, l.MaxBodyBytes); next.err == nil {
+				var err error
+				if store, err = l.Open(); err != nil {
+					return err
+				}
+			}
+		}
+		if next.err == nil {
+			// Once begun, a line is seen through, so that its fate is known.
+			next.pending, next.err = store.Submit(context.WithoutCancel(ctx), next.message)
+		}
+		if next.err != nil {
+			return fmt.Errorf("line %d: %w", next.line, next.err)
+		}
+		next.message = silo.Message{}
+		submitted <- next
+	}
+}
+
+// wait drains submitted even after a failure, so that submit can't block.
+func wait(ctx context.Context, stop func(), window *semaphore.Weighted, submitted <-chan item, receipts chan<- silo.Receipt) error {
+	var failed item
+	var last int
+	for next := range submitted {
+		if last = next.line; failed.err != nil {
+			continue
+		}
+		acknowledged, err := next.pending.Wait(ctx)
+		if err != nil {
+			failed = item{line: next.line, err: err}
+			stop()
+			continue
+		}
+		window.Release(next.weight)
+		receipts <- acknowledged[0]
+	}
+	switch {
+	case failed.err == nil:
+		return nil
+	case last == failed.line:
+		return fmt.Errorf("line %d: %w", failed.line, failed.err)
+	}
+	return fmt.Errorf("line %d: %w; the lines from there to line %d may or may not be stored", failed.line, failed.err, last)
+}
+
+// omissions tells of what is left out, once for each kind.
+type omissions struct {
+	notice  func(format string, args ...any)
+	skipped int
+	delay   bool
+}
+
+func (o *omissions) skips(next item) bool {
+	if topic := next.message.Queue.Topic; record.IsSystemTopic(topic) {
+		if o.skipped++; o.skipped == 1 {
+			o.notice("line %d: skipped, because %s is one of RocketMQ's system topics", next.line, topic)
+		}
+		return true
+	}
+	if next.delayed && !o.delay {
+		o.delay = true
+		o.notice("line %d: the property DELAY is left out, here and below; only delayLevel delays a message", next.line)
+	}
+	return false
+}
+
+func (o *omissions) sum() {
+	if o.skipped > 1 {
+		o.notice("skipped %d lines for system topics in all", o.skipped)
+	}
+}
