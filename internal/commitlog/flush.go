@@ -206,26 +206,19 @@ func (w *Writer) syncUpTo(end int64) error {
 	return nil
 }
 
-// rewrite writes once more what recovery kept past the mark. If the last writer
-// stopped because a sync failed, the page cache holds those bytes as if they
-// were on the disk, and no sync would write them.
+// Rewrite writes a part of a segment over itself. After a failed sync, the page
+// cache holds bytes as if they were on the disk, and no sync would write them.
+func Rewrite(file vfs.File, from, to int64) error {
+	return vfs.Copy(file, from, file, from, to-from, make([]byte, min(to-from, maxWindowBytes)))
+}
+
+// rewrite sees to what recovery kept past the mark, in case the last writer
+// stopped because a sync failed.
 func (w *Writer) rewrite() error {
 	if w.unproven.From >= w.unproven.To {
 		return nil
 	}
-	buffer := make([]byte, maxWindowBytes)
-	if err := w.eachSegment(w.unproven, func(handle *segment.Handle, from, to int64) error {
-		for ; from < to; from += maxWindowBytes {
-			chunk := buffer[:min(maxWindowBytes, to-from)]
-			if err := vfs.ReadPadded(handle, chunk, from); err != nil {
-				return err
-			}
-			if _, err := handle.WriteAt(chunk, from); err != nil {
-				return err
-			}
-		}
-		return nil
-	}); err != nil {
+	if err := w.eachSegment(w.unproven, func(handle *segment.Handle, from, to int64) error { return Rewrite(handle, from, to) }); err != nil {
 		return err
 	}
 	// Such pages may have been dropped since recovery read them. They can't be now.

@@ -2,6 +2,7 @@ package commitlog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -127,6 +128,9 @@ func (w *Writer) Fail(cause error) error {
 
 // NoSpace returns the error for a write that found the disk full.
 func NoSpace(cause error) error {
+	if errors.Is(cause, fault.ErrDiskFull) {
+		return cause
+	}
 	return fault.New(fault.ErrDiskFull, "the disk is full; free some space, and writing goes on by itself: %w", cause)
 }
 

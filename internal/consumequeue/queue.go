@@ -19,7 +19,8 @@ type Queue struct {
 	// Grown is notified by Append.
 	Grown notify.Signal
 
-	set *Set
+	set     *Set
+	claimed int64
 
 	mu      sync.Mutex
 	min     int64
@@ -29,11 +30,11 @@ type Queue struct {
 	active  bool // the queue is in set.active
 }
 
-// Next returns the offset that the next entry gets.
-func (q *Queue) Next() int64 {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.written + int64(q.tail.Len())
+// Claim returns the offset of the next entry, which must then be appended. Only
+// the appender calls it.
+func (q *Queue) Claim() int64 {
+	q.claimed++
+	return q.claimed - 1
 }
 
 // Append adds an entry. Entries come in log order.

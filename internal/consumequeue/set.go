@@ -38,7 +38,7 @@ func NewSet(files *Files, queues []Recovered) *Set {
 	s := &Set{files: files, queues: make(map[record.Queue]*Queue, len(queues))}
 	for _, from := range queues {
 		q := &Queue{
-			Name: from.Queue, set: s,
+			Name: from.Queue, set: s, claimed: from.Max,
 			min: from.Min, written: from.Max - int64(from.Tail.Len()), tail: from.Tail, lost: from.Lost,
 			active: len(from.Tail) > 0,
 		}

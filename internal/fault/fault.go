@@ -51,11 +51,15 @@ type Corruption struct {
 	File   string
 	Offset int64 // within File
 	Reason string
-	Cure   string
+	Cure   string // "" for a file outside any store
 }
 
 func (e *Corruption) Error() string {
-	return fmt.Sprintf("%s is damaged at byte %d: %s; run `%s`", e.File, e.Offset, e.Reason, e.Cure)
+	text := fmt.Sprintf("%s is damaged at byte %d: %s", e.File, e.Offset, e.Reason)
+	if e.Cure != "" {
+		text += "; run `" + e.Cure + "`"
+	}
+	return text
 }
 
 // SyncFailed wraps the error of a sync so that NoSpace does not hold for it:

@@ -210,3 +210,17 @@ func WriteZeros(file File, from, to int64) error {
 	}
 	return nil
 }
+
+// Copy copies n bytes by way of buffer. What source lacks is copied as zeros.
+func Copy(target File, targetOff int64, source File, sourceOff, n int64, buffer []byte) error {
+	for done := int64(0); done < n; done += int64(len(buffer)) {
+		chunk := buffer[:min(int64(len(buffer)), n-done)]
+		if err := ReadPadded(source, chunk, sourceOff+done); err != nil {
+			return err
+		}
+		if _, err := target.WriteAt(chunk, targetOff+done); err != nil {
+			return err
+		}
+	}
+	return nil
+}

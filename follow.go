@@ -1,0 +1,105 @@
+package silo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+)
+
+// pollInterval is how often a read-only store looks for what another process
+// has appended.
+const pollInterval = 50 * time.Millisecond
+
+// Follow yields a queue's messages from an offset on, and at its end waits for
+// more, also those that another process appends under a read-only store. It
+// steps over lost offsets.
+//
+// If messages have expired before it comes to them, it yields [ErrExpired], and
+// goes on with the oldest that is left. Any other error is its last, such as
+// that of the context, or [ErrClosed].
+func (s *Store) Follow(ctx context.Context, q Queue, from QueueOffset) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		opts := GetOptions{MaxCount: entriesPerRead}
+		if s.dispatcher != nil {
+			opts.Wait = time.Hour
+		}
+		for next := from; ; {
+			page, err := s.Get(ctx, q, next, &opts)
+			for _, r := range page.Records {
+				if !yield(r, nil) {
+					return
+				}
+			}
+			if err != nil && (!yield(Record{}, err) || !errors.Is(err, ErrExpired) || page.Next == next) {
+				return
+			}
+			if next = page.Next; s.dispatcher == nil && next == page.Range.Max {
+				s.followLog(ctx, s.log.End(), func(r record.Record) bool { return r.In(record.Queue(q)) }, yield)
+				return
+			}
+		}
+	}
+}
+
+// FollowLog yields the messages of all queues in the order of the log, and at
+// its end waits for more, as [Store.Follow] does. from is where a record starts
+// or ends, or the log's start or end as [Store.Stats] gives them. So a program
+// that keeps the end of the last record it has handled can resume there.
+func (s *Store) FollowLog(ctx context.Context, from LogOffset) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		s.followLog(ctx, int64(from), func(record.Record) bool { return true }, yield)
+	}
+}
+
+func (s *Store) followLog(ctx context.Context, from int64, wanted func(record.Record) bool, yield func(Record, error) bool) {
+	var scanner commitlog.Scanner
+	more := true
+	visit := func(r record.Record) bool {
+		if r.Queued() && wanted(r) {
+			more = yield(newRecord(Queue(r.Queue()), bytes.Clone(r)), nil)
+		}
+		return more && s.usable(ctx) == nil
+	}
+	for more {
+		next, err := s.scanOnce(ctx, &scanner, from, visit)
+		if err != nil && more {
+			more = yield(Record{}, exported(err)) && errors.Is(err, ErrExpired) && next < s.log.Start()
+			next = s.log.Start()
+		}
+		from = next
+	}
+}
+
+// scanOnce visits what the log holds from an offset on. If that is nothing, it
+// waits until there may be more.
+func (s *Store) scanOnce(ctx context.Context, scanner *commitlog.Scanner, from int64, visit func(record.Record) bool) (next int64, err error) {
+	if err := s.usable(ctx); err != nil {
+		return from, err
+	}
+	var grown <-chan struct{}
+	var polled <-chan time.Time
+	if s.dispatcher == nil {
+		polled = time.After(pollInterval)
+		next, err = s.log.ScanLive(scanner, from, visit)
+	} else if appended := s.dispatcher.Writer.Appended(); from > appended {
+		return from, fault.New(ErrNotFound, "log offset %d lies beyond the log, which ends at %d", from, appended)
+	} else {
+		grown = s.log.Grown.Next()
+		next, err = s.log.Scan(scanner, from, s.log.End(), visit)
+	}
+	if next == from && err == nil {
+		select {
+		case <-grown:
+		case <-polled:
+		case <-s.closed:
+		case <-ctx.Done():
+		}
+	}
+	return next, err
+}

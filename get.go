@@ -1,0 +1,273 @@
+package silo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// GetOptions bounds and filters a get. nil is the defaults.
+type GetOptions struct {
+	// MaxCount and MaxBytes bound the records of a page, to 32 and 1 MiB by
+	// default. The first record is returned whatever its size.
+	MaxCount int
+	MaxBytes int
+	// Tags, if there are any, lets through only the messages that have one of them.
+	Tags []string
+	// Wait is how long to wait for a first record at the queue's end.
+	Wait time.Duration
+}
+
+const (
+	defaultMaxCount = 32
+	defaultMaxBytes = 1 << 20
+	// A get looks at this many entries that its filter passes over, at most.
+	maxPassedOver  = 1 << 16
+	entriesPerRead = 256
+)
+
+// Page is what one get returns.
+type Page struct {
+	Records []Record
+	// Next is the offset at which to go on. With a filter, a page can be empty
+	// though Next is below Range.Max.
+	Next QueueOffset
+	// Range is what the queue held.
+	Range Range
+	// Lost is the offsets that were stepped over because a repair found their
+	// messages destroyed.
+	Lost []Range
+}
+
+// Get reads a queue from an offset on. At the queue's end the page is empty.
+//
+// An offset below the queue's range gives [ErrExpired], and one beyond its end
+// [ErrNotFound]; the page's Next is then the nearest good offset. With a
+// [CorruptionError] come the records before the damage, and Next is its offset.
+func (s *Store) Get(ctx context.Context, q Queue, from QueueOffset, opts *GetOptions) (Page, error) {
+	reader := s.log.Reader()
+	defer reader.Release()
+	page, err := s.get(ctx, &reader, q, from, opts)
+	return page, exported(err)
+}
+
+// View is Get without the copying: it lends the page to use, whose error it
+// returns. The page's bytes are valid only during the call and on its goroutine,
+// and must not be changed. If the get fails, use is called all the same, and
+// the get's error comes first.
+func (s *Store) View(ctx context.Context, q Queue, from QueueOffset, opts *GetOptions, use func(Page) error) error {
+	reader := s.log.Lender()
+	defer reader.Release()
+	page, err := s.get(ctx, &reader, q, from, opts)
+	return cmp.Or(exported(err), vfs.Guard(func() error { return use(page) }))
+}
+
+func (s *Store) get(ctx context.Context, reader *commitlog.Reader, q Queue, from QueueOffset, opts *GetOptions) (Page, error) {
+	p := pager{store: s, reader: reader, queue: q, page: Page{Next: from}}
+	if err := cmp.Or(s.usable(ctx), p.configure(opts)); err != nil {
+		return p.page, err
+	}
+	var expired <-chan time.Time
+	for {
+		if err := p.fill(); err != nil || len(p.page.Records) > 0 || p.Wait <= 0 {
+			return p.page, err
+		}
+		if expired == nil {
+			timer := time.NewTimer(p.Wait)
+			defer timer.Stop()
+			expired = timer.C
+		}
+		if arrived, err := s.await(ctx, q, p.page.Next, expired); !arrived {
+			return p.page, err
+		}
+	}
+}
+
+// await reports whether a queue has come to hold offset before expired fired.
+func (s *Store) await(ctx context.Context, q Queue, offset QueueOffset, expired <-chan time.Time) (bool, error) {
+	ready := make(chan struct{})
+	close(ready)
+	for {
+		changed := s.queues.Added.Next()
+		if queue := s.queues.Get(record.Queue(q)); queue != nil {
+			if changed = queue.Grown.Next(); queue.Extent(math.MaxInt64).Max > int64(offset) {
+				// The entry is there, and its record may be waiting for a sync.
+				if changed = s.log.Grown.Next(); queue.Extent(s.log.End()).Max > int64(offset) {
+					changed = ready
+				}
+			}
+		}
+		select {
+		case <-changed:
+			if changed == ready {
+				return true, nil
+			}
+		case <-expired:
+			return false, nil
+		case <-s.closed:
+			return false, ErrClosed
+		case <-ctx.Done():
+			return false, context.Cause(ctx)
+		}
+	}
+}
+
+// pager fills one page.
+type pager struct {
+	GetOptions
+	store  *Store
+	reader *commitlog.Reader
+	queue  Queue
+	codes  []int64 // of Tags
+
+	page  Page
+	bytes int
+	full  bool
+}
+
+var entryBuffers = sync.Pool{New: func() any { return new([entriesPerRead * consumequeue.EntrySize]byte) }}
+
+func (p *pager) configure(opts *GetOptions) error {
+	if opts != nil {
+		p.GetOptions = *opts
+	}
+	if p.MaxCount < 0 || p.MaxBytes < 0 || p.page.Next < 0 {
+		return fault.Invalid("a get's offset, MaxCount and MaxBytes can't be negative")
+	}
+	p.MaxCount, p.MaxBytes = cmp.Or(p.MaxCount, defaultMaxCount), cmp.Or(p.MaxBytes, defaultMaxBytes)
+	for _, tag := range p.Tags {
+		p.codes = append(p.codes, int64(record.Hash([]byte(tag))))
+	}
+	return nil
+}
+
+func (p *pager) fill() error {
+	queue, extent := p.store.extent(p.queue)
+	p.page.Range = rangeOf(extent)
+	if err := p.checkRange(); err != nil {
+		return err
+	}
+	buffer := entryBuffers.Get().(*[entriesPerRead * consumequeue.EntrySize]byte)
+	defer entryBuffers.Put(buffer)
+	for from := int64(p.page.Next); !p.full && int64(p.page.Next) < extent.Max && int64(p.page.Next)-from < maxPassedOver+int64(len(p.page.Records)); {
+		next := int64(p.page.Next)
+		n := min(extent.Max-next, entriesPerRead)
+		if len(p.Tags) == 0 {
+			n = min(n, int64(p.MaxCount-len(p.page.Records)))
+		}
+		if lost, found := extent.Lost.Find(next); found {
+			p.page.Lost = append(p.page.Lost, Range{Min: p.page.Next, Max: QueueOffset(lost.To)})
+			p.page.Next, from = QueueOffset(lost.To), from+lost.To-next
+			continue
+		} else if ahead := extent.Lost.Clip(next, next+n); len(ahead) > 0 {
+			n = ahead[0].From - next
+		}
+		entries, err := queue.Read(next, buffer[:n*consumequeue.EntrySize])
+		if err == nil {
+			err = p.take(queue, entries)
+		}
+		if err != nil {
+			return p.explain(err)
+		}
+	}
+	return nil
+}
+
+func (p *pager) checkRange() error {
+	from, held := p.page.Next, p.page.Range
+	if from < held.Min {
+		p.page.Next = held.Min
+		return fault.New(ErrExpired, "offset %d of queue %s has expired; the queue now starts at %d", from, p.queue, held.Min)
+	}
+	if from > held.Max {
+		p.page.Next = held.Max
+		return fault.New(ErrNotFound, "offset %d lies beyond queue %s, whose next message gets offset %d", from, p.queue, held.Max)
+	}
+	return nil
+}
+
+// explain tells a message that has expired under the reader from a damaged one.
+func (p *pager) explain(err error) error {
+	if p.page.Range = p.store.Range(p.queue); p.page.Next < p.page.Range.Min {
+		return p.checkRange()
+	}
+	return err
+}
+
+// mayMatch reports whether only the record can tell if it passes the filter.
+func (p *pager) mayMatch(entry consumequeue.Entry) bool {
+	return len(p.codes) == 0 || slices.Contains(p.codes, entry.TagCode) || !entry.Present() || entry.Extended() || p.queue.Topic == record.ScheduleTopic
+}
+
+// take adds the records of the entries from page.Next on, while there is room.
+func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) error {
+	count, size := 0, 0
+	for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
+		if entry := entries.At(i); entry.Present() && p.mayMatch(entry) {
+			count, size = count+1, size+int(entry.Size)
+		}
+	}
+	p.reader.Expect(min(size, p.MaxBytes))
+	p.page.Records = slices.Grow(p.page.Records, count)
+
+	for i := 0; i < entries.Len() && !p.full; i++ {
+		if entry := entries.At(i); p.mayMatch(entry) {
+			if p.full = len(p.page.Records) > 0 && p.bytes+int(entry.Size) > p.MaxBytes; p.full {
+				break
+			}
+			if err := vfs.Guard(func() error { return p.add(queue, entry) }); err != nil {
+				return err
+			}
+			p.full = len(p.page.Records) == p.MaxCount
+		}
+		p.page.Next++
+	}
+	return nil
+}
+
+func (p *pager) add(queue *consumequeue.Queue, entry consumequeue.Entry) error {
+	r, err := p.store.readEntry(p.reader, queue, int64(p.page.Next), entry)
+	if err == nil && (len(p.Tags) == 0 || slices.Contains(p.Tags, string(r.Properties().Get(record.PropertyTags)))) {
+		p.page.Records = append(p.page.Records, newRecord(p.queue, r))
+		p.bytes += len(r)
+	}
+	return err
+}
+
+// readAt returns the record at a queue offset.
+func (s *Store) readAt(reader *commitlog.Reader, queue *consumequeue.Queue, offset int64) (record.Record, error) {
+	entry, err := queue.Entry(offset)
+	if err != nil {
+		return nil, err
+	}
+	return s.readEntry(reader, queue, offset, entry)
+}
+
+// readEntry returns an entry's record, if each names the other.
+func (s *Store) readEntry(reader *commitlog.Reader, queue *consumequeue.Queue, offset int64, entry consumequeue.Entry) (record.Record, error) {
+	if !entry.Present() || entry == consumequeue.Filler {
+		return nil, queue.Damage(offset, "is missing")
+	}
+	r, err := reader.Read(entry.LogOffset, int(entry.Size))
+	switch {
+	case errors.Is(err, commitlog.ErrNoRecord):
+		return nil, s.log.Misled(err, entry.LogOffset, "queue "+queue.Name.String())
+	case errors.Is(err, ErrExpired) && s.dispatcher != nil && offset >= queue.Extent(0).Min:
+		return nil, queue.Damage(offset, "points before the log's start")
+	case err != nil:
+		return nil, err
+	case !r.In(queue.Name) || r.QueueOffset() != offset || !r.Queued():
+		return nil, queue.Damage(offset, "points at another message")
+	}
+	return r, nil
+}

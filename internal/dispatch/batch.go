@@ -1,0 +1,65 @@
+package dispatch
+
+import (
+	"sync"
+
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/record"
+)
+
+// Batch is records that are encoded and wait for their place in the log. All the
+// work that does not depend on that place is done here, outside the append lock.
+type Batch struct {
+	// Items describes the records. Append fills in their offsets.
+	Items []Item
+	// StoreTime is set by Append.
+	StoreTime int64
+	// Scratch is room for encoding a Draft's properties.
+	Scratch record.Properties
+
+	data   []byte
+	hashes []int32
+}
+
+// Item is one record of a batch.
+type Item struct {
+	Queue                  record.Queue
+	QueueOffset, LogOffset int64
+	Size                   int
+
+	route  record.Route
+	keys   int
+	queued bool
+	target *consumequeue.Queue
+}
+
+// A batch that has grown beyond this is left to the collector.
+const maxPooledBytes = 1 << 20
+
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+// NewBatch returns an empty batch.
+func NewBatch() *Batch { return batches.Get().(*Batch) }
+
+// Release ends the use of the batch.
+func (b *Batch) Release() {
+	if cap(b.data) <= maxPooledBytes {
+		clear(b.Items)
+		b.Items, b.data, b.hashes = b.Items[:0], b.data[:0], b.hashes[:0]
+		batches.Put(b)
+	}
+}
+
+// Size returns the size of the records together.
+func (b *Batch) Size() int { return len(b.data) }
+
+// Add encodes a valid draft.
+func (b *Batch) Add(draft *record.Draft, levels record.DelayLevels) {
+	start, keys := len(b.data), len(b.hashes)
+	b.data = record.Append(b.data, draft)
+	r := record.Record(b.data[start:])
+	item := Item{Queue: draft.Queue, Size: len(r), queued: r.Queued()}
+	item.route, b.hashes = r.Route(levels, b.hashes)
+	item.keys = len(b.hashes) - keys
+	b.Items = append(b.Items, item)
+}

@@ -1,0 +1,214 @@
+// Package dispatch is the write path of an open store. It appends records to
+// the log, hands each to its queue and to the index, and in the background
+// makes all three durable, in the order that recovery relies on.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
+)
+
+// Entries and keys stay in memory until the mark has passed their records.
+const (
+	// With this many of either, the mark is moved without waiting for the interval.
+	hurryUnwritten = 1 << 18
+	// With this many, appends wait.
+	maxUnwritten = 1 << 21
+)
+
+// Config is the parts that a Dispatcher drives, as recovery has left them.
+type Config struct {
+	Dir    checkpoint.Dir
+	State  checkpoint.State // as on disk
+	Tip    checkpoint.Tip
+	Log    *commitlog.Log
+	Queues *consumequeue.Set
+	Index  *keyindex.Index
+
+	Mode     commitlog.Mode
+	Interval time.Duration // between syncs that nobody has asked for
+	// Trouble is told when background work begins to fail, and nil when it works again.
+	Trouble func(error)
+}
+
+// Dispatcher appends to a store. It is safe for concurrent use.
+type Dispatcher struct {
+	// Writer is for waiting on syncs. Only the dispatcher appends to it.
+	Writer *commitlog.Writer
+
+	config Config
+
+	mu     sync.Mutex // the append lock
+	tip    checkpoint.Tip
+	closed bool
+
+	stateMu sync.Mutex // held to write silo/state
+	state   atomic.Pointer[checkpoint.State]
+
+	marker, settler worker
+	settled         notify.Signal // entries or keys have been written out, or can't be
+	nextCheckpoint  time.Time
+	stop            context.CancelFunc
+	stopped         <-chan struct{}
+	workers         sync.WaitGroup
+}
+
+// Start begins the background work.
+func Start(config Config) *Dispatcher {
+	ctx, stop := context.WithCancel(context.Background())
+	d := &Dispatcher{
+		Writer:  commitlog.NewWriter(config.Log, config.Mode, config.State.Mark.End, config.Dir.Join(checkpoint.SpareSegment)),
+		config:  config,
+		tip:     config.Tip,
+		marker:  worker{bell: notify.NewBell()},
+		settler: worker{bell: notify.NewBell()},
+		stop:    stop,
+		stopped: ctx.Done(),
+
+		nextCheckpoint: time.Now().Add(minCheckpointInterval),
+	}
+	d.state.Store(&config.State)
+	d.workers.Go(func() { d.markLoop(ctx) })
+	d.workers.Go(func() { d.settleLoop(ctx) })
+	return d
+}
+
+// State returns what silo/state says. The caller must not change it.
+func (d *Dispatcher) State() *checkpoint.State { return d.state.Load() }
+
+// Tip returns the end of what has been appended. Its CRC is not set.
+func (d *Dispatcher) Tip() checkpoint.Tip {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.tip
+}
+
+// Err says why nothing can be appended now.
+func (d *Dispatcher) Err() error {
+	if err := d.Writer.Err(); err != nil {
+		return err
+	}
+	if err := d.marker.noSpace.Load(); err != nil {
+		return *err
+	}
+	if err := d.settler.noSpace.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (d *Dispatcher) unwritten() int64 {
+	return max(d.config.Queues.Unwritten(), d.config.Index.Unwritten())
+}
+
+// admit waits until memory has room for more.
+func (d *Dispatcher) admit(ctx context.Context) error {
+	if err := d.Err(); err != nil {
+		return err
+	}
+	if d.unwritten() >= hurryUnwritten {
+		d.marker.bell.Ring()
+	}
+	for d.unwritten() >= maxUnwritten {
+		settled := d.settled.Next()
+		if err := d.Err(); err != nil || d.unwritten() < maxUnwritten {
+			return err
+		}
+		d.marker.bell.Ring()
+		select {
+		case <-settled:
+		case <-d.stopped:
+			return fault.ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return d.Writer.Admit(ctx)
+}
+
+// Append adds a batch, which must fit an empty segment, to the log, its queues
+// and the index. now is the time in Unix milliseconds. Unless the error is
+// fault.ErrMaybeStored, a batch that fails has taken no offset.
+func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
+	if err := d.admit(ctx); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.closed {
+		return fault.ErrClosed
+	}
+	start, err := d.Writer.Place(len(b.data))
+	if err != nil {
+		return err
+	}
+
+	b.StoreTime = max(now, d.tip.Time)
+	at := 0
+	for i := range b.Items {
+		item := &b.Items[i]
+		if item.LogOffset = start + int64(at); item.queued {
+			item.target = d.config.Queues.Ensure(item.Queue)
+			item.QueueOffset = item.target.Claim()
+		}
+		record.Record(b.data[at:at+item.Size]).Seal(item.QueueOffset, item.LogOffset, b.StoreTime)
+		at += item.Size
+	}
+	if err := d.Writer.Append(b.data, start); err != nil {
+		return MaybeStored(err)
+	}
+
+	hashes := b.hashes
+	for i := range b.Items {
+		item := &b.Items[i]
+		d.config.Index.Add(hashes[:item.keys], item.LogOffset, b.StoreTime)
+		hashes = hashes[item.keys:]
+		if item.queued {
+			item.target.Append(consumequeue.Entry{LogOffset: item.LogOffset, Size: int32(item.Size), TagCode: item.route.TagCode(b.StoreTime)})
+		}
+	}
+	d.tip = checkpoint.Tip{End: start + int64(at), Last: b.Items[len(b.Items)-1].LogOffset, Time: b.StoreTime}
+	return nil
+}
+
+// MaybeStored marks the failure of a put whose record has been appended.
+func MaybeStored(cause error) error {
+	return fault.New(fault.ErrMaybeStored, "the message may have been stored: %w", cause)
+}
+
+// Flush returns once all that has been appended is durable.
+func (d *Dispatcher) Flush(ctx context.Context) error {
+	defer d.marker.bell.Ring()
+	return d.Writer.WaitSynced(ctx, d.Writer.Appended(), 0)
+}
+
+// Close makes everything durable and marks the store as closed cleanly. If it
+// can't, it leaves the store as a crash would.
+func (d *Dispatcher) Close() error {
+	d.mu.Lock()
+	d.closed = true
+	d.mu.Unlock()
+	d.stop()
+	d.workers.Wait()
+
+	err := d.advanceMark(context.Background())
+	err = errors.Join(err, d.Writer.Close())
+	if err == nil {
+		err = d.checkpoint(true)
+	}
+	if err == nil {
+		err = d.config.Dir.RemoveAbort()
+	}
+	return err
+}

@@ -1,0 +1,184 @@
+package recovery
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// The files under config/ that recovery understands.
+const (
+	topicsFile   = "topics.json"
+	consumerFile = "consumerOffset.json"
+	delayFile    = "delayOffset.json"
+	timerFile    = "timercheck"
+)
+
+// configs is the JSON files that could be read.
+type configs struct {
+	documents map[string]*jsonfile.Object
+	changed   map[string]bool
+	topics    *jsonfile.Object // nil unless topics.json itself is good: its backup may lack the newest
+}
+
+func (c *configs) lacksTopic(topic string) bool {
+	return c.topics != nil && c.topics.Object(topic) == nil
+}
+
+func (s *surveyor) loadConfigs(context.Context) error {
+	s.config = configs{documents: map[string]*jsonfile.Object{}, changed: map[string]bool{}}
+	names := []string{consumerFile, delayFile, topicsFile}
+	switch s.Purpose {
+	case ForReading:
+		names = []string{topicsFile}
+	case ForRepairing:
+		entries, err := vfs.List(s.Dir.FS, s.Dir.Join(checkpoint.ConfigDir))
+		if err != nil {
+			return err
+		}
+		for _, entry := range entries {
+			if name := strings.TrimSuffix(entry.Name, ".bak"); strings.HasSuffix(name, ".json") && !entry.IsDir && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	default:
+	}
+	for _, name := range names {
+		if err := s.loadConfig(name); err != nil {
+			return err
+		}
+	}
+	if err := s.refuseTopicKinds(); err != nil {
+		return err
+	}
+	return s.timers.load(s.Dir)
+}
+
+func (s *surveyor) loadConfig(name string) error {
+	path := s.Dir.Join(checkpoint.ConfigDir, name)
+	document, source, err := jsonfile.Load(s.Dir.FS, path)
+	var corruption *fault.Corruption
+	switch {
+	case errors.As(err, &corruption):
+		if s.Purpose == ForReading || s.live {
+			return nil
+		}
+		if s.plan.Damage == nil {
+			s.plan.Damage = corruption
+		}
+		s.plan.configs = append(s.plan.configs, configFix{path: path})
+		return s.keepConfig(s.plan.note(kindConfigBroken, fault.CureRepair, path, 0,
+			"neither the file nor its backup can be read (%s); put a copy back, or let repair set both aside, and what they held starts afresh", corruption.Reason),
+			name, name+".bak")
+	case err != nil:
+		return err
+	}
+	s.config.documents[name] = document
+	if name == topicsFile && source == jsonfile.Primary {
+		s.config.topics = document.Object("topicConfigTable")
+	}
+	if source != jsonfile.Backup || s.Purpose == ForReading || s.live {
+		return nil
+	}
+	cure := fault.CureRecover
+	if name != consumerFile && name != delayFile && name != topicsFile {
+		cure = fault.CureRepair
+	}
+	s.config.changed[name] = true
+	return s.keepConfig(s.plan.note(kindConfigBroken, cure, path, 0, "the file is missing, empty or broken, and its backup takes its place"), name)
+}
+
+func (s *surveyor) keepConfig(finding *Finding, names ...string) error {
+	for _, name := range names {
+		path := s.Dir.Join(checkpoint.ConfigDir, name)
+		if info, err := s.Dir.FS.Stat(path); err == nil && info.Size > 0 {
+			s.plan.salvage = append(s.plan.salvage, salvage{path: path, to: info.Size, name: name, finding: finding})
+		} else if err != nil && !vfs.Missing(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// refuseTopicKinds catches the topics whose own files have not been made yet.
+func (s *surveyor) refuseTopicKinds() error {
+	table := s.config.documents[topicsFile].Object("topicConfigTable")
+	for _, topic := range table.Keys() {
+		for _, kind := range [][3]string{{"queue.type", "BatchCQ", "a batch queue"}, {"cleanup.policy", "COMPACTION", "compacted"}} {
+			if value, _ := table.Object(topic).Object("attributes").String(kind[0]); strings.EqualFold(value, kind[1]) {
+				return fault.New(fault.ErrUnsupported, "topic %s in %s is %s (%s=%s), which Silo does not support; serve it with RocketMQ",
+					topic, s.Dir.Path, kind[2], kind[0], value)
+			}
+		}
+	}
+	return nil
+}
+
+// planProgress moves back whatever progress lies past its queue's end. Left
+// there, it would skip the messages that get those offsets next.
+func (s *surveyor) planProgress(context.Context) error {
+	if s.live {
+		return nil
+	}
+	clamp := func(name string, table *jsonfile.Object, who string, queueOf func(key int) record.Queue) {
+		for _, key := range table.Keys() {
+			number, err := strconv.Atoi(key)
+			offset, ok := table.Int(key)
+			var end int64
+			if t := s.tracks.byQueue[queueOf(number)]; t != nil {
+				end = t.Max
+			}
+			if err == nil && ok && offset > end {
+				table.SetIndex(number, end)
+				s.config.changed[name] = true
+				s.plan.note(kindProgressAhead, fault.CureRecover, s.Dir.Join(checkpoint.ConfigDir, name), 0,
+					"%s is at offset %d of queue %s, which ends at %d, and is moved back", who, offset, queueOf(number), end).affects(queueOf(number), end, offset)
+			}
+		}
+	}
+	clamp(delayFile, s.config.documents[delayFile].Object("offsetTable"), "the delivery of delayed messages",
+		func(level int) record.Queue { return record.Queue{Topic: record.ScheduleTopic, ID: level - 1} })
+	groups := s.config.documents[consumerFile].Object("offsetTable")
+	for _, key := range groups.Keys() {
+		if at := strings.LastIndexByte(key, '@'); at > 0 {
+			clamp(consumerFile, groups.Object(key), "group "+key[at+1:], func(id int) record.Queue { return record.Queue{Topic: key[:at], ID: id} })
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.config.changed)) {
+		s.plan.configs = append(s.plan.configs, configFix{path: s.Dir.Join(checkpoint.ConfigDir, name), document: s.config.documents[name]})
+	}
+	return nil
+}
+
+// timerProgress is how far RocketMQ 5 has come with its timer messages.
+type timerProgress struct {
+	readTime    int64 // those due before this are delivered
+	queueOffset int64 // those from here on are not on its wheel yet
+	pending     int64
+}
+
+func (t *timerProgress) load(dir checkpoint.Dir) error {
+	var head [24]byte
+	err := vfs.With(dir.FS, dir.Join(checkpoint.ConfigDir, timerFile), vfs.ReadOnly, func(file vfs.File) error { return vfs.ReadPadded(file, head[:], 0) })
+	t.readTime, t.queueOffset = int64(binary.BigEndian.Uint64(head[:])), int64(binary.BigEndian.Uint64(head[16:]))
+	if vfs.Missing(err) {
+		return nil
+	}
+	return err
+}
+
+func (t *timerProgress) count(r *step) {
+	if r.queue.Topic == record.TimerTopic && (r.due >= t.readTime || r.queueOffset >= t.queueOffset) {
+		t.pending++
+	}
+}

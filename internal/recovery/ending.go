@@ -1,0 +1,343 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// ending is the part of a survey that decides, for each bad place in the log,
+// whether it is damage or the log's end.
+type ending struct {
+	mark     int64 // the log reaches this far, if recorded
+	recorded bool
+	// guessedMark is the end of the last record that the checkpoint vouches for.
+	guessedMark int64
+
+	ended     bool // the walk is past the log's end
+	endCause  error
+	leftovers bool                         // what follows the end is from an earlier cut
+	dirty     bool                         // something other than zeros follows the end
+	beyond    map[record.Queue]record.Span // the messages that follow the end
+	tail      Finding                      // their times
+
+	genuine *step // the first record after the last gap that is no leftover
+
+	damage     []damage
+	holes      record.Spans // damage, and the covers of earlier repairs
+	covers     record.Spans
+	encodedEnd int64 // RocketMQ has overwritten Silo's records from here on
+}
+
+// damage is a stretch of the log, perhaps of several segments, that was synced
+// and is bad.
+type damage struct {
+	record.Span
+	finding *Finding
+	claims  []commitlog.Claim
+}
+
+var errMisfiled = errors.New("the record names a place in a queue that is not its own")
+
+func (s *surveyor) walkLog(ctx context.Context) error {
+	s.encodedEnd, s.beyond = math.MaxInt64, map[record.Queue]record.Span{}
+	if skip, err := s.endsAsClosed(); skip || err != nil {
+		return err
+	}
+	last := s.mark - 1
+	if n := len(s.segments); n > 0 {
+		last = max(last, s.segments[n-1].Start)
+	}
+	visit := func(next *step) (bool, error) {
+		err := s.visit(next)
+		return !s.ended || !s.live, err
+	}
+	if err := s.walk(ctx, "checking the log", s.from, last, visit); err != nil {
+		return err
+	}
+	if !s.ended && !s.recorded {
+		// The last segment is closed. The queues may know of later ones.
+		end := s.plan.Tip.End
+		if err := s.gap(&commitlog.Gap{From: end, To: end + s.log.Size, DataEnd: end, Cause: commitlog.ErrMissing}); err != nil {
+			return err
+		}
+	}
+	if !s.ended && s.plan.Tip.End < s.mark {
+		return s.walk(ctx, "checking the log", s.plan.Tip.End, s.mark-1, visit)
+	}
+	return nil
+}
+
+// endsAsClosed reports whether a store that Silo closed still ends where it did.
+func (s *surveyor) endsAsClosed() (bool, error) {
+	last, found := segment.Find(s.segments, s.log.Floor(s.from))
+	if s.whole || !s.trusted || s.crashed() || s.Purpose == ForRecovering || !found || last != s.segments[len(s.segments)-1] {
+		return false, nil
+	}
+	var head [record.BlankSize]byte
+	err := vfs.With(s.Dir.FS, last.Path, vfs.ReadOnly, func(file vfs.File) error { return vfs.ReadPadded(file, head[:], s.from-last.Start) })
+	return vfs.IsZero(head[:]), err
+}
+
+func (s *surveyor) visit(next *step) error {
+	switch {
+	case s.ended:
+		s.passEnd(next)
+		return nil
+	case next.gap != nil:
+		return s.gap(next.gap)
+	case next.blank:
+		// A cover stands for the rest of its segment too.
+		if n := len(s.covers); n > 0 && s.covers[n-1].To == s.plan.Tip.End {
+			s.holes.Add(s.plan.Tip.End, next.LogOffset)
+		}
+		s.plan.Tip.End = next.LogOffset
+		return nil
+	}
+	if n := len(s.damage); n > 0 && s.damage[n-1].To == next.LogOffset {
+		s.damage[n-1].finding.spans(next.storeTime)
+	}
+	if next.cover {
+		s.covers.Add(next.LogOffset, next.End())
+		s.holes.Add(next.LogOffset, next.End())
+	}
+	if !s.trusted && s.anchor != anchorHolds && next.storeTime > s.saved.Mark.Time {
+		s.encodedEnd = min(s.encodedEnd, next.LogOffset)
+	}
+	if s.misfiled(next) {
+		return s.damaged(&commitlog.Gap{From: next.LogOffset, Cause: errMisfiled}, next.End())
+	}
+	// RocketMQ zeroes nothing when it cuts, so its log can end right at an old record.
+	if !s.recorded && next.queued && next.storeTime < s.plan.Tip.Time && s.taken(next) && !s.confirmed(next) {
+		if genuine, _, err := s.lookAhead(next.LogOffset); err != nil {
+			return err
+		} else if genuine == nil {
+			s.ended, s.leftovers = true, true
+			s.passEnd(next)
+			return nil
+		}
+	}
+	if next.storeTime < s.syncedBefore() {
+		s.guessedMark = next.End()
+	}
+	return s.record(next)
+}
+
+func (s *surveyor) gap(gap *commitlog.Gap) error {
+	if !s.recorded {
+		isDamage, err := s.judgeWithoutMark(gap)
+		if err != nil {
+			return err
+		} else if isDamage {
+			return s.damaged(gap, gap.To)
+		}
+	}
+	if gap.From < s.mark {
+		if err := s.damaged(gap, min(gap.To, s.mark)); err != nil || gap.To <= s.mark {
+			return err
+		}
+	}
+	s.ended, s.endCause, s.dirty = true, gap.Cause, gap.DataEnd > s.plan.Tip.End
+	return nil
+}
+
+// judgeWithoutMark says whether a gap is damage where no mark is recorded. If
+// the queues show how far the log went, it records that as the mark.
+func (s *surveyor) judgeWithoutMark(gap *commitlog.Gap) (isDamage bool, err error) {
+	genuine, stale, err := s.lookAhead(gap.To)
+	if err != nil {
+		return false, err
+	}
+	if genuine != nil {
+		file, _ := segment.Find(s.segments, s.log.Floor(gap.From))
+		torn := s.live || gap.Unwritten && file.Length == s.log.Size
+		return !s.crashed() || genuine.storeTime < s.syncedBefore() || !torn, nil
+	}
+	if !s.crashed() && s.queuesPointAt(gap.From) {
+		end, err := s.queuedEnd()
+		if err != nil {
+			return false, err
+		}
+		s.mark, s.recorded = end, true
+	}
+	s.leftovers = stale || !s.crashed()
+	return false, nil
+}
+
+// lookAhead returns the first intact record from offset on that is not left
+// over from an earlier cut, and whether any that is comes before it.
+func (s *surveyor) lookAhead(offset int64) (genuine *step, stale bool, err error) {
+	if s.genuine != nil && s.genuine.LogOffset >= offset {
+		return s.genuine, false, nil
+	}
+	scanner, digester := commitlog.Scanner{Encoded: s.encoded()}, digester{levels: s.DelayLevels}
+	for _, file := range s.segments {
+		if file.Start+s.log.Size <= offset {
+			continue
+		}
+		if _, err := s.scanSegment(&scanner, max(offset, file.Start), func(item commitlog.Item) bool {
+			if item.Record == nil {
+				return true
+			}
+			next := digester.digest(item)
+			older := next.storeTime < s.plan.Tip.Time
+			if next.queued && s.confirmed(&next) || !older && (!next.queued || !s.taken(&next)) {
+				genuine = &next
+			}
+			stale = stale || genuine == nil
+			return genuine == nil
+		}); err != nil || genuine != nil {
+			s.genuine = genuine
+			return genuine, stale, err
+		}
+	}
+	return nil, stale, nil
+}
+
+// damaged takes in that the log is bad from gap.From up to end.
+func (s *surveyor) damaged(gap *commitlog.Gap, end int64) error {
+	plan, start := s.plan, s.log.Floor(gap.From)
+	corruption := commitlog.Damage(s.log, gap.From, gap.Cause)
+	file, found := segment.Find(s.segments, start)
+	if found && file.Length < end-start {
+		corruption.Reason = fmt.Sprintf("the segment file has only %d of its %d bytes", file.Length, s.log.Size)
+	}
+	if plan.Damage == nil {
+		plan.Damage = corruption
+	}
+	if end-gap.From < record.MinSize && end != start+s.log.Size {
+		return corruption // no record ends there, so no cover can
+	}
+	if n := len(s.damage); n > 0 && s.damage[n-1].To == gap.From {
+		s.damage[n-1].To = end
+	} else {
+		finding := plan.note(kindDamagedLog, fault.CureRepair, corruption.File, corruption.Offset, "")
+		finding.spans(plan.Tip.Time)
+		s.damage = append(s.damage, damage{Span: record.Span{From: gap.From, To: end}, finding: finding})
+	}
+	last := &s.damage[len(s.damage)-1]
+	last.claims = append(last.claims, gap.Claims...)
+	if last.finding.Count == 1 {
+		last.finding.Summary = fmt.Sprintf("the log is damaged for %s from log offset %d: %s", count(last.To-last.From, "byte"), last.From, corruption.Reason)
+	}
+	if !found {
+		plan.resize = append(plan.resize, segment.Info{Start: start, Path: s.log.NewPath(start)})
+	} else if err := s.keep(file, gap.From, end, last.finding); err != nil {
+		return err
+	}
+	plan.covers = append(plan.covers, cover{Span: record.Span{From: gap.From, To: end}, storeTime: plan.Tip.Time})
+	plan.Tip.End = end
+	s.holes.Add(gap.From, end)
+	return nil
+}
+
+// keep plans to quarantine the log in [from, to), within one segment, without
+// the zeros at its end.
+func (s *surveyor) keep(file segment.Info, from, to int64, finding *Finding) error {
+	return vfs.With(s.Dir.FS, file.Path, vfs.ReadOnly, func(opened vfs.File) error {
+		end, err := vfs.DataEnd(opened, from-file.Start, to-file.Start)
+		if end > from-file.Start {
+			// A record can end in a few zeros of its own.
+			end = min(end+record.BlankSize, to-file.Start, file.Length)
+			s.plan.salvage = append(s.plan.salvage, salvage{path: file.Path, from: from - file.Start, to: end, name: segment.Name(from) + ".log", finding: finding})
+		}
+		return err
+	})
+}
+
+// passEnd takes note of what lies beyond the log's end.
+func (s *surveyor) passEnd(next *step) {
+	s.dirty = s.dirty || next.gap == nil || next.gap.DataEnd > next.gap.From
+	s.tail.spans(next.storeTime)
+	if next.queued {
+		span, known := s.beyond[next.queue]
+		if !known {
+			span.From = next.queueOffset
+		}
+		s.beyond[next.queue] = record.Span{From: min(span.From, next.queueOffset), To: max(span.To, next.queueOffset+1)}
+	}
+}
+
+// planSegments plans what makes the log's files end where the log does.
+func (s *surveyor) planSegments(context.Context) error {
+	plan, end := s.plan, s.plan.Tip.End
+	if s.live {
+		return nil
+	}
+	tail := s.noteTail()
+	for i, file := range s.segments {
+		if kept := len(plan.salvage); tail != nil && file.Start+s.log.Size > end {
+			if err := s.keep(file, max(end, file.Start), file.Start+s.log.Size, tail); err != nil {
+				return err
+			}
+			if len(plan.salvage) > kept && file.Start <= end {
+				plan.cut.Add(end, file.Start+plan.salvage[kept].to)
+			}
+		}
+		if file.Length > s.log.Size {
+			finding := plan.note(kindWrongLength, fault.CureRecover, file.Path, s.log.Size, "the segment file is longer than the %d bytes that it must have", s.log.Size)
+			plan.salvage = append(plan.salvage, salvage{path: file.Path, from: s.log.Size, to: file.Length, name: segment.Name(file.Start) + ".excess", finding: finding})
+		}
+		switch {
+		case file.Start > end || file.Start == end && file.Length == 0 && i > 0:
+			plan.remove = append(plan.remove, file.Path)
+			// RocketMQ keeps a whole, empty segment ready, and so it is no fault.
+			if file.Length == 0 {
+				plan.note(kindEmptyFile, fault.CureRecover, file.Path, 0, "an empty file follows the log's end")
+			}
+		case file.Length != s.log.Size:
+			plan.resize = append(plan.resize, file)
+			damaged := slices.ContainsFunc(plan.covers, func(c cover) bool { return s.log.Floor(c.From) == file.Start })
+			if file.Length < s.log.Size && !damaged {
+				plan.note(kindWrongLength, fault.CureRecover, file.Path, file.Length, "the segment file is shorter than the %d bytes that it must have, though it lacks no synced record", s.log.Size)
+			}
+		}
+	}
+	s.planRewrite()
+	return nil
+}
+
+func (s *surveyor) noteTail() *Finding {
+	if !s.dirty {
+		return nil
+	}
+	end := s.plan.Tip.End
+	path, position := s.log.Path(end), end%s.log.Size
+	if s.leftovers {
+		return s.plan.note(kindLeftovers, fault.CureRecover, path, position, "bytes that RocketMQ cut off earlier follow the log's end, at log offset %d", end)
+	}
+	tail := s.plan.note(kindTornTail, fault.CureRecover, path, position,
+		"the log ends at log offset %d, in writes that a crash left unfinished (%v); what follows was not known to be synced", end, s.endCause)
+	tail.Since, tail.Until = s.tail.Since, s.tail.Until
+	for q, span := range s.beyond {
+		tail.affects(q, span.From, span.To)
+	}
+	return tail
+}
+
+// maxGuessedRewrite bounds how much of a log without a mark is written again.
+const maxGuessedRewrite = 1 << 30
+
+// planRewrite picks the bytes that the page cache may hold and the disk not.
+// After a survey of the tail, the log's writer sees to those past the mark.
+func (s *surveyor) planRewrite() {
+	plan, end := s.plan, s.plan.Tip.End
+	if s.trusted {
+		plan.rewrite = s.saved.Unsure
+	}
+	switch {
+	case !s.whole:
+	case s.trusted:
+		plan.rewrite = append(slices.Clone(plan.rewrite), record.Span{From: max(s.start, s.saved.Mark.End), To: end})
+	case s.crashed():
+		plan.rewrite = record.Spans{{From: max(s.start, s.guessedMark, end-maxGuessedRewrite), To: end}}
+	}
+}

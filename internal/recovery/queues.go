@@ -1,0 +1,240 @@
+package recovery
+
+import (
+	"context"
+
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// With no more queues than this, every open looks at the files of each. With
+// more, it looks at those that the tail touches, so that its cost stays that of
+// the crash.
+const fewQueues = 256
+
+// planQueues settles each queue's range once the log's end is known, and holds
+// its files against that.
+func (s *surveyor) planQueues(ctx context.Context) error {
+	plan := s.plan
+	if s.whole && s.Purpose != ForReading {
+		plan.rebuild = &rebuild{queuesFrom: plan.Tip.End}
+	}
+	claims := map[commitlog.Claim]bool{}
+	for _, d := range s.damage {
+		for _, claim := range d.claims {
+			claims[claim] = true
+		}
+	}
+	for _, t := range s.tracks.sorted() {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		var err error
+		if s.whole {
+			err = s.finishTrack(t, claims)
+		} else {
+			err = s.checkResumed(t)
+		}
+		if t.disk.Err() != nil {
+			return t.disk.Err()
+		} else if err != nil {
+			return err
+		}
+		if t.wrong && t.behind && !s.live && (s.trusted || s.whole) {
+			path, position := s.files.Place(t.Queue, t.wrongFrom)
+			plan.note(KindQueueBehind, fault.CureRecover, path, position, "the queue's last entries were not synced, and are taken from the log").
+				affects(t.Queue, t.wrongFrom, t.Max)
+		}
+		if t.Max > 0 {
+			plan.Queues = append(plan.Queues, consumequeue.Recovered{Extent: t.Extent, Tail: t.tail})
+			plan.State.Queues = append(plan.State.Queues, t.Extent)
+		}
+	}
+	if s.trusted && !s.whole {
+		plan.State.Queues = s.saved.Queues
+	}
+	return nil
+}
+
+// checkResumed holds a queue's files against the state.
+func (s *surveyor) checkResumed(t *track) error {
+	var synced consumequeue.Extent
+	if t.saved != nil {
+		synced = *t.saved
+	}
+	suspect := t.wrong || t.hasDir != (t.saved != nil) || len(s.tracks.byQueue) <= fewQueues || s.Purpose == ForRecovering
+	if !s.trusted || s.live || !suspect {
+		return nil
+	}
+	problem, _, err := s.checkFiles(t, synced.Max)
+	if problem != "" {
+		return errNotEnough
+	}
+	// The last entry alone, or all of them, must be there and in order.
+	from := max(synced.Max-1, 0)
+	if s.Purpose == ForRecovering && len(t.files) > 0 {
+		from = min(from, t.files[0].Start/consumequeue.EntrySize)
+	}
+	for previous := int64(0); from < synced.Max && err == nil; from++ {
+		entry := t.disk.At(from)
+		if !entry.Expired(s.from) || entry.Expired(s.start) != (from < synced.Min) || entry.LogOffset < previous && from >= synced.Min {
+			return errNotEnough
+		}
+		previous = entry.LogOffset
+	}
+	return err
+}
+
+// checkFiles says what is wrong with the set of a queue's files, and at which
+// offset. They must hold the entries before synced, and nothing from t.Max on.
+func (s *surveyor) checkFiles(t *track, synced int64) (problem string, at int64, err error) {
+	if err := s.list(t); err != nil {
+		return "", 0, err
+	}
+	const entry = consumequeue.EntrySize
+	size := s.Sizes.QueueFile
+	start := s.files.FileStart(max(min(t.Min, t.Max-1), 0)) * entry
+	if len(t.files) > 0 {
+		start = min(start, t.files[0].Start)
+	}
+	for ; start < synced*entry; start += size {
+		if file, _ := segment.Find(t.files, start); file.Length != size {
+			return "a file is missing, or has the wrong length", start / entry, nil
+		}
+	}
+	for _, file := range t.files {
+		if file.Start%size != 0 || file.Length > size || file.Start >= t.Max*entry {
+			return "a file does not belong to it", file.Start / entry, nil
+		}
+	}
+	file, found := segment.Find(t.files, s.files.FileStart(t.Max)*entry)
+	if !found {
+		return "", 0, nil
+	}
+	err = vfs.With(s.Dir.FS, file.Path, vfs.ReadOnly, func(opened vfs.File) error {
+		from := t.Max*entry - file.Start
+		end, err := vfs.DataEnd(opened, from, size)
+		if end > from {
+			problem, at = "it has entries beyond its last message in the log", t.Max
+		}
+		return err
+	})
+	return problem, at, err
+}
+
+// finishTrack ends a queue after a walk through the whole log.
+func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error {
+	if !t.begun {
+		if err := s.beginEmpty(t); err != nil {
+			return err
+		}
+	}
+	stand := t.last
+	if stand.Size == 0 && len(s.holes) > 0 {
+		stand = s.firstCover()
+	}
+	if stand.Size > 0 && !s.live {
+		s.lose(t, s.knownEnd(t, claims), stand)
+	}
+	if s.Purpose == ForReading {
+		return nil
+	}
+
+	// Entries that are only behind need no file yet.
+	synced := t.Max
+	if t.wrong && t.behind {
+		synced = t.wrongFrom
+	}
+	problem, at, err := s.checkFiles(t, synced)
+	if err != nil {
+		return err
+	}
+	if problem == "" && len(t.files) > 0 {
+		for offset := t.files[0].Start / consumequeue.EntrySize; offset < t.Min && problem == ""; offset++ {
+			if !t.disk.At(offset).Expired(s.start) {
+				problem, at = "an entry before its first message is wrong", offset
+			}
+		}
+	}
+	cure := fault.CureRecover
+	if s.live {
+		problem = "" // its files are growing, and the oldest may be expiring
+	}
+	if problem == "" && t.wrong && !t.behind && !t.explained && (!s.live || s.trusted) {
+		problem, at = "an entry is missing, or does not point at its record", t.wrongFrom
+		if s.trusted && s.Purpose == ForRepairing {
+			cure = fault.CureRepair // recover does not read the old log
+		}
+	}
+	if problem != "" {
+		path, position := s.files.Place(t.Queue, at)
+		finding := s.plan.note(kindQueueWrong, cure, path, position, "queue %s disagrees with the log, from which it is rebuilt: %s", t.Queue, problem)
+		if t.wrong {
+			finding.affects(t.Queue, t.wrongFrom, t.Max)
+		}
+	}
+
+	fix := queueFix{Extent: t.Extent, files: t.files, from: s.plan.Tip.End, placeholder: stand}
+	fix.sound = problem == "" && !t.wrong && !s.saved.Rebuilding
+	if t.wrong {
+		fix.from = t.wrongAt
+	}
+	s.plan.rebuild.queues = append(s.plan.rebuild.queues, fix)
+	s.plan.rebuild.queuesFrom = min(s.plan.rebuild.queuesFrom, fix.from)
+	return nil
+}
+
+// beginEmpty places a queue that has no record in the log at the end of its
+// expired messages, which only its files and the state still know.
+func (s *surveyor) beginEmpty(t *track) error {
+	end, err := s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.start) })
+	if s.start == 0 || end > 0 && !t.disk.At(end-1).Expired(s.start) && !t.disk.At(end).Present() {
+		end = 0
+	}
+	switch saved := t.saved; {
+	case saved == nil || s.start == 0:
+	case len(s.holes) == 0:
+		end = max(end, saved.Max)
+	default:
+		end = max(end, saved.Min) // the rest may lie in the holes
+	}
+	t.Min, t.Max = end, end
+	return err
+}
+
+// knownEnd returns how far a queue went, by all that remembers its last
+// messages if the log has lost them.
+func (s *surveyor) knownEnd(t *track, claims map[commitlog.Claim]bool) int64 {
+	end := t.Max
+	if saved := t.saved; saved != nil {
+		if span, lost := saved.Lost.Find(end); lost {
+			end = span.To
+		}
+		if s.trusted {
+			end = max(end, saved.Max)
+		}
+	}
+	for ; ; end++ {
+		entry := t.disk.At(end)
+		intoHole := entry.LogOffset >= t.last.End() && s.holes.Contains(entry.LogOffset) && entry != consumequeue.Filler
+		if (!entry.Present() || !intoHole && !entry.SameRecord(t.last)) && !claims[commitlog.Claim{Queue: t.Queue, QueueOffset: end}] {
+			return end
+		}
+	}
+}
+
+// firstCover returns an entry for the first cover that the log has, or will have.
+func (s *surveyor) firstCover() consumequeue.Entry {
+	entry := consumequeue.Entry{LogOffset: s.holes[0].From, Size: record.MinSize}
+	for _, c := range s.plan.covers {
+		if size := s.plan.coverSize(c.Span); size > 0 {
+			return consumequeue.Entry{LogOffset: c.From, Size: int32(size)}
+		}
+	}
+	_, _ = s.recordAt(entry.LogOffset, func(r record.Record) { entry.Size = int32(len(r)) }) // any size will do for Silo
+	return entry
+}

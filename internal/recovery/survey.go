@@ -1,0 +1,290 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+const (
+	// maxKept bounds the entries and keys that a plan holds in memory.
+	maxKept = 32 << 20
+	// A reader without a state checks a log of this size whole, which costs
+	// little and notices queues that lack old entries.
+	smallLogBytes = 256 << 20
+)
+
+// errNotEnough ends a survey of the tail that has met something which only the
+// whole log can explain.
+var errNotEnough = errors.New("the whole log must be surveyed")
+
+// Survey looks at a store that Identify has passed, and changes nothing.
+func Survey(ctx context.Context, settings Settings) (*Plan, error) {
+	inv, err := takeInventory(settings)
+	if err != nil {
+		return nil, err
+	}
+	if inv.DelayLevels == nil {
+		if inv.DelayLevels = inv.saved.DelayLevels; inv.DelayLevels == nil {
+			inv.DelayLevels = record.DefaultDelayLevels()
+		}
+	}
+	stateStands := inv.trusted && !inv.saved.Rebuilding && inv.anchor == anchorHolds
+	if inv.Purpose == ForRepairing || !stateStands && inv.Purpose != ForReading {
+		return inv.survey(ctx, true)
+	}
+	if !stateStands && (inv.trusted || int64(len(inv.segments))*inv.log.Size <= smallLogBytes) {
+		// With damage further back, the tail alone still lets a reader at the rest.
+		if plan, err := inv.survey(ctx, true); err != nil || plan.Damage == nil || inv.trusted {
+			return plan, err
+		}
+	}
+	plan, err := inv.survey(ctx, false)
+	if errors.Is(err, errNotEnough) {
+		return inv.survey(ctx, true)
+	}
+	return plan, err
+}
+
+// surveyor is one survey under way, of the whole log or of its tail.
+type surveyor struct {
+	*inventory
+	plan  *Plan
+	whole bool
+
+	start  int64 // of the log
+	from   int64 // where the walk begins
+	kept   int64 // entries and keys held in memory
+	config configs
+	timers timerProgress
+
+	ending
+	files  *consumequeue.Files
+	tracks tracks
+	index  *indexAudit // nil unless the index is held against the whole log
+}
+
+func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
+	s := &surveyor{
+		inventory: inv,
+		whole:     whole,
+		plan:      &Plan{Log: inv.log, Tip: checkpoint.Tip{Last: checkpoint.NoRecord}},
+		files:     consumequeue.NewFiles(inv.Dir.FS, inv.Dir.Join(checkpoint.QueueDir), inv.Sizes.QueueFile, vfs.ReadOnly),
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer func() {
+		cancel()
+		s.index.close()
+		_ = s.files.Close() // they were only read
+	}()
+	for _, stage := range []func(context.Context) error{
+		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.openIndex, s.walkLog,
+		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planState,
+	} {
+		if err := stage(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, finding := range s.plan.Findings {
+		finding.tidy()
+	}
+	// The gravest come first.
+	order := []string{fault.CureRepair, fault.CureRecover, ""}
+	slices.SortStableFunc(s.plan.Findings, func(a, b *Finding) int { return slices.Index(order, a.Cure) - slices.Index(order, b.Cure) })
+	return s.plan, nil
+}
+
+func (s *surveyor) describe(context.Context) error {
+	plan := s.plan
+	switch {
+	case s.live:
+		plan.Exit = ExitRunning
+	case s.crashed():
+		plan.Exit = ExitCrashed
+	case len(s.segments) == 0 && len(s.queueDirs) == 0 && s.saved.Sizes.Segment == 0:
+		plan.Exit = ExitNew
+	default:
+		plan.Exit = ExitClean
+	}
+	if s.holder.RocketMQ || s.anchor == anchorDiffers {
+		plan.Writer = "rocketmq"
+	} else if s.holder.Silo {
+		plan.Writer = "silo"
+	}
+	if s.badState {
+		plan.note(kindStateDamaged, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "the state file fails its checksum, so the whole log is checked")
+	}
+	if s.trusted && !s.live && (s.saved.Rebuilding || len(s.saved.Unsure) > 0) {
+		plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "an earlier recovery or repair did not finish")
+	}
+	s.noteStrays(s.strays)
+	return nil
+}
+
+func (s *surveyor) noteStrays(paths []string) {
+	for _, path := range paths {
+		s.plan.note(kindStrayFile, "", path, 0, "this is no file of the store, and is left alone; RocketMQ may not start until it is moved away")
+	}
+}
+
+// placeStart finds where the log starts, and where the walk does.
+func (s *surveyor) placeStart(context.Context) error {
+	if len(s.segments) > 0 {
+		s.start = s.segments[0].Start
+	}
+	if s.trusted {
+		s.mark, s.recorded = s.saved.Mark.End, true
+		if len(s.segments) == 0 || s.start > s.mark {
+			s.start = s.saved.LogStart
+		}
+	}
+	if len(s.segments) == 0 {
+		if err := s.checkAbsentLog(); err != nil {
+			return err
+		}
+	} else if s.trusted && s.start > s.saved.LogStart && !s.live {
+		s.plan.note(kindSegmentsRemoved, fault.CureRecover, s.log.Path(s.saved.LogStart), 0,
+			"the log's oldest %s removed by another program; their messages count as expired", count((s.start-s.saved.LogStart)/s.log.Size, "segment"))
+	}
+
+	s.from = s.start
+	switch {
+	case s.whole:
+	case !s.trusted:
+		if err := s.guessTail(); err != nil {
+			return err
+		}
+	case s.start != s.saved.LogStart || s.Purpose != ForReading && !s.segmentsWhole(s.saved.Derived.End):
+		return errNotEnough
+	default:
+		s.from, s.plan.Tip = s.saved.Derived.End, s.saved.Derived
+	}
+	s.plan.Tip.End = s.from
+	if !s.whole {
+		return s.resumeTracks()
+	}
+	return nil
+}
+
+// segmentsWhole reports whether the log up to end has all its files, at full length.
+func (s *surveyor) segmentsWhole(end int64) bool {
+	for start := s.start; start < end; start += s.log.Size {
+		if file, _ := segment.Find(s.segments, start); file.Length != s.log.Size {
+			return false
+		}
+	}
+	return true
+}
+
+// guessTail picks, for a reader without a state, the last segment that begins
+// with a record whose queue entry can be taken to be on disk.
+func (s *surveyor) guessTail() error {
+	for _, file := range slices.Backward(s.segments) {
+		var old bool
+		if _, err := s.recordAt(file.Start, func(r record.Record) { old = !s.crashed() || r.StoreTime() < s.syncedBefore() }); err != nil {
+			return err
+		}
+		if old && file.Start > s.start && len(s.queueDirs) > 0 {
+			s.from = file.Start
+			return nil
+		}
+	}
+	return errNotEnough
+}
+
+// checkAbsentLog tells a store that never had a log from one that has lost it.
+// A repair starts the log anew beyond the old one's end, so that no offset is
+// used twice.
+func (s *surveyor) checkAbsentLog() error {
+	end, err := s.queuedEnd()
+	if err != nil {
+		return err
+	}
+	if end = max(end, s.saved.Mark.End); end <= s.start {
+		return nil
+	}
+	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set storePathCommitLog or mount its disk instead"
+	s.plan.note(kindMissingLog, fault.CureRepair, s.LogDirs[0], 0, reason)
+	s.plan.Damage = &fault.Corruption{File: s.LogDirs[0], Reason: reason, Cure: fault.CureRepair}
+	s.start = s.log.Floor(end) + s.log.Size
+	s.mark, s.recorded = s.start, true
+	s.plan.resize = append(s.plan.resize, segment.Info{Start: s.start, Path: s.log.NewPath(s.start)})
+	if !s.whole {
+		return errNotEnough
+	}
+	return nil
+}
+
+// record takes in a record that is part of the log.
+func (s *surveyor) record(r *step) error {
+	plan := s.plan
+	plan.Records++
+	plan.Bytes += int64(r.Size)
+	plan.Tip = checkpoint.Tip{End: r.End(), Last: r.LogOffset, Time: max(plan.Tip.Time, r.storeTime)}
+	if r.staleSeal && s.Purpose == ForRepairing {
+		plan.note(kindStaleCRC, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
+			"a record of RocketMQ's has a wrong whole-record CRC and a sound body; RocketMQ leaves such CRCs in retried and delayed messages")
+	}
+	if r.queued {
+		s.timers.count(r)
+		s.queueRecord(r)
+	}
+	switch {
+	case s.index != nil:
+		if err := s.index.record(r); err != nil {
+			return err
+		}
+	case !s.whole && s.Purpose != ForReading:
+		for _, hash := range r.hashes {
+			plan.Keys = append(plan.Keys, keyindex.Key{Hash: hash, LogOffset: r.LogOffset, StoreTime: r.storeTime})
+		}
+		s.kept += int64(len(r.hashes))
+	}
+	if s.kept > maxKept && s.Purpose == ForReading {
+		return &fault.Corruption{File: s.Dir.Join(checkpoint.QueueDir), Reason: "the queues lack more entries than a reader can hold in memory", Cure: fault.CureRecover}
+	}
+	if s.kept > maxKept || s.tracks.outOfStep {
+		return errNotEnough
+	}
+	return nil
+}
+
+// planState works out the state that describes the recovered store.
+func (s *surveyor) planState(context.Context) error {
+	plan := s.plan
+	if plan.Tip.Last >= s.from {
+		if _, err := s.recordAt(plan.Tip.Last, func(r record.Record) { plan.Tip.CRC = record.CRC(r) }); err != nil {
+			return err
+		}
+	}
+	state := &plan.State
+	state.Sizes, state.LogStart, state.DelayLevels = s.Sizes, s.start, s.DelayLevels
+	state.Encoded = s.encodedSpans().Clip(s.start, min(plan.Tip.End, s.encodedEnd))
+	state.Deleted = s.tracks.deletions(s.start)
+	state.Mark, state.Derived, state.PendingTimers = plan.Tip, plan.Tip, s.timers.pending
+	if s.trusted && !s.whole {
+		state.Mark, state.Derived = s.saved.Mark, s.saved.Derived
+		state.PendingTimers += s.saved.PendingTimers
+	}
+	if state.PendingTimers > 0 {
+		plan.note(kindPendingTimers, "", s.Dir.Join(checkpoint.QueueDir, record.TimerTopic), 0,
+			"%s of RocketMQ 5 wait for delivery; Silo reads this store, but neither serves it nor appends to it", count(state.PendingTimers, "timer message"))
+	}
+	if s.whole && !s.live && plan.Records > 0 {
+		path := s.Dir.Join(checkpoint.TimesFile)
+		if exists, err := vfs.Exists(s.Dir.FS, path); err != nil {
+			return err
+		} else if !exists || s.trusted && s.times.Log > max(plan.Tip.Time, s.saved.Mark.Time) {
+			plan.note(kindCheckpoint, fault.CureRecover, path, 0, "RocketMQ's checkpoint is missing, or ahead of the log")
+		}
+	}
+	return nil
+}

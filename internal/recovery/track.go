@@ -1,0 +1,362 @@
+package recovery
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
+)
+
+// tracks is the part of a survey that follows each queue through the log.
+type tracks struct {
+	byQueue   map[record.Queue]*track
+	withDir   []*track
+	topics    map[string]bool  // those that have a directory, or that the state lists
+	deleted   map[string]int64 // the log offset before which a topic's records are not queued
+	outOfStep bool             // a record of the tail does not continue its queue
+}
+
+// track is one queue, as the log has shown it so far.
+type track struct {
+	consumequeue.Extent
+	saved  *consumequeue.Extent
+	disk   *consumequeue.Cursor
+	hasDir bool
+	files  []segment.Info
+	listed bool
+
+	begun bool               // Min and Max are set
+	high  int64              // the highest Max so far
+	last  consumequeue.Entry // the newest record's
+
+	// From wrongFrom on, the files can't be trusted to hold the right entries.
+	wrong     bool
+	wrongFrom int64
+	wrongAt   int64 // the log offset of that entry's record
+	behind    bool  // they merely end there
+	explained bool  // the entry is that of a lost message, which is reported already
+	tail      consumequeue.Entries
+}
+
+// phantomSlack is how far a queue offset may jump beyond what the log has room
+// for. RocketMQ makes such jumps after it has found an empty queue file.
+const phantomSlack = 1 << 20
+
+func (s *surveyor) openTracks(context.Context) error {
+	s.tracks = tracks{byQueue: map[record.Queue]*track{}, topics: map[string]bool{}, deleted: map[string]int64{}}
+	for _, q := range s.queueDirs {
+		t := s.track(q)
+		t.hasDir, s.tracks.topics[q.Topic] = true, true
+		s.tracks.withDir = append(s.tracks.withDir, t)
+	}
+	for i, extent := range s.saved.Queues {
+		s.track(extent.Queue).saved = &s.saved.Queues[i]
+		s.tracks.topics[extent.Queue.Topic] = true
+	}
+	for _, deletion := range s.saved.Deleted {
+		if s.trusted || s.anchor == anchorHolds {
+			s.tracks.deleted[deletion.Topic] = deletion.Before
+		}
+	}
+	return nil
+}
+
+func (s *surveyor) track(q record.Queue) *track {
+	t := s.tracks.byQueue[q]
+	if t == nil {
+		t = &track{Extent: consumequeue.Extent{Queue: q}, disk: s.files.Cursor(q)}
+		s.tracks.byQueue[q] = t
+	}
+	return t
+}
+
+func (ts *tracks) sorted() []*track {
+	return slices.SortedFunc(maps.Values(ts.byQueue), func(a, b *track) int { return a.Queue.Compare(b.Queue) })
+}
+
+func (ts *tracks) deletions(logStart int64) (deletions []checkpoint.Deletion) {
+	for _, topic := range slices.Sorted(maps.Keys(ts.deleted)) {
+		if before := ts.deleted[topic]; before > logStart {
+			deletions = append(deletions, checkpoint.Deletion{Topic: topic, Before: before})
+		}
+	}
+	return deletions
+}
+
+// list fills in t.files. Stray files are reported when it first meets them.
+func (s *surveyor) list(t *track) error {
+	if t.listed || !t.hasDir {
+		return nil
+	}
+	files, strays, err := s.listQueue(t.Queue)
+	t.files, t.listed = files, true
+	s.noteStrays(strays)
+	return err
+}
+
+// onDisk returns the first offset in a queue's files whose entry is not before.
+func (s *surveyor) onDisk(t *track, before func(consumequeue.Entry) bool) (int64, error) {
+	if err := s.list(t); err != nil || len(t.files) == 0 {
+		return 0, err
+	}
+	first, last := t.files[0].Start, t.files[len(t.files)-1].Start
+	offset := t.disk.Search(first/consumequeue.EntrySize, (last+s.Sizes.QueueFile)/consumequeue.EntrySize, before)
+	return offset, t.disk.Err()
+}
+
+// resumeTracks sets each queue to where it was at the start of the tail.
+func (s *surveyor) resumeTracks() (err error) {
+	for _, t := range s.tracks.sorted() {
+		if t.saved != nil {
+			t.Extent = *t.saved
+		}
+		if !s.trusted {
+			if t.Min, err = s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.start) }); err != nil {
+				return err
+			}
+			if t.Max, err = s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.from) }); err != nil {
+				return err
+			}
+			t.Max = max(t.Min, t.Max)
+			t.Lost = t.Lost.Clip(t.Min, t.Max)
+		}
+		t.begun, t.high = true, t.Max
+	}
+	return nil
+}
+
+// confirmed reports whether the queue's files point at the record.
+func (s *surveyor) confirmed(r *step) bool {
+	t := s.tracks.byQueue[r.queue]
+	return t != nil && t.disk.At(r.queueOffset).SameRecord(r.Entry)
+}
+
+// taken reports whether an earlier record has the same queue offset.
+func (s *surveyor) taken(r *step) bool {
+	t := s.tracks.byQueue[r.queue]
+	return t != nil && t.begun && r.queueOffset < t.Max
+}
+
+// misfiled reports whether a record that no whole-record CRC protects has been
+// damaged in its topic, queue or queue offset.
+func (s *surveyor) misfiled(r *step) bool {
+	if r.sealed || !r.queued || !s.whole {
+		return false
+	}
+	var high, since int64
+	if t := s.tracks.byQueue[r.queue]; t != nil && t.begun {
+		if r.queueOffset == t.Max {
+			return false
+		}
+		high, since = t.high, t.last.End()
+	}
+	if _, deleted := s.tracks.deleted[r.queue.Topic]; deleted || s.confirmed(r) {
+		return false
+	}
+	return r.queueOffset-high > (r.LogOffset-since)/record.MinSize+phantomSlack ||
+		slices.ContainsFunc(s.tracks.withDir, func(t *track) bool { return t.begun && t.disk.At(t.Max).SameRecord(r.Entry) })
+}
+
+// queuesPointAt reports whether some queue's next entry is of a record at
+// offset, or at the start of the next segment, where a blank would lead.
+func (s *surveyor) queuesPointAt(offset int64) bool {
+	return slices.ContainsFunc(s.tracks.withDir, func(t *track) bool {
+		next := t.Max
+		if !t.begun {
+			next, _ = s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(offset) }) // planQueues meets the error again
+		}
+		entry := t.disk.At(next)
+		return entry.Present() && entry != consumequeue.Filler && (entry.LogOffset == offset || entry.LogOffset == s.log.Floor(offset)+s.log.Size)
+	})
+}
+
+// queuedEnd returns the end of the last record that the queues' files know of.
+func (s *surveyor) queuedEnd() (end int64, err error) {
+	for _, t := range s.tracks.withDir {
+		next, err := s.onDisk(t, consumequeue.Entry.Present)
+		if err != nil {
+			return 0, err
+		}
+		entry := t.disk.At(max(next-1, 0))
+		possible := entry.Present() && entry.Size >= record.MinSize && entry.LogOffset%s.log.Size+int64(entry.Size) < s.log.Size &&
+			(len(s.segments) == 0 || (entry.LogOffset-s.plan.Tip.End)/s.log.Size < maxUnseenSegments)
+		if possible {
+			end = max(end, entry.End())
+		}
+	}
+	return end, nil
+}
+
+// maxUnseenSegments is how far past the log's files a queue entry is believed.
+const maxUnseenSegments = 4096
+
+// ofDeletedTopic reports whether a record was put before its topic was deleted.
+func (s *surveyor) ofDeletedTopic(r *step) bool {
+	topic := r.queue.Topic
+	if r.LogOffset < s.tracks.deleted[topic] {
+		return true
+	}
+	// RocketMQ deletes a topic's directory and its line in topics.json, and
+	// leaves no trace of that in the log.
+	if s.trusted || s.tracks.topics[topic] || len(s.queueDirs) == 0 || !s.config.lacksTopic(topic) || record.IsSystemTopic(topic) ||
+		s.crashed() && r.storeTime >= s.syncedBefore() {
+		s.tracks.topics[topic] = true
+		return false
+	}
+	if _, known := s.tracks.deleted[topic]; !known {
+		s.plan.note(kindTopicDeleted, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
+			"topic %s has no queues and is not in topics.json, so it was deleted; its records stay in the log, where `silo dump` shows them", topic)
+	}
+	s.tracks.deleted[topic] = r.End()
+	return true
+}
+
+// queueRecord takes in a record that belongs in a queue.
+func (s *surveyor) queueRecord(r *step) {
+	t := s.tracks.byQueue[r.queue]
+	if t == nil || t.last.Size == 0 {
+		if s.ofDeletedTopic(r) {
+			return
+		}
+		t = s.track(r.queue)
+	}
+	switch {
+	case !s.whole && r.queueOffset != t.Max:
+		s.tracks.outOfStep = true
+		return
+	case !t.begun:
+		s.begin(t, r)
+	case r.queueOffset < t.Max:
+		s.goBack(t, r)
+	case r.queueOffset > t.Max:
+		// After a step back, the entries up to the old end are still there.
+		for t.Max < min(t.high, r.queueOffset) {
+			s.expect(t, t.disk.At(t.Max), r.LogOffset, t.disk.At(t.Max).Present())
+		}
+		s.lose(t, r.queueOffset, t.last)
+	}
+	s.expect(t, r.Entry, r.LogOffset, s.holds(t, r))
+	t.last = r.Entry
+}
+
+// holds reports whether the queue's files can be trusted to have the record's entry.
+func (s *surveyor) holds(t *track, r *step) bool {
+	if t.wrong || !s.whole || s.unsynced(r.LogOffset) {
+		return false
+	}
+	return agree(t.disk.At(r.queueOffset), r)
+}
+
+// agree reports whether an entry will do for a record. A due time stays as it
+// is, since it was worked out from the delay levels of its day.
+func agree(entry consumequeue.Entry, r *step) bool {
+	return entry.SameRecord(r.Entry) && (entry.TagCode == r.TagCode || r.timed && entry.TagCode > 0 || entry.TagCode < maxExtAddress)
+}
+
+// Addresses in consumequeue_ext count up from the lowest int64.
+const maxExtAddress = -1<<63 + 1<<50
+
+// unsynced reports whether the state leaves open that the entry and keys of the
+// record at offset are on disk, whatever reads return.
+func (s *surveyor) unsynced(offset int64) bool {
+	return s.trusted && s.Purpose != ForReading && (s.saved.Rebuilding || offset >= s.saved.Derived.End)
+}
+
+// expect gives the queue its next entry, which the files hold or not.
+func (s *surveyor) expect(t *track, entry consumequeue.Entry, logOffset int64, held bool) {
+	if !held && !t.wrong {
+		t.wrong, t.wrongFrom, t.wrongAt = true, t.Max, logOffset
+		t.behind = !s.whole || s.unsynced(logOffset) || s.crashed() && !s.trusted && t.disk.At(t.Max) == consumequeue.Entry{}
+	}
+	if t.wrong && (!s.whole || s.Purpose == ForReading) {
+		t.tail = t.tail.Append(entry)
+		s.kept++
+	}
+	t.begun = true
+	t.Max++
+	t.high = max(t.high, t.Max)
+}
+
+// begin starts a queue at its first intact record, or before it if damage has
+// taken earlier ones.
+func (s *surveyor) begin(t *track, r *step) {
+	t.Min = r.queueOffset
+	if len(s.holes) > 0 {
+		first, _ := s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.start) }) // planQueues meets the error again
+		switch entry := t.disk.At(first); {
+		case entry.Present() && (s.holes.Contains(entry.LogOffset) || entry.SameRecord(r.Entry)):
+		case t.saved != nil && (s.trusted && s.start == s.saved.LogStart || t.saved.Lost.Contains(t.saved.Min)):
+			first = t.saved.Min
+		case s.start == 0:
+			first = 0
+		default:
+			first = r.queueOffset
+		}
+		if first < r.queueOffset && r.queueOffset-first <= (r.LogOffset-s.start)/record.MinSize {
+			t.Min = first
+		}
+	}
+	t.Max = t.Min
+	s.lose(t, r.queueOffset, r.Entry)
+}
+
+// goBack lets a record take an offset that an earlier one has had.
+func (s *surveyor) goBack(t *track, r *step) {
+	s.plan.note(kindOffsetsReused, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
+		"RocketMQ used offsets of queue %s twice, after losing the queue or deleting its topic; the later records have them, and `silo dump` shows all", t.Queue).
+		affects(t.Queue, r.queueOffset, t.Max)
+	if t.Max = r.queueOffset; t.Max <= t.Min {
+		t.Min, t.high = t.Max, t.Max
+	}
+	t.Lost = t.Lost.Clip(t.Min, t.Max)
+	t.wrong = t.wrong && t.wrongFrom < t.Max
+	kept := 0
+	if t.wrong {
+		kept = min(len(t.tail), int(t.Max-t.wrongFrom)*consumequeue.EntrySize)
+	}
+	t.tail = t.tail[:kept]
+}
+
+// lose takes in that the queue's messages from its end up to end are gone.
+// RocketMQ needs an entry for each, and stand is the one that they repeat.
+func (s *surveyor) lose(t *track, end int64, stand consumequeue.Entry) {
+	from := t.Max
+	if from >= end {
+		return
+	}
+	finding := s.blame(t, from, end)
+	for t.Max < end {
+		entry := t.disk.At(t.Max)
+		held := entry.SameRecord(stand) || t.last.Size == 0 && entry.Present() && s.covers.Contains(entry.LogOffset)
+		s.expect(t, stand, stand.LogOffset, held && !s.unsynced(stand.LogOffset))
+	}
+	t.Lost.Add(from, end)
+	if finding != nil {
+		finding.affects(t.Queue, from, end)
+		t.explained = t.explained || finding.Cure != "" && t.wrongFrom == from
+	}
+}
+
+// blame returns the finding under which lost offsets are reported, or nil if
+// an earlier repair has done that.
+func (s *surveyor) blame(t *track, from, end int64) *Finding {
+	if t.saved != nil {
+		if span, known := t.saved.Lost.Find(from); known && span.To >= end && !s.saved.Rebuilding {
+			return nil
+		}
+	}
+	// The damage that the queue's own entry points into, else the latest.
+	at := t.disk.At(from).LogOffset
+	if i := sort.Search(len(s.damage), func(i int) bool { return s.damage[i].To > at }); i < len(s.damage) && s.damage[i].From <= at {
+		return s.damage[i].finding
+	}
+	if n := len(s.damage); n > 0 && s.damage[n-1].To > t.last.LogOffset {
+		return s.damage[n-1].finding
+	}
+	return s.plan.note(kindOffsetsLost, "", s.files.Dir, 0, "some queue offsets have no record in the log; readers step over them")
+}

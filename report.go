@@ -1,0 +1,105 @@
+package silo
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/silo/silo/internal/recovery"
+)
+
+// Exit is how the last writer left a store.
+type Exit string
+
+// The exits.
+const (
+	ExitNew     Exit = "new" // there was no store
+	ExitClean   Exit = "clean"
+	ExitCrashed Exit = "crashed"
+	ExitRunning Exit = "running" // another process has it open
+)
+
+// Report is what recovery found.
+type Report struct {
+	Exit Exit
+	// Writer is who had the store last: "silo", "rocketmq", or "" if nothing tells.
+	Writer           string
+	LogStart, LogEnd LogOffset
+	// Records and Bytes say how much of the log was checked.
+	Records, Bytes int64
+	// Applied says that the findings that have a Cure have been mended.
+	Applied  bool
+	Elapsed  time.Duration
+	Findings []Finding // the gravest first
+}
+
+// Finding is one thing that is wrong with a store, or worth knowing about it.
+type Finding struct {
+	// Kind is a word for programs, such as "torn-tail". docs/recovery.md lists them.
+	Kind    string
+	Summary string
+	// Cure is the command that mends it: "silo recover", "silo repair", or ""
+	// if there is nothing to mend.
+	Cure   string
+	File   string
+	Offset int64 // within File
+	// Count is how many like findings this one stands for. Summary, File and
+	// Offset are those of the first.
+	Count int
+	// Messages is those affected, and Since and Until bound their store times.
+	// They are zero where that is not known.
+	Messages     []QueueRange
+	Since, Until time.Time
+	// Quarantine is the files that keep the bytes which were cut or overwritten.
+	Quarantine []string
+}
+
+// Cure returns the one command that mends all findings, or "" if none needs it
+// any more.
+func (r Report) Cure() string {
+	if r.Applied || len(r.Findings) == 0 {
+		return ""
+	}
+	return r.Findings[0].Cure
+}
+
+func (o *opening) newReport(applied bool) Report {
+	plan := o.plan
+	if plan == nil {
+		return Report{}
+	}
+	report := Report{
+		Exit: Exit(plan.Exit), Writer: plan.Writer,
+		LogStart: LogOffset(plan.State.LogStart), LogEnd: LogOffset(plan.Tip.End),
+		Records: plan.Records, Bytes: plan.Bytes, Applied: applied, Elapsed: time.Since(o.began),
+	}
+	for _, f := range plan.Findings {
+		report.Findings = append(report.Findings, newFinding(f))
+	}
+	return report
+}
+
+func newFinding(f *recovery.Finding) Finding {
+	return Finding{
+		Kind: f.Kind, Summary: f.Summary, Cure: f.Cure, File: f.File, Offset: f.Offset, Count: f.Count,
+		Messages: queueRanges(f.Messages), Since: timeOrZero(f.Since), Until: timeOrZero(f.Until), Quarantine: f.Quarantine,
+	}
+}
+
+func timeOrZero(unixMilli int64) time.Time {
+	if unixMilli == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(unixMilli)
+}
+
+func (r Report) log(logger *slog.Logger) {
+	for _, f := range r.Findings {
+		level := slog.LevelWarn
+		if f.Kind == recovery.KindQueueBehind {
+			level = slog.LevelDebug // every crash leaves that
+		}
+		logger.Log(context.Background(), level, "recovery: "+f.Summary, "kind", f.Kind, "file", f.File, "offset", f.Offset, "count", f.Count, "quarantine", f.Quarantine)
+	}
+	logger.Debug("the store is open", "exit", r.Exit, "logEnd", r.LogEnd, "checkedBytes", r.Bytes, "elapsed", r.Elapsed)
+}

@@ -1,0 +1,239 @@
+package silo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/dispatch"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/recovery"
+	"github.com/silo/silo/internal/seam"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// Store is an open store. It is safe for concurrent use.
+type Store struct {
+	dir     checkpoint.Dir
+	options Options
+	levels  record.DelayLevels
+	report  Report
+
+	log    *commitlog.Log
+	queues *consumequeue.Set
+	index  *keyindex.Index
+
+	// A read-only store has neither of these.
+	lock       *checkpoint.Lock
+	dispatcher *dispatch.Dispatcher
+	// It keeps what its survey found instead.
+	surveyed  checkpoint.State
+	lastTime  int64
+	unindexed record.Spans
+
+	closed   chan struct{}
+	closing  sync.Once
+	closeErr error
+}
+
+// Open opens the store in dir, and makes it if dir is new or empty. If the last
+// writer crashed, Open recovers; [Store.Recovery] says what that took. The
+// context bounds the opening, not the store's life.
+//
+// If Open meets damage that no crash explains, it changes nothing and returns a
+// [CorruptionError].
+func Open(ctx context.Context, dir string, opts *Options) (*Store, error) {
+	o, err := newOpening(ctx, dir, opts, recovery.ForWriting)
+	if err != nil {
+		return nil, exported(err)
+	}
+	if o.options.ReadOnly {
+		o.settings.Purpose = recovery.ForReading
+	}
+	s, err := o.open(ctx)
+	return s, exported(err)
+}
+
+// opening is the way from a directory to an open store.
+type opening struct {
+	options  Options
+	settings recovery.Settings
+	began    time.Time
+	plan     *recovery.Plan // nil until the survey is done
+}
+
+func newOpening(ctx context.Context, dir string, opts *Options, purpose recovery.Purpose) (*opening, error) {
+	if dir == "" {
+		return nil, fault.Invalid("the store's directory is empty text; name one")
+	}
+	options, err := opts.complete(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &opening{options: options, began: time.Now(), settings: recovery.Settings{
+		Dir:     checkpoint.Dir{FS: seam.FS(ctx), Path: filepath.Clean(dir)},
+		LogDirs: options.LogDirs, Sizes: options.sizes(), DelayLevels: options.DelayLevels,
+		Purpose: purpose, Progress: options.Progress,
+	}}, nil
+}
+
+// identify fails unless the directory holds a store, or may be given a new one.
+func (o *opening) identify() error {
+	exists, err := recovery.Identify(o.settings.Dir, o.settings.LogDirs)
+	if err == nil && !exists && (o.options.ReadOnly || o.settings.Purpose != recovery.ForWriting) {
+		return fault.New(ErrNoStore, "there is no store at %s; check the path, which must be the directory that holds commitlog/", o.settings.Dir.Path)
+	}
+	return err
+}
+
+// survey looks at the store without the lock.
+func (o *opening) survey(ctx context.Context) (err error) {
+	if err = o.identify(); err == nil {
+		o.plan, err = recovery.Survey(ctx, o.settings)
+	}
+	return err
+}
+
+func (o *opening) open(ctx context.Context) (*Store, error) {
+	if o.options.ReadOnly {
+		if err := o.survey(ctx); err != nil {
+			return nil, err
+		} else if o.plan.Damage != nil {
+			return nil, o.plan.Damage
+		}
+		return o.assemble(nil), nil
+	}
+
+	if err := o.identify(); err != nil {
+		return nil, err
+	}
+	if err := vfs.MkdirSynced(o.settings.Dir.FS, o.settings.Dir.Path); err != nil {
+		return nil, err
+	}
+	lock, err := o.settings.Dir.Lock()
+	if err != nil {
+		return nil, err
+	}
+	o.settings.Locked = true
+	if err := o.recover(ctx, lock); err != nil {
+		return nil, errors.Join(err, lock.Release())
+	}
+	s := o.assemble(lock)
+	// With sync flush, readers see only what is durable, and that goes for what
+	// recovery has kept too.
+	if o.options.Flush == FlushSync {
+		if err := s.dispatcher.Flush(ctx); err != nil {
+			_ = s.Close() // it fails for the same reason
+			return nil, err
+		}
+	}
+	s.report.log(o.options.Logger)
+	return s, nil
+}
+
+func (o *opening) recover(ctx context.Context, lock *checkpoint.Lock) (err error) {
+	if o.plan, err = recovery.Survey(ctx, o.settings); err != nil {
+		return err
+	}
+	switch purpose := o.settings.Purpose; {
+	case o.plan.Damage != nil && purpose != recovery.ForRepairing:
+		return o.plan.Damage
+	case o.plan.State.PendingTimers > 0 && purpose == recovery.ForWriting:
+		return fault.New(ErrUnsupported, "%s has %d timer messages of RocketMQ 5 that wait for delivery, and Silo does not support timers; let RocketMQ deliver them first, or only read",
+			o.settings.Dir.Path, o.plan.State.PendingTimers)
+	}
+	return recovery.Apply(ctx, o.settings, o.plan, lock)
+}
+
+// assemble wires the parts together as the plan describes them. lock is nil for
+// a read-only store.
+func (o *opening) assemble(lock *checkpoint.Lock) *Store {
+	dir, plan, state := o.settings.Dir, o.plan, o.plan.State
+	mode := vfs.ReadWrite
+	if lock == nil {
+		mode = vfs.ReadOnly
+		if plan.Exit == recovery.ExitRunning && plan.Writer == "silo" {
+			state.Encoded = state.Encoded.With(plan.Tip.End, checkpoint.Unbounded)
+		}
+	}
+	s := &Store{
+		dir: dir, options: o.options, levels: state.DelayLevels, lock: lock, closed: make(chan struct{}),
+		log:    commitlog.Open(segment.NewSet(plan.Log, mode), record.Span{From: state.LogStart, To: plan.Tip.End}, state.Encoded),
+		queues: consumequeue.NewSet(consumequeue.NewFiles(dir.FS, dir.Join(checkpoint.QueueDir), state.Sizes.QueueFile, mode), plan.Queues),
+		index:  keyindex.Open(dir.FS, dir.Join(checkpoint.IndexDir), state.Sizes.Index, mode, state.Index, plan.IndexAhead),
+	}
+	for _, key := range plan.Keys {
+		s.index.Add([]int32{key.Hash}, key.LogOffset, key.StoreTime)
+	}
+	if lock == nil {
+		s.surveyed, s.lastTime, s.unindexed = state, plan.Tip.Time, plan.Unindexed
+	} else {
+		s.dispatcher = dispatch.Start(dispatch.Config{
+			Dir: dir, State: state, Tip: plan.Tip, Log: s.log, Queues: s.queues, Index: s.index,
+			Mode: logModes[o.options.Flush], Interval: o.options.FlushInterval, Trouble: s.logTrouble,
+		})
+	}
+	s.report = o.newReport(lock != nil)
+	return s
+}
+
+func (s *Store) logTrouble(err error) {
+	if err != nil {
+		s.options.Logger.Error("the store is not writable", "dir", s.dir.Path, "error", err)
+	} else {
+		s.options.Logger.Info("the store is writable again", "dir", s.dir.Path)
+	}
+}
+
+// Recovery returns what [Open] found, and unless the store is read-only, did.
+func (s *Store) Recovery() Report { return s.report }
+
+// Close makes every message durable, ends waiting reads with [ErrClosed], and
+// leaves a directory that RocketMQ can take over. If it fails, the next Open
+// recovers as after a crash. Further calls return the same result.
+func (s *Store) Close() error {
+	s.closing.Do(func() {
+		close(s.closed)
+		var err error
+		if s.dispatcher != nil {
+			err = s.dispatcher.Close()
+		}
+		err = errors.Join(err, s.queues.Close(), s.index.Close(), s.log.Segments.Close())
+		if s.lock != nil {
+			err = errors.Join(err, s.lock.Release())
+		}
+		if err != nil {
+			s.closeErr = exported(fmt.Errorf("closing %s: %w", s.dir.Path, err))
+		}
+	})
+	return s.closeErr
+}
+
+// usable says why a call can't begin.
+func (s *Store) usable(ctx context.Context) error {
+	select {
+	case <-s.closed:
+		return ErrClosed
+	default:
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+func (s *Store) writable(ctx context.Context) error {
+	if err := s.usable(ctx); err != nil || s.dispatcher != nil {
+		return err
+	}
+	return ErrReadOnly
+}
