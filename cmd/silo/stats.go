@@ -65,9 +65,9 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 		{"oldest", display.Time(s.FirstTime)},
 		{"newest", display.Time(s.LastTime)},
 		{"commit log", fmt.Sprintf("%s, from offset %d to %d", display.Bytes(after(s.LogStart)), s.LogStart, s.LogEnd)},
-		{"segments", fmt.Sprintf("%d of %s", s.Segments, display.Bytes(s.SegmentBytes))},
+		{"segments", fmt.Sprintf("%d, of %s each", s.Segments, display.Bytes(s.SegmentBytes))},
 		{"queue files", display.Count(s.QueueFileBytes, "byte") + " each"},
-		{"index files", fmt.Sprintf("%d of %d slots and %d entries", s.IndexFiles, s.IndexSlots, s.IndexEntries)},
+		{"index files", fmt.Sprintf("%d, of %d slots and %d entries each", s.IndexFiles, s.IndexSlots, s.IndexEntries)},
 		{"sync lag", display.Bytes(after(s.Synced))},
 		{"checkpoint lag", display.Bytes(after(s.Checkpointed))},
 	})

@@ -68,7 +68,7 @@ func (r *Reader) Queue(ctx context.Context, q silo.QueueRange) error {
 		next, err := r.page(ctx, q.Queue, at, &damage)
 		_, damaged := errors.AsType[*silo.CorruptionError](err)
 		switch {
-		case damaged, errors.Is(err, silo.ErrExpired):
+		case damaged:
 			damage.add(next, err)
 			next++
 		case err != nil:
@@ -113,6 +113,12 @@ func (r *Reader) page(ctx context.Context, queue silo.Queue, at silo.QueueOffset
 				return at, err
 			}
 		}
+		at = record.QueueOffset + 1
+	}
+	// A running broker can expire messages under the reader.
+	if errors.Is(err, silo.ErrExpired) && page.Next > at {
+		r.Gap(silo.QueueRange{Queue: queue, Range: silo.Range{Min: at, Max: page.Next}}, silo.ErrExpired)
+		return page.Next, nil
 	}
 	return max(at, page.Next), err
 }
@@ -139,7 +145,7 @@ func (r *Reader) Follow(ctx context.Context, from silo.LogOffset) error {
 	return nil
 }
 
-// A run gathers unreadable offsets that follow one another, so that a lost
+// A run gathers damaged offsets that follow one another, so that a lost
 // segment is told of once for each queue.
 type run struct {
 	queue   silo.Queue
@@ -149,9 +155,6 @@ type run struct {
 }
 
 func (r *run) add(at silo.QueueOffset, cause error) {
-	if errors.Is(cause, silo.ErrExpired) != errors.Is(r.cause, silo.ErrExpired) {
-		r.end()
-	}
 	if r.cause == nil {
 		r.offsets.Min, r.cause = at, cause
 	}

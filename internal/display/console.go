@@ -115,7 +115,9 @@ func (h handler) Enabled(_ context.Context, level slog.Level) bool { return leve
 func (h handler) Handle(_ context.Context, record slog.Record) error {
 	words := append([]string{record.Message}, h.attrs...)
 	for attr := range record.Attrs {
-		words = append(words, h.group+attr.String())
+		if value := attr.Value.String(); value != "" && value != "[]" {
+			words = append(words, h.group+attr.String())
+		}
 	}
 	h.console.Note("%s", strings.Join(words, " "))
 	return nil
