@@ -1,0 +1,127 @@
+package silo_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/silo/silo"
+)
+
+// exampleStore opens a store in a directory of its own, which done removes.
+func exampleStore() (store *silo.Store, done func()) {
+	dir, err := os.MkdirTemp("", "silo-example-")
+	if err != nil {
+		log.Fatal(err)
+	}
+	if store, err = silo.Open(context.Background(), dir, nil); err != nil {
+		log.Fatal(err)
+	}
+	return store, func() {
+		if err := errors.Join(store.Close(), os.RemoveAll(dir)); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func Example() {
+	ctx := context.Background()
+	store, done := exampleStore() // silo.Open(ctx, dir, nil)
+	defer done()
+
+	orders := silo.Queue{Topic: "orders", ID: 0}
+	for _, body := range []string{"two teas", "one scone"} {
+		// When Put returns, the message is on the disk.
+		if _, err := store.Put(ctx, silo.Message{Queue: orders, Body: []byte(body)}); err != nil {
+			log.Panic(err)
+		}
+	}
+	for record, err := range store.Follow(ctx, orders, 0) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Printf("%d: %s\n", record.QueueOffset, record.Body)
+		if record.QueueOffset == 1 {
+			break // or Follow would wait for more
+		}
+	}
+	// Output:
+	// 0: two teas
+	// 1: one scone
+}
+
+func ExampleStore_Get() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	orders := silo.Queue{Topic: "orders"}
+	if _, err := store.PutBatch(ctx, []silo.Message{
+		{Queue: orders, Tag: "paid", Body: []byte("two teas")},
+		{Queue: orders, Tag: "cancelled", Body: []byte("one scone")},
+		{Queue: orders, Tag: "paid", Body: []byte("a pot of jam")},
+	}); err != nil {
+		log.Panic(err)
+	}
+	page, err := store.Get(ctx, orders, 0, &silo.GetOptions{Tags: []string{"paid"}})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, record := range page.Records {
+		fmt.Printf("%d: %s\n", record.QueueOffset, record.Body)
+	}
+	fmt.Println("go on at", page.Next)
+	// Output:
+	// 0: two teas
+	// 2: a pot of jam
+	// go on at 3
+}
+
+func ExampleStore_Query() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	for id, step := range []string{"placed", "paid", "sent"} {
+		message := silo.Message{Queue: silo.Queue{Topic: "orders", ID: id}, Keys: []string{"order-17"}, Body: []byte(step)}
+		if _, err := store.Put(ctx, message); err != nil {
+			log.Panic(err)
+		}
+	}
+	records, err := store.Query(ctx, "orders", "order-17", nil)
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, record := range records {
+		fmt.Printf("%s: %s\n", record.Queue, record.Body)
+	}
+	// Output:
+	// orders/0: placed
+	// orders/1: paid
+	// orders/2: sent
+}
+
+// One goroutine keeps many puts under way, and they share their syncs.
+func ExampleStore_Submit() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	var underWay []silo.Pending
+	for n := range 1000 {
+		pending, err := store.Submit(ctx, silo.Message{Queue: silo.Queue{Topic: "readings"}, Body: fmt.Append(nil, n)})
+		if err != nil {
+			log.Panic(err)
+		}
+		underWay = append(underWay, pending)
+	}
+	for _, pending := range underWay {
+		if _, err := pending.Wait(ctx); err != nil {
+			log.Panic(err)
+		}
+	}
+	fmt.Println(store.Range(silo.Queue{Topic: "readings"}).Max, "messages are on the disk")
+	// Output: 1000 messages are on the disk
+}
