@@ -1,0 +1,267 @@
+package silo_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/record"
+)
+
+// A scene has three segments of messages in one queue, the last half full. The
+// first sceneSynced were there at an earlier clean stop.
+const sceneMessages, sceneSynced = 13, 11
+
+type scene struct {
+	*testing.T
+	dir      string
+	earlier  string // a copy of dir at that stop
+	receipts []silo.Receipt
+}
+
+// Which stores a case applies to.
+const (
+	withState = 1 << iota
+	withoutState
+	either = withState | withoutState
+)
+
+var recoveryCases = []struct {
+	name      string
+	stores    int
+	harm      func(*scene)
+	finding   string // a kind that Verify must report; "" for none at all
+	survivors int
+}{
+	{"nothing wrong", either, func(*scene) {}, "", 13},
+	{"queues missing", either, func(s *scene) { s.remove("consumequeue") }, "queue-wrong", 13},
+	{"queue entry wrong", withoutState, func(s *scene) { s.write(queueFile, 20+7, []byte{1}) }, "queue-wrong", 13},
+	{"queues behind", either, func(s *scene) { s.crash() }, "queue-behind", 13},
+	{"queues ahead", withoutState, func(s *scene) { s.write("abort", 0, nil); s.restore("commitlog") }, "queue-wrong", 11},
+	{"index missing", either, func(s *scene) { s.remove("index") }, "index-wrong", 13},
+	{"index behind", withoutState, func(s *scene) { s.restore("index") }, "index-wrong", 13},
+	{"checkpoint missing", either, func(s *scene) { s.remove("checkpoint") }, "checkpoint-wrong", 13},
+	{"state damaged", withState, func(s *scene) { s.write("silo/state", 9, []byte("x")) }, "state-damaged", 13},
+	{"empty last file", either, func(s *scene) { s.write(segmentAt(3*smallSegment), 0, nil) }, "empty-file", 13},
+	{"stray file", either, func(s *scene) { s.write("commitlog/x.bak", 0, []byte("x")) }, "stray-file", 13},
+	{"last record torn", either, func(s *scene) { s.crash(); s.flip(12) }, "torn-tail", 12},
+	{"unwritten record before an intact one", either, func(s *scene) { s.crash(); s.zero(11) }, "torn-tail", 11},
+	{"bad record past the mark before an intact one", withState, func(s *scene) { s.crash(); s.flip(11) }, "torn-tail", 11},
+	{"old record after the end", withoutState, func(s *scene) { s.append(orders, 3, 500) }, "leftovers", 13},
+	{"consumer past the end", either, func(s *scene) {
+		s.write("config/consumerOffset.json", 0, []byte(`{"offsetTable":{"orders@g":{0:99}}}`))
+	}, "progress-ahead", 13},
+	{"delay progress past the end", either, func(s *scene) {
+		s.write("config/delayOffset.json", 0, []byte(`{"offsetTable":{1:5}}`))
+	}, "progress-ahead", 13},
+	{"broken config with a backup", either, func(s *scene) {
+		s.write("config/topics.json", 0, []byte("{"))
+		s.write("config/topics.json.bak", 0, []byte(ordersTopic))
+	}, "config-broken", 13},
+	{"queue offset used twice", withoutState, func(s *scene) { s.append(orders, 12, 0) }, "offsets-reused", 13},
+	{"topic deleted", withoutState, func(s *scene) {
+		s.append(silo.Queue{Topic: "gone"}, 0, 0)
+		s.write("config/topics.json", 0, []byte(ordersTopic))
+	}, "topic-deleted", 13},
+}
+
+const (
+	queueFile   = "consumequeue/orders/0/00000000000000000000"
+	ordersTopic = `{"topicConfigTable":{"orders":{}}}`
+)
+
+func TestRecovery(t *testing.T) {
+	for _, c := range recoveryCases {
+		inScenes(t, c.name, c.stores, c.harm, func(s *scene) {
+			s.verify(c.finding)
+			report, err := silo.Recover(s.Context(), s.dir, nil)
+			must(s, err)
+			for _, finding := range report.Findings {
+				if (finding.Kind == "torn-tail" || finding.Kind == "leftovers") && len(finding.Quarantine) == 0 {
+					s.Fatalf("nothing was quarantined for %+v", finding)
+				}
+			}
+			wantSound(s, s.dir)
+
+			store := openStore(s.T, s.dir, nil)
+			wantEqual(s, "queues", store.Queues(), []silo.QueueRange{{Queue: orders, Range: silo.Range{Max: silo.QueueOffset(c.survivors)}}})
+			for i, r := range readQueue(s, store, orders) {
+				wantEqual(s, "body", r.Body, sceneMessage(i).Body)
+			}
+			found, err := store.Query(s.Context(), orders.Topic, "key", nil)
+			must(s, err)
+			wantEqual(s, "messages found by key", len(found), c.survivors)
+			wantEqual(s, "next offset", int(mustPut(s.T, store, sceneMessage(0)).QueueOffset), c.survivors)
+		})
+	}
+}
+
+var damageCases = []struct {
+	name    string
+	stores  int
+	harm    func(*scene)
+	finding string
+	file    string // that the error names
+	intact  int    // records that Dump yields
+}{
+	{"bad record", withoutState, func(s *scene) { s.flip(6) }, "damaged-log", segmentAt(smallSegment), 12},
+	{"bad last record after a clean stop", either, func(s *scene) { s.flip(12) }, "damaged-log", segmentAt(2 * smallSegment), 12},
+	{"segment missing", either, func(s *scene) { s.remove(segmentAt(smallSegment)) }, "damaged-log", segmentAt(smallSegment), 8},
+	{"segment short", either, func(s *scene) { must(s, os.Truncate(s.path(segmentAt(smallSegment)), 1000)) }, "damaged-log", segmentAt(smallSegment), 9},
+	{"log ends before the mark", withState, func(s *scene) { s.restore("commitlog") }, "damaged-log", segmentAt(2 * smallSegment), 11},
+	{"log absent", either, func(s *scene) { s.remove("commitlog") }, "missing-log", "commitlog", 0},
+	{"broken config without a backup", either, func(s *scene) { s.write("config/topics.json", 0, []byte("{")) }, "config-broken", "config/topics.json", 13},
+}
+
+func TestDamageStopsOpen(t *testing.T) {
+	for _, c := range damageCases {
+		inScenes(t, c.name, c.stores, c.harm, func(s *scene) {
+			before := digestTree(s.T, s.dir)
+			store, err := silo.Open(s.Context(), s.dir, nil)
+			if err == nil {
+				must(s, store.Close())
+			}
+			s.wantCorruption(err, c.file)
+			s.verify(c.finding)
+			intact, gaps := 0, 0
+			for _, err := range silo.Dump(s.Context(), s.dir, nil) {
+				if err == nil {
+					intact++
+				} else {
+					s.wantCorruption(err, c.file)
+					gaps++
+				}
+			}
+			wantEqual(s, "records dumped", intact, c.intact)
+			if c.finding == "damaged-log" {
+				wantEqual(s, "gaps dumped", gaps, 1)
+			}
+			wantEqual(s, "files", digestTree(s.T, s.dir), before)
+		})
+	}
+}
+
+// With a state, Open does not read the old log. So it is a read that meets the damage.
+func TestDamageStopsRead(t *testing.T) {
+	inScenes(t, "bad record", withState, func(s *scene) { s.flip(6) }, func(s *scene) {
+		s.verify("damaged-log")
+		store, err := silo.Open(s.Context(), s.dir, nil)
+		must(s, err)
+		defer func() { must(s, store.Close()) }()
+		page, err := store.Get(s.Context(), orders, 0, nil)
+		s.wantCorruption(err, segmentAt(smallSegment))
+		wantEqual(s, "records and next offset", []int{len(page.Records), int(page.Next)}, []int{6, 6})
+		found, err := store.Query(s.Context(), orders.Topic, "key", nil)
+		s.wantCorruption(err, segmentAt(smallSegment))
+		wantEqual(s, "messages found by key", len(found), sceneMessages-1)
+	})
+}
+
+func inScenes(t *testing.T, name string, stores int, harm, test func(*scene)) {
+	for kind, label := range map[int]string{withState: "with state", withoutState: "without state"} {
+		if stores&kind == 0 {
+			continue
+		}
+		t.Run(name+"/"+label, func(t *testing.T) {
+			t.Parallel()
+			s := &scene{T: t, dir: t.TempDir(), earlier: t.TempDir()}
+			s.fill(sceneSynced)
+			must(t, os.CopyFS(s.earlier, os.DirFS(s.dir)))
+			s.fill(sceneMessages)
+			harm(s)
+			if kind == withoutState {
+				s.remove(checkpoint.SiloDir)
+				s.write(checkpoint.LockFile, 0, []byte("lock"))
+			}
+			test(s)
+		})
+	}
+}
+
+func sceneMessage(i int) silo.Message {
+	return silo.Message{Queue: orders, Keys: []string{"key"}, Body: bytes.Repeat([]byte{byte('a' + i)}, 650)}
+}
+
+func segmentAt(offset silo.LogOffset) string {
+	return fmt.Sprintf("commitlog/%020d", offset-offset%smallSegment)
+}
+
+func (s *scene) fill(count int) {
+	store, err := silo.Open(s.Context(), s.dir, small(silo.FlushAsync))
+	must(s, err)
+	for i := len(s.receipts); i < count; i++ {
+		s.receipts = append(s.receipts, mustPut(s.T, store, sceneMessage(i)))
+	}
+	must(s, store.Close())
+}
+
+func (s *scene) path(name string) string { return filepath.Join(s.dir, name) }
+func (s *scene) remove(name string)      { must(s, os.RemoveAll(s.path(name))) }
+
+func (s *scene) write(name string, at int64, data []byte) {
+	must(s, os.MkdirAll(filepath.Dir(s.path(name)), 0o777))
+	file, err := os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE, 0o666)
+	must(s, err)
+	_, err = file.WriteAt(data, at)
+	must(s, errors.Join(err, file.Close()))
+}
+
+func (s *scene) writeLog(at silo.LogOffset, data []byte) {
+	s.write(segmentAt(at), int64(at%smallSegment), data)
+}
+
+func (s *scene) flip(i int) { s.writeLog(s.receipts[i].LogOffset+200, []byte("!")) }
+func (s *scene) zero(i int) { s.writeLog(s.receipts[i].LogOffset, make([]byte, s.receipts[i].Size)) }
+
+// restore takes a file or directory back to the earlier stop.
+func (s *scene) restore(name string) {
+	s.remove(name)
+	must(s, os.Rename(filepath.Join(s.earlier, name), s.path(name)))
+}
+
+// crash leaves the messages after the earlier stop in the log, and not known to be synced.
+func (s *scene) crash() {
+	s.restore(checkpoint.StateFile)
+	s.restore(checkpoint.TimesFile)
+	s.restore(checkpoint.IndexDir)
+	s.restore(checkpoint.QueueDir)
+	s.write(checkpoint.AbortFile, 0, nil)
+}
+
+// append writes a record after the last, and ageMillis older, as another program would.
+func (s *scene) append(q silo.Queue, queueOffset int, ageMillis int64) {
+	last := s.receipts[len(s.receipts)-1]
+	end := last.LogOffset + silo.LogOffset(last.Size)
+	r := record.Record(record.Append(nil, &record.Draft{
+		Queue: record.Queue(q), Body: sceneMessage(queueOffset).Body, Properties: record.Properties{}.AddKeys([]string{"key"}),
+	}))
+	r.Seal(int64(queueOffset), int64(end), last.StoreTime.UnixMilli()-ageMillis)
+	s.writeLog(end, r)
+}
+
+// verify requires Verify to report a kind of finding, and to change nothing.
+func (s *scene) verify(kind string) {
+	s.Helper()
+	before := digestTree(s.T, s.dir)
+	report, err := silo.Verify(s.Context(), s.dir, nil)
+	must(s, err)
+	reported := slices.ContainsFunc(report.Findings, func(f silo.Finding) bool { return f.Kind == kind })
+	if kind == "" && len(report.Findings) > 0 || kind != "" && !reported {
+		s.Fatalf("want the finding %q, got %+v", kind, report.Findings)
+	}
+	wantEqual(s, "files", digestTree(s.T, s.dir), before)
+}
+
+func (s *scene) wantCorruption(err error, file string) {
+	s.Helper()
+	if damage, ok := errors.AsType[*silo.CorruptionError](err); !ok || damage.File != s.path(file) || !strings.Contains(err.Error(), "silo repair") {
+		s.Fatalf("want a CorruptionError that names %s and silo repair, got %v", file, err)
+	}
+}
