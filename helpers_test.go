@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -120,7 +121,10 @@ func must(t failer, err error) {
 
 func wantEqual[T any](t failer, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(silo.Receipt{}.StoreHost)); diff != "" {
+	// Left to itself, cmp takes a body byte by byte, which is slow.
+	bodies := cmp.Transformer("text", func(body []byte) string { return string(body) })
+	filled := cmp.FilterValues(func(a, b []byte) bool { return len(a)+len(b) > 0 }, bodies)
+	if diff := cmp.Diff(want, got, filled, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }

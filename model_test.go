@@ -1,0 +1,296 @@
+package silo_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/silo/silo"
+)
+
+var (
+	modelQueues = []silo.Queue{{Topic: "Aa"}, {Topic: "Aa", ID: 1}, {Topic: "BB"}}
+	// Aa and BB have one hash, as topics, tags and keys.
+	modelWords = []string{"Aa", "BB", "größe"}
+	modelHosts = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2")}
+)
+
+// For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=1000
+func TestStoreAgreesWithModel(t *testing.T) {
+	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "8", "rapid.steps": "80", "rapid.nofailfile": "true"}
+	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
+	for name, value := range defaults {
+		must(t, flag.Set(name, value))
+	}
+	newDir := t.TempDir
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{newDir: newDir, dir: newDir()}
+		m.open(t)
+		defer func() { _ = m.store.Close() }() // after a failure
+		t.Repeat(map[string]func(*rapid.T){
+			"put": m.put, "batch": m.batch, "submit": m.submit,
+			"get": m.get, "lookup": m.lookup, "query": m.query, "offsetAt": m.offsetAt,
+			"reopen": m.reopen, "": m.checkRanges,
+		})
+		m.checkMessages(t)
+		must(t, m.store.Close())
+		wantSound(t, m.dir)
+	})
+}
+
+// model is a store, and the list of all that was put into it.
+type model struct {
+	newDir func() string
+	dir    string
+	store  *silo.Store
+	log    []stored
+}
+
+type stored struct {
+	Message silo.Message
+	Receipt silo.Receipt
+}
+
+func storedOf(records ...silo.Record) (all []stored) {
+	for _, r := range records {
+		m := r.Message()
+		m.Body, m.SysFlag = bytes.Clone(m.Body), 0 // the store sets the bits for IPv6
+		all = append(all, stored{m, r.Receipt()})
+	}
+	return all
+}
+
+func (m *model) where(keep func(stored) bool) []stored {
+	return slices.DeleteFunc(slices.Clone(m.log), func(s stored) bool { return !keep(s) })
+}
+
+func (m *model) queue(q silo.Queue) []stored {
+	return m.where(func(s stored) bool { return s.Message.Queue == q })
+}
+
+var anyMessage = rapid.Custom(func(t *rapid.T) silo.Message {
+	word := rapid.SampledFrom(modelWords)
+	return silo.Message{
+		Queue:      rapid.SampledFrom(modelQueues).Draw(t, "queue"),
+		Body:       bytes.Repeat([]byte{rapid.Byte().Draw(t, "fill")}, rapid.IntRange(0, 700).Draw(t, "size")),
+		Tag:        rapid.OneOf(word, rapid.Just("")).Draw(t, "tag"),
+		Keys:       rapid.SliceOfN(word, 0, 3).Draw(t, "keys"),
+		Properties: rapid.MapOfN(rapid.SampledFrom([]string{"UNIQ_KEY", "color"}), word, 0, 2).Draw(t, "properties"),
+		Flag:       rapid.Int32().Draw(t, "flag"),
+		BornTime:   time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "born")),
+		BornHost:   rapid.SampledFrom(modelHosts).Draw(t, "host"),
+	}
+})
+
+// anyTime draws a time at or beside that of a message.
+func (m *model) anyTime(t *rapid.T) time.Time {
+	if len(m.log) == 0 {
+		return time.UnixMilli(1)
+	}
+	at := m.log[rapid.IntRange(0, len(m.log)-1).Draw(t, "near")].Receipt.StoreTime
+	return at.Add(time.Duration(rapid.IntRange(-1, 1).Draw(t, "ms")) * time.Millisecond)
+}
+
+func (m *model) add(t *rapid.T, messages []silo.Message, receipts []silo.Receipt) {
+	wantEqual(t, "receipts", len(receipts), len(messages))
+	for i, r := range receipts {
+		wantEqual(t, "queue", r.Queue, messages[i].Queue)
+		wantEqual(t, "queue offset", int(r.QueueOffset), len(m.queue(r.Queue)))
+		if n := len(m.log); n > 0 {
+			last := m.log[n-1].Receipt
+			end := last.LogOffset + silo.LogOffset(last.Size)
+			opensSegment := i == 0 && r.LogOffset == (end/smallSegment+1)*smallSegment
+			if r.LogOffset != end && !opensSegment || r.StoreTime.Before(last.StoreTime) {
+				t.Fatalf("%+v can't follow %+v", r, last)
+			}
+		}
+		m.log = append(m.log, stored{messages[i], r})
+	}
+}
+
+func (m *model) put(t *rapid.T) {
+	message := anyMessage.Draw(t, "message")
+	receipt, err := m.store.Put(t.Context(), message)
+	must(t, err)
+	m.add(t, []silo.Message{message}, []silo.Receipt{receipt})
+}
+
+func (m *model) batch(t *rapid.T) {
+	messages := rapid.SliceOfN(anyMessage, 0, 4).Draw(t, "messages")
+	receipts, err := m.store.PutBatch(t.Context(), messages)
+	must(t, err)
+	m.add(t, messages, receipts)
+}
+
+func (m *model) submit(t *rapid.T) {
+	messages := rapid.SliceOfN(anyMessage, 1, 8).Draw(t, "messages")
+	var underWay []silo.Pending
+	for _, message := range messages {
+		pending, err := m.store.Submit(t.Context(), message)
+		must(t, err)
+		underWay = append(underWay, pending)
+	}
+	for i, pending := range underWay {
+		receipts, err := pending.Wait(t.Context())
+		must(t, err)
+		m.add(t, messages[i:i+1], receipts)
+	}
+}
+
+func (m *model) get(t *rapid.T) {
+	q := rapid.SampledFrom(modelQueues).Draw(t, "queue")
+	held := m.queue(q)
+	from := silo.QueueOffset(rapid.IntRange(0, len(held)).Draw(t, "from"))
+	opts := &silo.GetOptions{
+		MaxCount: rapid.IntRange(1, 20).Draw(t, "count"),
+		MaxBytes: rapid.SampledFrom([]int{1 << 20, 1500, 1}).Draw(t, "bytes"),
+		Tags:     rapid.SliceOfN(rapid.SampledFrom(modelWords), 0, 2).Draw(t, "tags"),
+	}
+	check := func(page silo.Page) error {
+		wantEqual(t, "range", page.Range, silo.Range{Max: silo.QueueOffset(len(held))})
+		var want []stored
+		size := 0
+		for _, s := range held[from:page.Next] {
+			if len(opts.Tags) == 0 || slices.Contains(opts.Tags, s.Message.Tag) {
+				want, size = append(want, s), size+s.Receipt.Size
+			}
+		}
+		wantEqual(t, "records", storedOf(page.Records...), want)
+		if len(want) > opts.MaxCount || len(want) > 1 && size > opts.MaxBytes {
+			t.Fatalf("a page of %d records and %d bytes is beyond its bounds", len(want), size)
+		}
+		if page.Next < page.Range.Max && len(want) < opts.MaxCount && (len(want) == 0 || size+held[page.Next].Receipt.Size <= opts.MaxBytes) {
+			t.Fatalf("the page ends at %d, and has room for more", page.Next)
+		}
+		return nil
+	}
+	page, err := m.store.Get(t.Context(), q, from, opts)
+	must(t, err)
+	must(t, errors.Join(check(page), m.store.View(t.Context(), q, from, opts, check)))
+
+	_, err = m.store.Get(t.Context(), q, page.Range.Max+1, opts)
+	wantError(t, err, silo.ErrNotFound)
+}
+
+func (m *model) lookup(t *rapid.T) {
+	if len(m.log) == 0 {
+		t.Skip()
+	}
+	want := rapid.SampledFrom(m.log).Draw(t, "message")
+	byOffset, err := m.store.Lookup(t.Context(), want.Receipt.LogOffset)
+	must(t, err)
+	byID, err := m.store.LookupID(t.Context(), want.Receipt.ID())
+	must(t, err)
+	wantEqual(t, "lookups", storedOf(byOffset, byID), []stored{want, want})
+
+	within := silo.LogOffset(rapid.IntRange(1, want.Receipt.Size-1).Draw(t, "within"))
+	_, err = m.store.Lookup(t.Context(), want.Receipt.LogOffset+within)
+	wantError(t, err, silo.ErrNotFound)
+}
+
+func (m *model) query(t *rapid.T) {
+	opts := silo.QueryOptions{MaxCount: rapid.IntRange(0, 5).Draw(t, "count")}
+	if rapid.Bool().Draw(t, "since") {
+		opts.Since = m.anyTime(t)
+	}
+	if rapid.Bool().Draw(t, "until") {
+		opts.Until = m.anyTime(t)
+	}
+	m.checkQuery(t, rapid.SampledFrom(modelQueues).Draw(t, "queue").Topic, rapid.SampledFrom(modelWords).Draw(t, "key"), opts)
+}
+
+func (m *model) checkQuery(t *rapid.T, topic, key string, opts silo.QueryOptions) {
+	want := m.where(func(s stored) bool {
+		return s.Message.Queue.Topic == topic && (slices.Contains(s.Message.Keys, key) || s.Message.Properties["UNIQ_KEY"] == key) &&
+			!s.Receipt.StoreTime.Before(opts.Since) && (opts.Until.IsZero() || !s.Receipt.StoreTime.After(opts.Until))
+	})
+	if opts.MaxCount > 0 {
+		want = want[max(len(want)-opts.MaxCount, 0):]
+	}
+	got, err := m.store.Query(t.Context(), topic, key, &opts)
+	must(t, err)
+	wantEqual(t, "query", storedOf(got...), want)
+}
+
+func (m *model) offsetAt(t *rapid.T) {
+	q, at := rapid.SampledFrom(modelQueues).Draw(t, "queue"), m.anyTime(t)
+	earlier := m.where(func(s stored) bool { return s.Message.Queue == q && s.Receipt.StoreTime.Before(at) })
+	got, err := m.store.OffsetAt(t.Context(), q, at)
+	must(t, err)
+	wantEqual(t, "offset", int(got), len(earlier))
+}
+
+func (m *model) open(t *rapid.T) {
+	opts := small(rapid.SampledFrom([]silo.FlushMode{silo.FlushSync, silo.FlushAsync}).Draw(t, "flush"))
+	opts.StoreHost = rapid.SampledFrom(modelHosts).Draw(t, "host")
+	store, err := silo.Open(t.Context(), m.dir, opts)
+	must(t, err)
+	m.store = store
+}
+
+func (m *model) reopen(t *rapid.T) {
+	switch rapid.SampledFrom([]string{"beside the writer", "closed", "crashed"}).Draw(t, "how") {
+	case "beside the writer":
+		m.checkReadOnly(t)
+		return
+	case "crashed":
+		m.dir = m.copyLive(t)
+	}
+	must(t, m.store.Close())
+	m.checkReadOnly(t)
+	m.open(t)
+}
+
+// copyLive returns what the death of the process would leave. The store works
+// in the background, so only a copy that a second one confirms is of one moment.
+func (m *model) copyLive(t *rapid.T) string {
+	for range 100 {
+		dir := m.newDir()
+		err := os.CopyFS(dir, os.DirFS(m.dir))
+		copied, copyErr := hashTree(dir)
+		live, liveErr := hashTree(m.dir)
+		if err = errors.Join(err, copyErr, liveErr); err == nil && maps.Equal(copied, live) {
+			return dir
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			must(t, err)
+		}
+	}
+	t.Fatalf("the store's files never come to rest")
+	return ""
+}
+
+func (m *model) checkReadOnly(t *rapid.T) {
+	store, err := silo.Open(t.Context(), m.dir, &silo.Options{ReadOnly: true})
+	must(t, err)
+	defer func() { must(t, store.Close()) }()
+	reader := model{store: store, log: m.log}
+	reader.checkRanges(t)
+	reader.checkMessages(t)
+}
+
+func (m *model) checkRanges(t *rapid.T) {
+	var want []silo.QueueRange
+	for _, q := range modelQueues {
+		if n := len(m.queue(q)); n > 0 {
+			want = append(want, silo.QueueRange{Queue: q, Range: silo.Range{Max: silo.QueueOffset(n)}})
+		}
+	}
+	wantEqual(t, "queues", m.store.Queues(), want)
+	wantEqual(t, "messages", int(m.store.Stats().Messages), len(m.log))
+}
+
+func (m *model) checkMessages(t *rapid.T) {
+	for i, q := range modelQueues {
+		wantEqual(t, q.String(), storedOf(readQueue(t, m.store, q)...), m.queue(q))
+		m.checkQuery(t, q.Topic, modelWords[i], silo.QueryOptions{})
+	}
+}
