@@ -1,6 +1,7 @@
 package silo
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"net/netip"
@@ -54,29 +55,45 @@ type Receipt struct {
 // ID returns RocketMQ's offset message id, which [Store.LookupID] takes.
 func (r Receipt) ID() string { return record.FormatID(r.StoreHost, int64(r.LogOffset)) }
 
-// encode validates a message and adds it to a batch. now is in Unix milliseconds.
-func (s *Store) encode(batch *dispatch.Batch, m *Message, now int64) error {
-	if err := s.validate(m); err != nil {
+// Validate says why a new store with these options would refuse the message.
+func (m Message) Validate(opts *Options) error {
+	options, err := opts.complete("")
+	if err != nil {
+		return err
+	}
+	options.SegmentBytes = cmp.Or(options.SegmentBytes, math.MaxInt32)
+	if options.DelayLevels == nil {
+		options.DelayLevels = record.DefaultDelayLevels()
+	}
+	batch := dispatch.NewBatch()
+	defer batch.Release()
+	return m.encode(batch, &options, 0)
+}
+
+// encode validates the message and adds it to a batch. The options are complete,
+// and now is in Unix milliseconds.
+func (m *Message) encode(batch *dispatch.Batch, o *Options, now int64) error {
+	if err := m.checkFields(o); err != nil {
 		return err
 	}
 	draft := record.Draft{
 		Queue: record.Queue(m.Queue), Body: m.Body,
 		Flag: m.Flag, SysFlag: m.SysFlag,
-		BornTime: now, BornHost: m.BornHost, StoreHost: s.options.StoreHost,
+		BornTime: now, BornHost: m.BornHost, StoreHost: o.StoreHost,
 		ReconsumeTimes: m.ReconsumeTimes, PreparedOffset: int64(m.PreparedOffset),
 	}
 	if !m.BornTime.IsZero() {
 		draft.BornTime = m.BornTime.UnixMilli()
 	}
 	if !m.BornHost.IsValid() {
-		draft.BornHost = s.options.StoreHost
+		draft.BornHost = o.StoreHost
 	}
 	properties, err := m.appendProperties(batch.Scratch[:0])
 	if err != nil {
 		return err
 	}
 	if m.DelayLevel > 0 {
-		level := min(m.DelayLevel, len(s.levels))
+		level := min(m.DelayLevel, len(o.DelayLevels))
 		draft.Queue = record.Queue{Topic: record.ScheduleTopic, ID: level - 1}
 		properties = properties.Add(record.PropertyDelay, strconv.Itoa(level)).
 			Add(record.PropertyRealTopic, m.Queue.Topic).
@@ -86,14 +103,14 @@ func (s *Store) encode(batch *dispatch.Batch, m *Message, now int64) error {
 		return fault.Invalid("the tag, keys and properties take %d bytes, and a record has room for %d; move some into the body", size, record.MaxPropertiesBytes)
 	}
 	draft.Properties, batch.Scratch = properties, properties
-	batch.Add(&draft, s.levels)
-	if room := s.log.Segments.Size - record.BlankSize; int64(batch.Size()) > room {
+	batch.Add(&draft, o.DelayLevels)
+	if room := o.SegmentBytes - record.BlankSize; int64(batch.Size()) > room {
 		return fault.Invalid("%d bytes of records do not fit one log segment, which has room for %d (mappedFileSizeCommitLog); put less at once", batch.Size(), room)
 	}
 	return nil
 }
 
-func (s *Store) validate(m *Message) error {
+func (m *Message) checkFields(o *Options) error {
 	if err := record.ValidateTopic(m.Queue.Topic); err != nil {
 		return err
 	}
@@ -104,8 +121,8 @@ func (s *Store) validate(m *Message) error {
 		return fault.New(fault.ErrUnsupported, "the topic %s is for RocketMQ 5's timers, which Silo does not support; set DelayLevel to delay a message", m.Queue.Topic)
 	case m.Queue.ID < 0 || m.Queue.ID > math.MaxInt32:
 		return fault.Invalid("the queue id is %d; it must be from 0 to %d", m.Queue.ID, math.MaxInt32)
-	case len(m.Body) > s.options.MaxBodyBytes:
-		return fault.Invalid("the body has %d bytes, and the limit is %d; shorten it, or raise maxMessageSize (MaxBodyBytes)", len(m.Body), s.options.MaxBodyBytes)
+	case len(m.Body) > o.MaxBodyBytes:
+		return fault.Invalid("the body has %d bytes, and the limit is %d; shorten it, or raise maxMessageSize (MaxBodyBytes)", len(m.Body), o.MaxBodyBytes)
 	case m.DelayLevel < 0:
 		return fault.Invalid("the delay level is %d; it must be 0 or more", m.DelayLevel)
 	case m.DelayLevel > 0 && m.SysFlag&record.TransactionPrepared != 0:

@@ -88,7 +88,7 @@ func (s *Store) append(ctx context.Context, batch *dispatch.Batch, messages []Me
 	}
 	now := time.Now().UnixMilli()
 	for i := range messages {
-		if err := s.encode(batch, &messages[i], now); err != nil {
+		if err := messages[i].encode(batch, &s.options, now); err != nil {
 			if len(messages) > 1 {
 				return fmt.Errorf("message %d of the batch: %w", i+1, err)
 			}

@@ -99,7 +99,14 @@ func (r Report) log(logger *slog.Logger) {
 		if f.Kind == recovery.KindQueueBehind {
 			level = slog.LevelDebug // every crash leaves that
 		}
-		logger.Log(context.Background(), level, "recovery: "+f.Summary, "kind", f.Kind, "file", f.File, "offset", f.Offset, "count", f.Count, "quarantine", f.Quarantine)
+		attrs := []any{"kind", f.Kind, "file", f.File}
+		if f.Count > 1 {
+			attrs = append(attrs, "count", f.Count)
+		}
+		if len(f.Quarantine) > 0 {
+			attrs = append(attrs, "quarantine", f.Quarantine)
+		}
+		logger.Log(context.Background(), level, "recovery: "+f.Summary, attrs...)
 	}
 	logger.Debug("the store is open", "exit", r.Exit, "logEnd", r.LogEnd, "checkedBytes", r.Bytes, "elapsed", r.Elapsed)
 }

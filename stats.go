@@ -2,6 +2,8 @@ package silo
 
 import (
 	"time"
+
+	"github.com/silo/silo/internal/recovery"
 )
 
 // Stats is a store's state at one moment.
@@ -28,15 +30,15 @@ type Stats struct {
 
 // Stats returns the store's figures. Its cost grows with the number of queues.
 func (s *Store) Stats() Stats {
-	state, stats := &s.surveyed, Stats{WriteError: ErrReadOnly, LastTime: timeOrZero(s.lastTime)}
-	stats.Synced = LogOffset(state.Mark.End)
+	now, stats := s.surveyed, Stats{WriteError: ErrReadOnly}
 	if d := s.dispatcher; d != nil {
-		state = d.State()
-		stats.Synced, stats.LastTime, stats.WriteError = LogOffset(d.Writer.Synced()), timeOrZero(d.Tip().Time), exported(d.Err())
+		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: d.Tip().Time, IndexFiles: len(s.index.Files())}
+		stats.WriteError = exported(d.Err())
 	}
-	start, end, sizes := s.log.Start(), s.log.End(), state.Sizes
-	stats.LogStart, stats.LogEnd, stats.Checkpointed = LogOffset(start), LogOffset(end), LogOffset(state.Derived.End)
-	stats.Segments, stats.IndexFiles = int((end-start+sizes.Segment-1)/sizes.Segment), len(s.index.Files())
+	start, end, sizes := s.log.Start(), s.log.End(), s.sizes
+	stats.LogStart, stats.LogEnd, stats.LastTime = LogOffset(start), LogOffset(end), timeOrZero(now.LastTime)
+	stats.Synced, stats.Checkpointed = LogOffset(now.Synced), LogOffset(now.Checkpointed)
+	stats.Segments, stats.IndexFiles = int((end-start+sizes.Segment-1)/sizes.Segment), now.IndexFiles
 	stats.SegmentBytes, stats.QueueFileBytes = sizes.Segment, sizes.QueueFile
 	stats.IndexSlots, stats.IndexEntries = sizes.Index.Slots, sizes.Index.Entries
 

@@ -24,8 +24,8 @@ import (
 // Store is an open store. It is safe for concurrent use.
 type Store struct {
 	dir     checkpoint.Dir
-	options Options
-	levels  record.DelayLevels
+	options Options // with the store's own segment size and delay levels
+	sizes   checkpoint.Sizes
 	report  Report
 
 	log    *commitlog.Log
@@ -36,8 +36,7 @@ type Store struct {
 	lock       *checkpoint.Lock
 	dispatcher *dispatch.Dispatcher
 	// It keeps what its survey found instead.
-	surveyed  checkpoint.State
-	lastTime  int64
+	surveyed  recovery.Found
 	unindexed record.Spans
 
 	closed   chan struct{}
@@ -165,8 +164,9 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 			state.Encoded = state.Encoded.With(plan.Tip.End, checkpoint.Unbounded)
 		}
 	}
+	o.options.SegmentBytes, o.options.DelayLevels = state.Sizes.Segment, state.DelayLevels
 	s := &Store{
-		dir: dir, options: o.options, levels: state.DelayLevels, lock: lock, closed: make(chan struct{}),
+		dir: dir, options: o.options, sizes: state.Sizes, lock: lock, closed: make(chan struct{}),
 		log:    commitlog.Open(segment.NewSet(plan.Log, mode), record.Span{From: state.LogStart, To: plan.Tip.End}, state.Encoded),
 		queues: consumequeue.NewSet(consumequeue.NewFiles(dir.FS, dir.Join(checkpoint.QueueDir), state.Sizes.QueueFile, mode), plan.Queues),
 		index:  keyindex.Open(dir.FS, dir.Join(checkpoint.IndexDir), state.Sizes.Index, mode, state.Index, plan.IndexAhead),
@@ -175,7 +175,7 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 		s.index.Add([]int32{key.Hash}, key.LogOffset, key.StoreTime)
 	}
 	if lock == nil {
-		s.surveyed, s.lastTime, s.unindexed = state, plan.Tip.Time, plan.Unindexed
+		s.surveyed, s.unindexed = plan.Found, plan.Unindexed
 	} else {
 		s.dispatcher = dispatch.Start(dispatch.Config{
 			Dir: dir, State: state, Tip: plan.Tip, Log: s.log, Queues: s.queues, Index: s.index,

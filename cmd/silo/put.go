@@ -97,7 +97,7 @@ func (p *putFlags) putOne(ctx context.Context) error {
 	if topic := p.message.Queue.Topic; record.IsSystemTopic(topic) {
 		return fmt.Errorf("%s is one of RocketMQ's system topics; choose another name", topic)
 	}
-	if err := jsonl.Check(p.message, p.storeOptions.MaxBodyBytes); err != nil {
+	if err := p.message.Validate(p.storeOptions); err != nil {
 		return err
 	}
 	if err := p.open(ctx); err != nil {
@@ -135,10 +135,10 @@ func (p *putFlags) putLines(ctx context.Context, files []string) error {
 			err := p.open(ctx)
 			return p.store, err
 		},
-		MaxBodyBytes: p.storeOptions.MaxBodyBytes,
-		Receipt:      p.printReceipt,
-		Idle:         p.flush,
-		Notice:       p.console.Note,
+		Options: p.storeOptions,
+		Receipt: p.printReceipt,
+		Idle:    p.flush,
+		Notice:  p.console.Note,
 	}
 	if err := loader.Load(ctx, input); err != nil {
 		return err

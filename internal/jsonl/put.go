@@ -29,8 +29,8 @@ const (
 type Loader struct {
 	// Open is called once at most, when there is a message to store.
 	Open func() (*silo.Store, error)
-	// MaxBodyBytes is the store's option, from which the longest line follows.
-	MaxBodyBytes int
+	// Options are the store's. The longest line follows from them.
+	Options *silo.Options
 	// Receipt is given each receipt in order. Idle is called whenever no
 	// further one is ready, and so after the last.
 	Receipt func(silo.Receipt) error
@@ -101,7 +101,7 @@ func (l *Loader) read(ctx context.Context, input io.Reader, window *semaphore.We
 			return false
 		}
 	}
-	bodyBytes := max(l.MaxBodyBytes, defaultMaxBodyBytes)
+	bodyBytes := max(l.Options.MaxBodyBytes, defaultMaxBodyBytes)
 	lines := textfile.NewScanner(input, escapeBytes*(bodyBytes+2*record.MaxPropertiesBytes))
 	for lines.Scan() {
 		if text := lines.Line(); len(text) > 0 && !send(parse(lines.Number(), text)) {
@@ -148,7 +148,7 @@ func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed 
 			continue
 		}
 		if next.err == nil && store == nil {
-			if next.err = Check(next.message, l.MaxBodyBytes); next.err == nil {
+			if next.err = next.message.Validate(l.Options); next.err == nil {
 				var err error
 				if store, err = l.Open(); err != nil {
 					return err

@@ -17,7 +17,7 @@ var (
 	storeNames    = []string{checkpoint.LogDir, checkpoint.QueueDir, checkpoint.StateFile}
 	harmlessNames = []string{
 		checkpoint.LockFile, checkpoint.AbortFile, "abort.bak", checkpoint.TimesFile, checkpoint.ConfigDir,
-		checkpoint.SiloDir, checkpoint.IndexDir, "compaction", "timerwheel", "timerlog", "lost+found", "broker.conf",
+		checkpoint.SiloDir, checkpoint.IndexDir, "compaction", "timerwheel", "timerlog", "rocksdbstore", "lost+found", "broker.conf",
 	}
 )
 

@@ -57,6 +57,7 @@ type Plan struct {
 	Exit           Exit
 	Writer         string // "silo", "rocketmq", or "" if nothing tells
 	Records, Bytes int64  // how much of the log was checked
+	Found          Found
 	Findings       []*Finding
 	// Damage is the first fault that only a repair may mend, or nil.
 	Damage *fault.Corruption
@@ -78,6 +79,15 @@ type Plan struct {
 	rewrite record.Spans // written again as they are
 	configs []configFix
 	rebuild *rebuild // nil if the state stands, and only a tail is replayed
+}
+
+// Found is how far the store had come.
+type Found struct {
+	// The log offsets up to which the log, and its queues and index, were known
+	// or guessed to be synced.
+	Synced, Checkpointed int64
+	LastTime             int64
+	IndexFiles           int
 }
 
 // salvage is bytes to keep.

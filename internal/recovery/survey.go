@@ -274,6 +274,12 @@ func (s *surveyor) planState(context.Context) error {
 		state.Mark, state.Derived = s.saved.Mark, s.saved.Derived
 		state.PendingTimers += s.saved.PendingTimers
 	}
+	plan.Found = Found{Synced: plan.Tip.End, Checkpointed: plan.Tip.End, LastTime: plan.Tip.Time, IndexFiles: len(s.indexFiles)}
+	if s.trusted {
+		plan.Found.Synced, plan.Found.Checkpointed = s.saved.Mark.End, s.saved.Derived.End
+	} else if s.crashed() {
+		plan.Found.Synced, plan.Found.Checkpointed = max(s.from, s.guessedMark), max(s.from, s.guessedMark)
+	}
 	if state.PendingTimers > 0 {
 		plan.note(kindPendingTimers, "", s.Dir.Join(checkpoint.QueueDir, record.TimerTopic), 0,
 			"%s of RocketMQ 5 wait for delivery; Silo reads this store, but neither serves it nor appends to it", count(state.PendingTimers, "timer message"))

@@ -1,0 +1,336 @@
+package silo_test
+
+import (
+	"archive/tar"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/silo/silo"
+)
+
+// A fixture is a store that RocketMQ wrote, with what RocketMQ read back from
+// it. testdata/rocketmq/README.md says how they are made.
+type fixture struct {
+	dir string
+
+	Killed   bool
+	Settings map[string]string
+	Log      []fixtureRecord
+	Queues   []fixtureQueue
+	Keys     []struct {
+		Topic, Key string
+		LogOffsets []silo.LogOffset
+	}
+}
+
+type fixtureRecord struct {
+	Topic, ID                     string
+	QueueID, Size                 int
+	QueueOffset                   silo.QueueOffset
+	LogOffset, PreparedOffset     silo.LogOffset
+	Body                          []byte
+	Properties                    map[string]string
+	Flag, SysFlag, ReconsumeTimes int32
+	BornTimestamp, StoreTimestamp int64
+	BornHost, StoreHost           netip.AddrPort
+}
+
+type fixtureQueue struct {
+	Topic      string
+	QueueID    int
+	Max        silo.QueueOffset
+	LogOffsets []silo.LogOffset
+	OffsetAt   map[int64]silo.QueueOffset
+}
+
+func (q fixtureQueue) queue() silo.Queue { return silo.Queue{Topic: q.Topic, ID: q.QueueID} }
+
+// span counts back from Max, because RocketMQ 4 reports a minimum of 0 for a
+// queue that has wholly expired.
+func (q fixtureQueue) span() silo.Range {
+	return silo.Range{Min: q.Max - silo.QueueOffset(len(q.LogOffsets)), Max: q.Max}
+}
+
+func TestFixturesReadOnly(t *testing.T) {
+	fixtureEach(t, func(t *testing.T, f *fixture) {
+		before := fixtureFiles(t, f.dir)
+		store := fixtureOpen(t, f.dir, &silo.Options{ReadOnly: true})
+		f.check(t, store)
+		fixtureMust(t, store.Close())
+
+		var dumped []silo.Record
+		for record, err := range silo.Dump(t.Context(), f.dir, nil) {
+			fixtureMust(t, err)
+			dumped = append(dumped, record)
+		}
+		fixtureEqual(t, "dump", f.Log, fixtureRecords(dumped))
+		if !f.Killed {
+			fixtureVerify(t, f.dir)
+		}
+		if !maps.Equal(before, fixtureFiles(t, f.dir)) {
+			t.Error("reading changed the directory")
+		}
+	})
+}
+
+func TestFixturesAdopt(t *testing.T) {
+	fixtureEach(t, func(t *testing.T, f *fixture) {
+		store := fixtureOpen(t, f.dir, &silo.Options{Flush: silo.FlushAsync})
+		exit := silo.ExitClean
+		if f.Killed {
+			exit = silo.ExitCrashed
+		}
+		fixtureEqual(t, "exit", exit, store.Recovery().Exit)
+		fixtureEqual(t, "writer", "rocketmq", store.Recovery().Writer)
+		stats := store.Stats()
+		fixtureEqual(t, "segment size", f.Settings["mappedFileSizeCommitLog"], strconv.FormatInt(stats.SegmentBytes, 10))
+		fixtureEqual(t, "queue file size", f.Settings["mappedFileSizeConsumeQueue"], strconv.FormatInt(stats.QueueFileBytes, 10))
+		f.check(t, store)
+
+		f.appendToEachQueue(t, store)
+		f.check(t, store)
+		fixtureMust(t, store.Close())
+		fixtureVerify(t, f.dir)
+		f.check(t, fixtureOpen(t, f.dir, nil))
+	})
+}
+
+// appendToEachQueue puts enough to roll the log, and adds it to what f expects.
+func (f *fixture) appendToEachQueue(t *testing.T, store *silo.Store) {
+	for i := range f.Queues {
+		q := &f.Queues[i]
+		if q.Topic == "SCHEDULE_TOPIC_XXXX" {
+			continue
+		}
+		receipt, err := store.Put(t.Context(), silo.Message{
+			Queue: q.queue(), Tag: "paid", Keys: []string{"customer-1"}, Body: make([]byte, 2000),
+		})
+		fixtureMust(t, err)
+		fixtureEqual(t, "next offset of "+q.queue().String(), q.Max, receipt.QueueOffset)
+		record, err := store.Lookup(t.Context(), receipt.LogOffset)
+		fixtureMust(t, err)
+		f.Log = append(f.Log, fixtureRecords([]silo.Record{record})...)
+		q.Max++
+		q.LogOffsets = append(q.LogOffsets, receipt.LogOffset)
+	}
+}
+
+func (f *fixture) check(t *testing.T, store *silo.Store) {
+	t.Helper()
+	var ranges []silo.QueueRange
+	for _, q := range f.Queues {
+		ranges = append(ranges, silo.QueueRange{Queue: q.queue(), Range: q.span()})
+		f.checkQueue(t, store, q)
+		f.checkTimes(t, store, q)
+	}
+	fixtureEqual(t, "queues", ranges, store.Queues())
+	f.checkKeys(t, store)
+	for _, want := range f.Log {
+		record, err := store.LookupID(t.Context(), want.ID)
+		fixtureMust(t, err)
+		fixtureEqual(t, "message "+want.ID, want.LogOffset, record.LogOffset)
+	}
+}
+
+func (f *fixture) recordsOf(q fixtureQueue) []fixtureRecord {
+	return slices.DeleteFunc(slices.Clone(f.Log), func(r fixtureRecord) bool {
+		return !slices.Contains(q.LogOffsets, r.LogOffset)
+	})
+}
+
+func (f *fixture) checkQueue(t *testing.T, store *silo.Store, q fixtureQueue) {
+	t.Helper()
+	all := f.recordsOf(q)
+	fixtureEqual(t, q.queue().String(), all, fixtureRead(t, store, q, nil))
+
+	byTag := map[string][]fixtureRecord{}
+	for _, r := range all {
+		if tag := r.Properties["TAGS"]; tag != "" {
+			byTag[tag] = append(byTag[tag], r)
+		}
+	}
+	for tag, want := range byTag {
+		fixtureEqual(t, q.queue().String()+" with tag "+tag, want, fixtureRead(t, store, q, []string{tag}))
+	}
+	if first := q.span().Min; first > 0 {
+		if _, err := store.Get(t.Context(), q.queue(), first-1, nil); !errors.Is(err, silo.ErrExpired) {
+			t.Errorf("Get(%v, %d) = %v, want ErrExpired", q.queue(), first-1, err)
+		}
+	}
+}
+
+// checkTimes holds Silo to RocketMQ's answers, and for RocketMQ 4, which gave
+// none, to the rule: the first message at or after the time.
+func (f *fixture) checkTimes(t *testing.T, store *silo.Store, q fixtureQueue) {
+	t.Helper()
+	want := map[int64]silo.QueueOffset{}
+	for _, r := range slices.Backward(f.recordsOf(q)) {
+		want[r.StoreTimestamp] = r.QueueOffset
+	}
+	maps.Copy(want, q.OffsetAt)
+	got := map[int64]silo.QueueOffset{}
+	for millis := range want {
+		offset, err := store.OffsetAt(t.Context(), q.queue(), time.UnixMilli(millis))
+		fixtureMust(t, err)
+		got[millis] = offset
+	}
+	fixtureEqual(t, "offsets by time in "+q.queue().String(), want, got)
+}
+
+// checkKeys expects every record that has the key. That is more than RocketMQ
+// found where it lost its open index file in a crash.
+func (f *fixture) checkKeys(t *testing.T, store *silo.Store) {
+	t.Helper()
+	const rollback = 0xC
+	for _, hits := range f.Keys {
+		want := slices.Clone(hits.LogOffsets)
+		for _, r := range f.Log {
+			keys := append(strings.Split(r.Properties["KEYS"], " "), r.Properties["UNIQ_KEY"])
+			if r.Topic == hits.Topic && r.SysFlag&rollback != rollback && slices.Contains(keys, hits.Key) {
+				want = append(want, r.LogOffset)
+			}
+		}
+		slices.Sort(want)
+		found, err := store.Query(t.Context(), hits.Topic, hits.Key, &silo.QueryOptions{MaxCount: len(f.Log)})
+		fixtureMust(t, err)
+		var got []silo.LogOffset
+		for _, record := range found {
+			got = append(got, record.LogOffset)
+		}
+		fixtureEqual(t, "key "+hits.Topic+"#"+hits.Key, slices.Compact(want), got)
+	}
+}
+
+func fixtureRead(t *testing.T, store *silo.Store, q fixtureQueue, tags []string) []fixtureRecord {
+	t.Helper()
+	var records []silo.Record
+	for next := q.span().Min; next < q.Max; {
+		page, err := store.Get(t.Context(), q.queue(), next, &silo.GetOptions{MaxCount: 7, Tags: tags})
+		fixtureMust(t, err)
+		if page.Next <= next {
+			t.Fatalf("Get(%v, %d) made no progress", q.queue(), next)
+		}
+		records, next = append(records, page.Records...), page.Next
+	}
+	return fixtureRecords(records)
+}
+
+func fixtureRecords(records []silo.Record) []fixtureRecord {
+	var out []fixtureRecord
+	for _, r := range records {
+		m, receipt := r.Message(), r.Receipt()
+		out = append(out, fixtureRecord{
+			Topic: r.Queue.Topic, QueueID: r.Queue.ID, QueueOffset: r.QueueOffset, LogOffset: r.LogOffset,
+			Body: r.Body, Properties: r.Properties(),
+			Flag: m.Flag, SysFlag: m.SysFlag, ReconsumeTimes: m.ReconsumeTimes, PreparedOffset: m.PreparedOffset,
+			BornTimestamp: m.BornTime.UnixMilli(), BornHost: m.BornHost,
+			StoreTimestamp: receipt.StoreTime.UnixMilli(), StoreHost: receipt.StoreHost,
+			ID: receipt.ID(), Size: receipt.Size,
+		})
+	}
+	return out
+}
+
+func fixtureEach(t *testing.T, test func(*testing.T, *fixture)) {
+	archives, err := filepath.Glob("testdata/rocketmq/*.tar.gz")
+	if err != nil || len(archives) == 0 {
+		t.Fatalf("no archives in testdata/rocketmq: %v", err)
+	}
+	for _, archive := range archives {
+		t.Run(strings.TrimSuffix(filepath.Base(archive), ".tar.gz"), func(t *testing.T) {
+			root := t.TempDir()
+			fixtureUnpack(t, archive, root)
+			text, err := os.ReadFile(filepath.Join(root, "expected.json"))
+			fixtureMust(t, err)
+			f := &fixture{dir: filepath.Join(root, "store")}
+			fixtureMust(t, json.Unmarshal(text, f))
+			for _, r := range f.Log {
+				delete(r.Properties, "__CRC32#") // Silo hides it
+			}
+			test(t, f)
+		})
+	}
+}
+
+func fixtureUnpack(t *testing.T, archive, root string) {
+	file, err := os.Open(archive)
+	fixtureMust(t, err)
+	defer func() { _ = file.Close() }()
+	unzipped, err := gzip.NewReader(file)
+	fixtureMust(t, err)
+	for entries := tar.NewReader(unzipped); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			return
+		}
+		fixtureMust(t, err)
+		path := filepath.Join(root, header.Name)
+		if header.Typeflag == tar.TypeDir {
+			fixtureMust(t, os.MkdirAll(path, 0o755))
+			continue
+		}
+		data, err := io.ReadAll(entries)
+		fixtureMust(t, err)
+		fixtureMust(t, os.WriteFile(path, data, 0o644))
+	}
+}
+
+// fixtureFiles maps each path under dir to its content.
+func fixtureFiles(t *testing.T, dir string) map[string]string {
+	files := map[string]string{}
+	fixtureMust(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		var data []byte
+		if err == nil && !entry.IsDir() {
+			data, err = os.ReadFile(path)
+		}
+		files[path] = string(data)
+		return err
+	}))
+	return files
+}
+
+func fixtureOpen(t *testing.T, dir string, opts *silo.Options) *silo.Store {
+	t.Helper()
+	store, err := silo.Open(t.Context(), dir, opts)
+	fixtureMust(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	return store
+}
+
+func fixtureVerify(t *testing.T, dir string) {
+	t.Helper()
+	report, err := silo.Verify(t.Context(), dir, nil)
+	fixtureMust(t, err)
+	if report.Cure() != "" {
+		t.Errorf("Verify asks for %q: %+v", report.Cure(), report.Findings)
+	}
+}
+
+func fixtureEqual[T any](t *testing.T, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func fixtureMust(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
