@@ -2,6 +2,7 @@ package silo_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -9,6 +10,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
@@ -44,7 +48,7 @@ var recoveryCases = []struct {
 	{"queues missing", either, func(s *scene) { s.remove("consumequeue") }, "queue-wrong", 13},
 	{"queue entry wrong", withoutState, func(s *scene) { s.write(queueFile, 20+7, []byte{1}) }, "queue-wrong", 13},
 	{"queues behind", either, func(s *scene) { s.crash() }, "queue-behind", 13},
-	{"queues ahead", withoutState, func(s *scene) { s.write("abort", 0, nil); s.restore("commitlog") }, "queue-wrong", 11},
+	{"queues ahead", withoutState, func(s *scene) { s.write("abort", 0, nil); s.restore("commitlog") }, "queue-ahead", 11},
 	{"index missing", either, func(s *scene) { s.remove("index") }, "index-wrong", 13},
 	{"index behind", withoutState, func(s *scene) { s.restore("index") }, "index-wrong", 13},
 	{"checkpoint missing", either, func(s *scene) { s.remove("checkpoint") }, "checkpoint-wrong", 13},
@@ -116,6 +120,16 @@ var damageCases = []struct {
 	{"segment missing", either, func(s *scene) { s.remove(segmentAt(smallSegment)) }, "damaged-log", segmentAt(smallSegment), 8},
 	{"segment short", either, func(s *scene) { must(s, os.Truncate(s.path(segmentAt(smallSegment)), 1000)) }, "damaged-log", segmentAt(smallSegment), 9},
 	{"log ends before the mark", withState, func(s *scene) { s.restore("commitlog") }, "damaged-log", segmentAt(2 * smallSegment), 11},
+	{"lock, queues and last segment gone", withState, func(s *scene) {
+		for _, name := range []string{"lock", "consumequeue", segmentAt(2 * smallSegment)} {
+			s.remove(name)
+		}
+	}, "damaged-log", segmentAt(2 * smallSegment), 10},
+	{"bad record long after one from the future", withoutState, func(s *scene) {
+		s.postdate(1)
+		s.flip(3)
+		s.remove("consumequeue")
+	}, "damaged-log", segmentAt(0), 12},
 	{"log absent", either, func(s *scene) { s.remove("commitlog") }, "missing-log", "commitlog", 0},
 	{"broken config without a backup", either, func(s *scene) { s.write("config/topics.json", 0, []byte("{")) }, "config-broken", "config/topics.json", 13},
 }
@@ -162,6 +176,53 @@ func TestDamageStopsRead(t *testing.T) {
 		s.wantCorruption(err, segmentAt(smallSegment))
 		wantEqual(s, "messages found by key", len(found), sceneMessages-1)
 	})
+}
+
+func TestOldRecordFromTheFutureDoesNotSetTheClock(t *testing.T) {
+	inScenes(t, "postdated", withoutState, func(s *scene) { s.postdate(1) }, func(s *scene) {
+		if stored := mustPut(s.T, openStore(s.T, s.dir, nil), sceneMessage(0)).StoreTime; stored.After(time.Now()) {
+			s.Fatalf("a new message was stored at %v", stored)
+		}
+	})
+}
+
+// Open does not read the index's slots, so it is the writer that finds one broken.
+func TestBrokenIndexSlotIsMendedByReopening(t *testing.T) {
+	inScenes(t, "slot", withState, func(s *scene) {
+		files, err := os.ReadDir(s.path("index"))
+		must(s, err)
+		s.write("index/"+files[0].Name(), 40, []byte{0x7F})
+	}, func(s *scene) {
+		store, err := silo.Open(s.Context(), s.dir, small(silo.FlushAsync))
+		must(s, err)
+		mustPut(s.T, store, sceneMessage(0))
+		if _, broken := errors.AsType[*silo.CorruptionError](store.Close()); !broken {
+			s.Fatalf("Close = %v, want a CorruptionError", store.Close())
+		}
+		found, err := openStore(s.T, s.dir, nil).Query(s.Context(), orders.Topic, "key", nil)
+		must(s, err)
+		wantEqual(s, "messages found by key", len(found), sceneMessages+1)
+	})
+}
+
+func TestWhatTheLogShowsIsInItsQueue(t *testing.T) {
+	store := openStore(t, t.TempDir(), &silo.Options{Flush: silo.FlushAsync, SegmentBytes: 1 << 20, IndexSlots: 7, IndexEntries: 32})
+	const messages = 5000
+	var writer errgroup.Group
+	defer func() { must(t, writer.Wait()) }()
+	writer.Go(func() (err error) {
+		for i := 0; i < messages && err == nil; i++ {
+			_, err = store.Put(t.Context(), silo.Message{Queue: orders})
+		}
+		return err
+	})
+	for r, err := range store.FollowLog(t.Context(), 0) {
+		must(t, err)
+		_, err = store.Lookup(t.Context(), r.LogOffset)
+		if must(t, err); r.QueueOffset == messages-1 {
+			break
+		}
+	}
 }
 
 func inScenes(t *testing.T, name string, stores int, harm, test func(*scene)) {
@@ -219,6 +280,11 @@ func (s *scene) writeLog(at silo.LogOffset, data []byte) {
 
 func (s *scene) flip(i int) { s.writeLog(s.receipts[i].LogOffset+200, []byte("!")) }
 func (s *scene) zero(i int) { s.writeLog(s.receipts[i].LogOffset, make([]byte, s.receipts[i].Size)) }
+
+// postdate moves a record's store time 35 years on, where the body's CRC does not notice.
+func (s *scene) postdate(i int) {
+	s.writeLog(s.receipts[i].LogOffset+56, binary.BigEndian.AppendUint64(nil, uint64(s.receipts[i].StoreTime.UnixMilli()+1<<40)))
+}
 
 // restore takes a file or directory back to the earlier stop.
 func (s *scene) restore(name string) {

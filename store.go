@@ -123,9 +123,10 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 		return nil, err
 	}
 	o.settings.Locked = true
-	if err := o.recover(ctx, lock); err != nil {
+	if err := o.settings.Dir.WithRoom(func() error { return o.recover(ctx, lock) }); err != nil {
 		return nil, errors.Join(err, lock.Release())
 	}
+	o.settings.Dir.KeepBallast(o.plan.State.Sizes)
 	s := o.assemble(lock)
 	// With sync flush, readers see only what is durable, and that goes for what
 	// recovery has kept too.

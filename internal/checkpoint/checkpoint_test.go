@@ -21,6 +21,7 @@ var sample = State{
 	Mark: Tip{End: 900, Last: 800, CRC: 3, Time: 4}, Derived: Tip{End: 800, Last: NoRecord},
 	Queues:      []consumequeue.Extent{{Queue: record.Queue{Topic: "a", ID: 1}, Min: 2, Max: 9, Lost: record.Spans{{From: 3, To: 4}}}},
 	Index:       []keyindex.File{{Name: "1", Header: keyindex.Header{BeginTime: 1, EndTime: 2, BeginOffset: 3, EndOffset: 4, UsedSlots: 5, Count: 6}}},
+	Ends:        []QueueEnd{{Queue: record.Queue{Topic: "a", ID: 1}, Max: 11}},
 	Unsure:      record.Spans{{From: 5, To: 6}},
 	Encoded:     record.Spans{{From: 1, To: Unbounded}},
 	Deleted:     []Deletion{{Topic: "b", Before: 7}},

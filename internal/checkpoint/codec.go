@@ -54,6 +54,9 @@ func (s *State) possible() bool {
 	for _, q := range s.Queues {
 		ok = ok && record.StorableTopic(q.Queue.Topic) && q.Queue.ID >= 0 && 0 <= q.Min && q.Min <= q.Max && q.Max <= record.MaxQueueOffset
 	}
+	for _, q := range s.Ends {
+		ok = ok && record.StorableTopic(q.Queue.Topic) && q.Queue.ID >= 0 && 0 <= q.Max && q.Max <= record.MaxQueueOffset
+	}
 	for _, file := range s.Index {
 		ok = ok && file.Count >= 1 && int(file.Count) <= s.Sizes.Index.Entries
 	}
@@ -86,6 +89,11 @@ func (c *coder) state(s *State) {
 		number(c, &q.Queue.ID)
 		number(c, &q.Min, &q.Max)
 		c.spans(&q.Lost)
+	})
+	list(c, &s.Ends, func(q *QueueEnd) {
+		c.text(&q.Queue.Topic)
+		number(c, &q.Queue.ID)
+		number(c, &q.Max)
 	})
 	list(c, &s.Index, func(f *keyindex.File) {
 		c.text(&f.Name)

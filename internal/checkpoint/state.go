@@ -21,7 +21,7 @@ type Tip struct {
 	End  int64
 	Last int64  // the record's offset, or NoRecord
 	CRC  uint32 // of all its bytes
-	Time int64  // the latest store time so far
+	Time int64  // its store time
 }
 
 // NoRecord is Tip.Last where no record is known.
@@ -41,13 +41,16 @@ type State struct {
 	// one after it is a torn tail. No queue entry or key of a record after it is
 	// in any file, so cutting such a tail leaves nothing behind in them.
 	Mark Tip
+	// Ends is where the queues that have grown since Derived end at Mark. If
+	// their last records are damaged, nothing else remembers those offsets.
+	Ends []QueueEnd
 	// Derived is where queues and index are synced up to, as Queues and Index say.
 	Derived Tip
 	Queues  []consumequeue.Extent
 	Index   []keyindex.File
 
-	// Rebuilding says that recovery is changing queues and index, which are not
-	// to be trusted until it has finished. Queues then holds its result.
+	// Rebuilding says that queues and index are not to be trusted: recovery is
+	// changing them, and Queues holds its result, or they were found broken.
 	Rebuilding bool
 	// Unsure is the parts of the log that recovery is overwriting. If it does not
 	// finish, the disk may not hold there what reads return.
@@ -57,6 +60,12 @@ type State struct {
 	Deleted       []Deletion
 	DelayLevels   record.DelayLevels
 	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
+}
+
+// QueueEnd is the offset of a queue's next message.
+type QueueEnd struct {
+	Queue record.Queue
+	Max   int64
 }
 
 // Deletion says that a topic's records before a log offset belong to no queue.

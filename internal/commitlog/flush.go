@@ -49,7 +49,7 @@ func (w *Writer) drain() error {
 			w.noSpace.Store(&err)
 			return err
 		} else if err != nil {
-			return w.Fail(err)
+			return w.fail(err)
 		}
 		w.written.Store(w.draining.runs[len(w.draining.runs)-1].To)
 		w.draining = stage{data: w.draining.data[:0], runs: w.draining.runs[:0]}
@@ -154,7 +154,7 @@ func (w *Writer) syncLoop() {
 
 		w.mu.Lock()
 		serving := w.next
-		serving.end = w.appended.Load()
+		serving.end = w.published.Load()
 		w.flying, w.next = serving, newGroup()
 		w.mu.Unlock()
 
@@ -182,7 +182,7 @@ func (w *Writer) syncUpTo(end int64) error {
 	if err := w.rewrite(); fault.NoSpace(err) {
 		return NoSpace(err)
 	} else if err != nil {
-		return w.Fail(err)
+		return w.fail(err)
 	}
 	if err := w.drain(); err != nil {
 		return err
@@ -191,13 +191,13 @@ func (w *Writer) syncUpTo(end int64) error {
 	if err := w.eachSegment(record.Span{From: w.synced.Load(), To: end}, func(handle *segment.Handle, _, _ int64) error {
 		return handle.Sync()
 	}); err != nil {
-		return w.Fail(err)
+		return w.fail(err)
 	}
 	var last string
 	for start := segments.Floor(w.namesUpTo + segments.Size - 1); start < end; start += segments.Size {
 		if dir := filepath.Dir(segments.Path(start)); dir != last {
 			if err := segments.FS.SyncDir(dir); err != nil {
-				return w.Fail(err)
+				return w.fail(err)
 			}
 			last = dir
 		}

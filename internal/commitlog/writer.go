@@ -34,7 +34,7 @@ const (
 )
 
 // Writer is the appending side of a log. The caller makes sure that calls of
-// Place and Append do not overlap; the other methods are safe at any time.
+// Place, Append and Publish do not overlap; the other methods are safe at any time.
 type Writer struct {
 	log       *Log
 	mode      Mode
@@ -43,9 +43,10 @@ type Writer struct {
 	head      *segment.Handle // the segment that Async is writing
 	headStart int64
 
-	appended, written, synced atomic.Int64
-	failure                   atomic.Pointer[error] // ends writing for good
-	noSpace                   atomic.Pointer[error] // ends it until a write succeeds
+	appended, published, written, synced atomic.Int64
+
+	failure atomic.Pointer[error] // ends writing for good
+	noSpace atomic.Pointer[error] // ends it until a write succeeds
 
 	mu           sync.Mutex
 	staged       stage
@@ -79,6 +80,7 @@ func NewWriter(log *Log, mode Mode, synced int64, spare string) *Writer {
 		stop:      make(chan struct{}),
 	}
 	w.appended.Store(end)
+	w.published.Store(end)
 	w.written.Store(end)
 	w.synced.Store(synced)
 	log.writer = w
@@ -90,8 +92,8 @@ func NewWriter(log *Log, mode Mode, synced int64, spare string) *Writer {
 // Mode returns the writer's mode.
 func (w *Writer) Mode() Mode { return w.mode }
 
-// Appended returns the offset after the last byte appended.
-func (w *Writer) Appended() int64 { return w.appended.Load() }
+// Appended returns the offset after the last byte appended and published.
+func (w *Writer) Appended() int64 { return w.published.Load() }
 
 // Synced returns the offset up to which the log is durable.
 func (w *Writer) Synced() int64 { return w.synced.Load() }
@@ -115,11 +117,11 @@ func (w *Writer) Failure() error {
 	return nil
 }
 
-// Fail ends writing until the store is opened again, and returns the error that
+// fail ends writing until the store is opened again, and returns the error that
 // says so. After a failed sync the kernel may have dropped the pages, so a
 // later success would prove nothing.
-func (w *Writer) Fail(cause error) error {
-	err := fmt.Errorf("the store takes no writes until it is opened again: %w", cause)
+func (w *Writer) fail(cause error) error {
+	err := fault.Ended(cause)
 	w.failure.CompareAndSwap(nil, &err)
 	w.drained.Notify()
 	w.log.Grown.Notify()
@@ -181,10 +183,10 @@ func (w *Writer) Append(records []byte, offset int64) error {
 	}
 	if w.mode == Async {
 		if err := w.copyIn(blank, at); err != nil {
-			return w.Fail(err)
+			return w.fail(err)
 		}
 		if err := w.copyIn(records, offset); err != nil {
-			return w.Fail(err)
+			return w.fail(err)
 		}
 		w.written.Store(end)
 		w.appended.Store(end)
@@ -195,14 +197,20 @@ func (w *Writer) Append(records []byte, offset int64) error {
 		w.appended.Store(end)
 		w.mu.Unlock()
 	}
-	if w.mode != Sync {
-		w.log.end.Store(end)
-		w.log.Grown.Notify()
-	}
 	if w.allocator.Short(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
 		w.aheadBell.Ring()
 	}
 	return nil
+}
+
+// Publish lets readers see what has been appended, or in Sync mode, lets the
+// next sync do that. The queues must have their entries by then.
+func (w *Writer) Publish() {
+	end := w.appended.Load()
+	if w.published.Store(end); w.mode != Sync {
+		w.log.end.Store(end)
+		w.log.Grown.Notify()
+	}
 }
 
 func (w *Writer) copyIn(p []byte, offset int64) (err error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -190,21 +191,31 @@ func (f *Files) Sync() error {
 
 	var group errgroup.Group
 	group.SetLimit(parallelSyncs)
-	start := func(sync func() error) {
+	var postponed atomic.Pointer[error] // kept apart, so that it hides no failed sync
+	start := func(path string, unsynced map[string]struct{}, sync func() error) {
 		group.Go(func() error {
-			if err := sync(); !vfs.Missing(err) { // else removed since
+			switch err := sync(); {
+			case fault.NoDescriptor(err):
+				f.mu.Lock()
+				defer f.mu.Unlock()
+				unsynced[path] = struct{}{}
+				postponed.Store(&err)
+			case !vfs.Missing(err): // else removed since
 				return fault.SyncFailed(err)
 			}
 			return nil
 		})
 	}
 	for _, path := range files {
-		start(func() error { return vfs.With(f.FS, path, vfs.ReadWrite, vfs.File.Sync) })
+		start(path, f.unsyncedFiles, func() error { return vfs.With(f.FS, path, vfs.ReadWrite, vfs.File.Sync) })
 	}
 	for _, dir := range dirs {
-		start(func() error { return f.FS.SyncDir(dir) })
+		start(dir, f.unsyncedDirs, func() error { return f.FS.SyncDir(dir) })
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || postponed.Load() == nil {
+		return err
+	}
+	return *postponed.Load()
 }
 
 // ListQueues returns the queues that have a directory under dir, in order, and

@@ -28,6 +28,7 @@ type Set struct {
 
 	mu     sync.RWMutex
 	queues map[record.Queue]*Queue
+	sorted []*Queue // nil if queues has changed since
 
 	activeMu sync.Mutex
 	active   []*Queue // those that may have entries in memory
@@ -66,20 +67,21 @@ func (s *Set) Ensure(name record.Queue) *Queue {
 		// The caller's string may be part of a large buffer.
 		q = &Queue{Name: record.Queue{Topic: strings.Clone(name.Topic), ID: name.ID}, set: s}
 		s.mu.Lock()
-		s.queues[q.Name] = q
+		s.queues[q.Name], s.sorted = q, nil
 		s.mu.Unlock()
 		s.Added.Notify()
 	}
 	return q
 }
 
-// All returns the queues in order.
+// All returns the queues in order. The caller must not change the slice.
 func (s *Set) All() []*Queue {
-	s.mu.RLock()
-	queues := slices.Collect(maps.Values(s.queues))
-	s.mu.RUnlock()
-	slices.SortFunc(queues, func(a, b *Queue) int { return a.Name.Compare(b.Name) })
-	return queues
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sorted == nil {
+		s.sorted = slices.SortedFunc(maps.Values(s.queues), func(a, b *Queue) int { return a.Name.Compare(b.Name) })
+	}
+	return s.sorted
 }
 
 // Extents returns, in order, the queues that have begun in the log up to logEnd.

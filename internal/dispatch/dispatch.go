@@ -4,6 +4,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -99,10 +100,10 @@ func (d *Dispatcher) Err() error {
 	if err := d.Writer.Err(); err != nil {
 		return err
 	}
-	if err := d.marker.noSpace.Load(); err != nil {
+	if err := d.marker.trouble.Load(); err != nil {
 		return *err
 	}
-	if err := d.settler.noSpace.Load(); err != nil {
+	if err := d.settler.trouble.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -179,6 +180,7 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 		}
 	}
 	d.tip = checkpoint.Tip{End: start + int64(at), Last: b.Items[len(b.Items)-1].LogOffset, Time: b.StoreTime}
+	d.Writer.Publish()
 	return nil
 }
 
@@ -202,13 +204,13 @@ func (d *Dispatcher) Close() error {
 	d.stop()
 	d.workers.Wait()
 
-	err := d.advanceMark(context.Background())
-	err = errors.Join(err, d.Writer.Close())
-	if err == nil {
-		err = d.checkpoint(true)
+	dir := d.config.Dir
+	err := dir.WithRoom(func() error { return d.advanceMark(context.Background()) })
+	if err = cmp.Or(errors.Join(err, d.Writer.Close()), d.marker.ended, d.settler.ended); err != nil {
+		return err
 	}
-	if err == nil {
-		err = d.config.Dir.RemoveAbort()
+	if err := dir.WithRoom(func() error { return d.checkpoint(true) }); err != nil {
+		return err
 	}
-	return err
+	return dir.RemoveAbort()
 }

@@ -1,12 +1,16 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/commitlog"
+	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
@@ -31,31 +35,34 @@ const (
 
 type worker struct {
 	bell    notify.Bell
-	noSpace atomic.Pointer[error] // set while its last round found the disk full
-	failed  bool
+	trouble atomic.Pointer[error] // why appends are refused
+	ended   error                 // trouble that lasts
 }
 
-// conclude takes in the result of a worker's round. A full disk is tried again
-// in the next round. Anything else ends writing.
+// conclude takes in the result of a worker's round. A lack of space or of
+// descriptors stops appends until a round succeeds, and anything else stops them
+// for good. What has been appended is synced all the same, while the log can be.
 func (d *Dispatcher) conclude(ctx context.Context, w *worker, err error) {
 	switch {
+	case w.ended != nil, ctx.Err() != nil && err == ctx.Err(): //nolint:errorlint // only the bare error is the wait's own
+		return
 	case err == nil:
-		w.noSpace.Store(nil)
-	case ctx.Err() != nil && err == ctx.Err(): //nolint:errorlint // only the bare error is the wait's own
+		if w.trouble.Swap(nil) != nil {
+			d.config.Trouble(nil)
+		}
 		return
 	case fault.NoSpace(err):
 		err = commitlog.NoSpace(err)
-		w.noSpace.Store(&err)
+	case fault.NoDescriptor(err):
+		err = fmt.Errorf("raise the limit on open files (ulimit -n); writing goes on once there are enough: %w", err)
 	default:
-		err = d.Writer.Fail(err)
+		w.ended = cmp.Or(d.Writer.Failure(), fault.Ended(err))
+		err = w.ended
 	}
-	if failed := err != nil; failed != w.failed {
-		w.failed = failed
+	if w.trouble.Swap(&err) == nil || w.ended != nil {
 		d.config.Trouble(err)
 	}
-	if err != nil {
-		d.settled.Notify()
-	}
+	d.settled.Notify()
 }
 
 func (d *Dispatcher) markLoop(ctx context.Context) {
@@ -67,6 +74,9 @@ func (d *Dispatcher) markLoop(ctx context.Context) {
 			return
 		case <-ticker.C:
 		case <-d.marker.bell:
+		}
+		if ctx.Err() != nil {
+			return
 		}
 		d.conclude(ctx, &d.marker, d.advanceMark(ctx))
 		d.settler.bell.Ring()
@@ -93,7 +103,22 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 		}
 		tip.CRC = record.CRC(last)
 	}
-	return d.update(func(state *checkpoint.State) { state.Mark = tip })
+	return d.update(func(state *checkpoint.State) {
+		state.Mark, state.Ends = tip, grownSince(state.Queues, d.config.Queues.Extents(tip.End))
+	})
+}
+
+// grownSince returns the ends of the queues that are longer now. Both lists are in order.
+func grownSince(then, now []consumequeue.Extent) (ends []checkpoint.QueueEnd) {
+	for _, extent := range now {
+		for len(then) > 0 && then[0].Queue.Compare(extent.Queue) < 0 {
+			then = then[1:]
+		}
+		if len(then) == 0 || then[0].Queue != extent.Queue || then[0].Max < extent.Max {
+			ends = append(ends, checkpoint.QueueEnd{Queue: extent.Queue, Max: extent.Max})
+		}
+	}
+	return ends
 }
 
 // update changes silo/state, and then the copy in memory.
@@ -116,7 +141,7 @@ func (d *Dispatcher) settleLoop(ctx context.Context) {
 			return
 		case <-d.settler.bell:
 		}
-		if d.Writer.Failure() == nil {
+		if ctx.Err() == nil && d.settler.ended == nil && d.Writer.Failure() == nil {
 			d.conclude(ctx, &d.settler, d.settle())
 		}
 	}
@@ -124,9 +149,12 @@ func (d *Dispatcher) settleLoop(ctx context.Context) {
 
 func (d *Dispatcher) settle() error {
 	state := d.State()
-	full := d.settler.noSpace.Load() != nil
-	if full || state.Derived.End < state.Mark.End && !time.Now().Before(d.nextCheckpoint) {
-		return d.checkpoint(false)
+	if d.settler.trouble.Load() != nil || state.Derived.End < state.Mark.End && !time.Now().Before(d.nextCheckpoint) {
+		err := d.checkpoint(false)
+		if err == nil {
+			d.config.Dir.KeepBallast(state.Sizes)
+		}
+		return err
 	}
 	return d.writeOut(state.Mark.End, d.config.Queues.Unwritten() >= writeOutEntries)
 }
@@ -138,7 +166,15 @@ func (d *Dispatcher) writeOut(mark int64, queuesToo bool) error {
 			return err
 		}
 	}
-	return d.config.Index.WriteOut(mark)
+	return d.distrust(d.config.Index.WriteOut(mark))
+}
+
+// distrust has the next recovery rebuild an index that turns out to be broken.
+func (d *Dispatcher) distrust(err error) error {
+	if _, broken := errors.AsType[*fault.Corruption](err); broken {
+		_ = d.update(func(state *checkpoint.State) { state.Rebuilding = true }) // else the next writer finds the same
+	}
+	return err
 }
 
 func (d *Dispatcher) checkpoint(last bool) error {
@@ -150,12 +186,14 @@ func (d *Dispatcher) checkpoint(last bool) error {
 	if err := d.config.Queues.Sync(); err != nil {
 		return err
 	}
-	if err := d.config.Index.Sync(); err != nil {
+	if err := d.distrust(d.config.Index.Sync()); err != nil {
 		return err
 	}
 	queues, index := d.config.Queues.Extents(mark.End), d.config.Index.Files()
 	if err := d.update(func(state *checkpoint.State) {
-		state.Derived, state.Queues, state.Index = mark, queues, index
+		if state.Derived, state.Queues, state.Index = mark, queues, index; state.Mark == mark {
+			state.Ends = nil
+		}
 		if state.Clean = last; last {
 			state.Encoded = state.Encoded.Clip(0, mark.End)
 		}

@@ -40,6 +40,16 @@ func NoSpace(err error) bool {
 	return errors.Is(err, ErrDiskFull) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
+// NoDescriptor reports whether err will go away once fewer files are open.
+func NoDescriptor(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+}
+
+// Ended returns the error that says why a store takes no more writes.
+func Ended(cause error) error {
+	return fmt.Errorf("the store takes no writes until it is opened again: %w", cause)
+}
+
 // The commands that mend a store.
 const (
 	CureRecover = "silo recover"

@@ -24,7 +24,7 @@ func Dump(ctx context.Context, settings Settings, yield Yield) error {
 		return err
 	}
 	var mark int64
-	if inv.trusted {
+	if inv.reached {
 		mark = inv.saved.Mark.End
 	}
 	// Zeros are damage only if the log goes on after them, and so is anything

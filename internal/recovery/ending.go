@@ -156,6 +156,12 @@ func (s *surveyor) judgeWithoutMark(gap *commitlog.Gap) (isDamage bool, err erro
 	if err != nil {
 		return false, err
 	}
+	if s.reached && gap.From < s.saved.Mark.End {
+		if genuine == nil {
+			s.mark, s.recorded = s.saved.Mark.End, true
+		}
+		return genuine != nil, nil
+	}
 	if genuine != nil {
 		file, _ := segment.Find(s.segments, s.log.Floor(gap.From))
 		torn := s.live || gap.Unwritten && file.Length == s.log.Size

@@ -19,6 +19,7 @@ const (
 	kindEmptyFile       = "empty-file"
 	kindWrongLength     = "wrong-length"
 	KindQueueBehind     = "queue-behind"
+	kindQueueAhead      = "queue-ahead"
 	kindQueueWrong      = "queue-wrong"
 	kindOffsetsLost     = "offsets-lost"
 	kindOffsetsReused   = "offsets-reused"

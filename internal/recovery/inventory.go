@@ -27,6 +27,9 @@ type inventory struct {
 	saved   checkpoint.State
 	trusted bool
 	anchor  anchor
+	// reached says that the log and the queues went at least as far as the state
+	// says. That holds without trust too, if all that is amiss is a lost lock file.
+	reached bool
 
 	log        segment.Layout
 	segments   []segment.Info
@@ -70,7 +73,8 @@ func takeInventory(settings Settings) (*inventory, error) {
 		if inv.anchor, err = inv.checkAnchor(); err != nil {
 			return nil, err
 		}
-		inv.trusted = inv.trusted && inv.anchor != anchorDiffers
+		inv.reached = !inv.holder.RocketMQ && inv.anchor != anchorDiffers
+		inv.trusted = inv.trusted && inv.reached
 	}
 	return inv, nil
 }
@@ -185,7 +189,7 @@ func (inv *inventory) checkAnchor() (result anchor, err error) {
 
 // crashed reports whether the last writer may have left work unfinished.
 func (inv *inventory) crashed() bool {
-	return inv.live || inv.aborted || inv.trusted && !inv.saved.Clean
+	return inv.live || inv.aborted || inv.reached && !inv.saved.Clean
 }
 
 // syncedBefore is the store time before which, without a trusted state, records

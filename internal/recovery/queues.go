@@ -176,6 +176,14 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 		if t.wrong {
 			finding.affects(t.Queue, t.wrongFrom, t.Max)
 		}
+		end, err := s.onDisk(t, consumequeue.Entry.Present)
+		if err != nil {
+			return err
+		}
+		if end > t.Max && t.disk.At(t.Max).LogOffset >= s.plan.Tip.End {
+			s.plan.note(kindQueueAhead, fault.CureRecover, path, position,
+				"the queues list messages beyond the log's end; they are gone, and new messages get their offsets").affects(t.Queue, t.Max, end)
+		}
 	}
 
 	fix := queueFix{Extent: t.Extent, files: t.files, from: s.plan.Tip.End, placeholder: stand}
@@ -195,12 +203,12 @@ func (s *surveyor) beginEmpty(t *track) error {
 	if s.start == 0 || end > 0 && !t.disk.At(end-1).Expired(s.start) && !t.disk.At(end).Present() {
 		end = 0
 	}
-	switch saved := t.saved; {
-	case saved == nil || s.start == 0:
+	switch {
+	case s.start == 0:
 	case len(s.holes) == 0:
-		end = max(end, saved.Max)
-	default:
-		end = max(end, saved.Min) // the rest may lie in the holes
+		end = max(end, t.marked)
+	case t.saved != nil:
+		end = max(end, t.saved.Min) // the rest may lie in the holes
 	}
 	t.Min, t.Max = end, end
 	return err
@@ -214,9 +222,9 @@ func (s *surveyor) knownEnd(t *track, claims map[commitlog.Claim]bool) int64 {
 		if span, lost := saved.Lost.Find(end); lost {
 			end = span.To
 		}
-		if s.trusted {
-			end = max(end, saved.Max)
-		}
+	}
+	if s.reached {
+		end = max(end, t.marked)
 	}
 	for ; ; end++ {
 		entry := t.disk.At(end)

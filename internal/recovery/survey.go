@@ -123,7 +123,7 @@ func (s *surveyor) describe(context.Context) error {
 		plan.note(kindStateDamaged, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "the state file fails its checksum, so the whole log is checked")
 	}
 	if s.trusted && !s.live && (s.saved.Rebuilding || len(s.saved.Unsure) > 0) {
-		plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "an earlier recovery or repair did not finish")
+		plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "a rebuild, recovery or repair is unfinished")
 	}
 	s.noteStrays(s.strays)
 	return nil
@@ -228,7 +228,7 @@ func (s *surveyor) record(r *step) error {
 	plan := s.plan
 	plan.Records++
 	plan.Bytes += int64(r.Size)
-	plan.Tip = checkpoint.Tip{End: r.End(), Last: r.LogOffset, Time: max(plan.Tip.Time, r.storeTime)}
+	plan.Tip = checkpoint.Tip{End: r.End(), Last: r.LogOffset, Time: r.storeTime}
 	if r.staleSeal && s.Purpose == ForRepairing {
 		plan.note(kindStaleCRC, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
 			"a record of RocketMQ's has a wrong whole-record CRC and a sound body; RocketMQ leaves such CRCs in retried and delayed messages")
@@ -271,7 +271,7 @@ func (s *surveyor) planState(context.Context) error {
 	state.Deleted = s.tracks.deletions(s.start)
 	state.Mark, state.Derived, state.PendingTimers = plan.Tip, plan.Tip, s.timers.pending
 	if s.trusted && !s.whole {
-		state.Mark, state.Derived = s.saved.Mark, s.saved.Derived
+		state.Mark, state.Ends, state.Derived = s.saved.Mark, s.saved.Ends, s.saved.Derived
 		state.PendingTimers += s.saved.PendingTimers
 	}
 	plan.Found = Found{Synced: plan.Tip.End, Checkpointed: plan.Tip.End, LastTime: plan.Tip.Time, IndexFiles: len(s.indexFiles)}

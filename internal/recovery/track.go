@@ -25,6 +25,7 @@ type tracks struct {
 type track struct {
 	consumequeue.Extent
 	saved  *consumequeue.Extent
+	marked int64 // its end at the saved mark
 	disk   *consumequeue.Cursor
 	hasDir bool
 	files  []segment.Info
@@ -55,8 +56,12 @@ func (s *surveyor) openTracks(context.Context) error {
 		s.tracks.withDir = append(s.tracks.withDir, t)
 	}
 	for i, extent := range s.saved.Queues {
-		s.track(extent.Queue).saved = &s.saved.Queues[i]
+		t := s.track(extent.Queue)
+		t.saved, t.marked = &s.saved.Queues[i], extent.Max
 		s.tracks.topics[extent.Queue.Topic] = true
+	}
+	for _, end := range s.saved.Ends {
+		s.track(end.Queue).marked = end.Max
 	}
 	for _, deletion := range s.saved.Deleted {
 		if s.trusted || s.anchor == anchorHolds {

@@ -53,7 +53,9 @@ func (a *Allocator) Reserve(end int64) error {
 }
 
 // Short reports whether Prepare has work to do for a log that ends at end.
-func (a *Allocator) Short(end int64) bool { return a.reserved.Load()-end < min(reserveStep, a.set.Size/2) }
+func (a *Allocator) Short(end int64) bool {
+	return a.reserved.Load()-end < min(reserveStep, a.set.Size/2)
+}
 
 // Prepare does ahead what Reserve will need soon after end. Its failures are
 // not reported: Reserve meets them again if they last.
