@@ -12,7 +12,7 @@ import (
 func TestClosesOnlyIdleFiles(t *testing.T) {
 	dir, cache := t.TempDir(), New[string](2)
 	var files []vfs.File
-	open := func(name string) (vfs.File, vfs.Mapping, error) {
+	var open Opener[string] = func(name string) (vfs.File, vfs.Mapping, error) {
 		file, err := vfs.OS.Open(filepath.Join(dir, name), vfs.Create)
 		files = append(files, file)
 		return file, nil, err
