@@ -120,10 +120,10 @@ var damageCases = []struct {
 	{"segment missing", either, func(s *scene) { s.remove(segmentAt(smallSegment)) }, "damaged-log", segmentAt(smallSegment), 8},
 	{"segment short", either, func(s *scene) { must(s, os.Truncate(s.path(segmentAt(smallSegment)), 1000)) }, "damaged-log", segmentAt(smallSegment), 9},
 	{"log ends before the mark", withState, func(s *scene) { s.restore("commitlog") }, "damaged-log", segmentAt(2 * smallSegment), 11},
-	{"lock, queues and last segment gone", withState, func(s *scene) {
-		for _, name := range []string{"lock", "consumequeue", segmentAt(2 * smallSegment)} {
-			s.remove(name)
-		}
+	{"signature, queues and last segment gone", withState, func(s *scene) {
+		s.remove("consumequeue")
+		s.remove(segmentAt(2 * smallSegment))
+		must(s, os.Truncate(s.path("lock"), 0))
 	}, "damaged-log", segmentAt(2 * smallSegment), 10},
 	{"bad record long after one from the future", withoutState, func(s *scene) {
 		s.postdate(1)
