@@ -205,6 +205,22 @@ func TestBrokenIndexSlotIsMendedByReopening(t *testing.T) {
 	})
 }
 
+// A Java broker does that before it finds the directory locked.
+func TestIndexDeletedUnderAnOpenStore(t *testing.T) {
+	inScenes(t, "index", withState, func(*scene) {}, func(s *scene) {
+		store, err := silo.Open(s.Context(), s.dir, nil)
+		must(s, err)
+		files, err := os.ReadDir(s.path("index"))
+		must(s, err)
+		s.remove("index/" + files[0].Name())
+		mustPut(s.T, store, sceneMessage(0))
+		must(s, store.Close())
+		found, err := openStore(s.T, s.dir, nil).Query(s.Context(), orders.Topic, "key", nil)
+		must(s, err)
+		wantEqual(s, "messages found by key", len(found), sceneMessages+1)
+	})
+}
+
 func TestWhatTheLogShowsIsInItsQueue(t *testing.T) {
 	store := openStore(t, t.TempDir(), &silo.Options{Flush: silo.FlushAsync, SegmentBytes: 1 << 20, IndexSlots: 7, IndexEntries: 32})
 	const messages = 5000

@@ -78,18 +78,3 @@ func TestLock(t *testing.T) {
 	wantHolder(lock.Sign(), Holder{Silo: true, Running: true})
 	wantHolder(lock.Release(), Holder{Silo: true})
 }
-
-// A Java broker deletes each index file that ends later than the checkpoint
-// says, even one that is about to find the directory locked.
-func TestCheckpointVouchesForTheOpenIndexFile(t *testing.T) {
-	dir := Dir{FS: vfs.OS, Path: t.TempDir()}
-	state := State{Sizes: Sizes{Index: keyindex.Geometry{Slots: 7, Entries: 32}}, Index: []keyindex.File{
-		{Header: keyindex.Header{EndTime: 5, Count: 32}}, {Header: keyindex.Header{EndTime: 9, Count: 2}}, {Header: keyindex.Header{Count: 1}},
-	}}
-	if err := dir.WriteTimes(state); err != nil {
-		t.Fatal(err)
-	}
-	if times, err := dir.Times(); err != nil || times.Index != 9 {
-		t.Fatalf("the checkpoint's index time is %d (%v), want 9", times.Index, err)
-	}
-}

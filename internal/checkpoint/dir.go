@@ -119,7 +119,7 @@ const timesFileSize = 4096
 // Times is RocketMQ's checkpoint file.
 type Times struct {
 	Log, Queues int64 // store times up to which these are synced
-	Index       int64 // and the index; after a crash RocketMQ deletes any file of it that is newer
+	Index       int64 // the end time of the newest full index file
 	_           int64
 	Confirmed   int64 // 5.x: the log offset that consumers may see
 	LastQueued  int64 // 5.5: the log offset of the newest record whose entry is synced
@@ -143,10 +143,10 @@ func (d Dir) WriteTimes(state State) error {
 		Log: state.Mark.Time, Queues: state.Derived.Time,
 		Confirmed: state.Mark.End, LastQueued: max(state.Derived.Last, 0),
 	}
-	// RocketMQ counts full files only, since it syncs no others. Counting the
-	// open one too keeps a Java broker that is started by mistake from deleting it.
 	for _, file := range state.Index {
-		times.Index = max(times.Index, file.EndTime)
+		if int(file.Count) >= state.Sizes.Index.Entries {
+			times.Index = file.EndTime
+		}
 	}
 	data := make([]byte, timesFileSize)
 	if _, err := binary.Encode(data, binary.BigEndian, times); err != nil {

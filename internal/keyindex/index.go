@@ -54,12 +54,18 @@ type Index struct {
 // counts. mode is ReadOnly or ReadWrite. If the last file may hold more than
 // that, ahead must be true, and the first Sync takes it back.
 func Open(fsys vfs.FS, dir string, g Geometry, mode vfs.Mode, files []File, ahead bool) *Index {
-	return &Index{
+	x := &Index{
 		fs: fsys, dir: dir, geometry: g, mode: mode,
 		cache:    filecache.New[string](openLimit),
 		files:    slices.Clone(files),
 		unsynced: ahead && len(files) > 0,
 	}
+	// A Java broker started by mistake deletes the last file before it tries the
+	// lock. Once open, the file serves on, and the next recovery makes it again.
+	if len(files) > 0 && mode == vfs.ReadWrite {
+		_ = x.with(files[len(files)-1].Name, func(vfs.File) error { return nil }) // its first use meets any failure again
+	}
+	return x
 }
 
 // Close closes the files without writing anything.

@@ -1,6 +1,7 @@
 package keyindex
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"sort"
@@ -97,7 +98,12 @@ func (x *Index) makeRoom() error {
 	}
 	next := File{Name: nameAfter(last.Name, time.Now()), Header: Header{Count: 1}}
 	path := filepath.Join(x.dir, next.Name)
-	if err := vfs.With(x.fs, path, vfs.Create, func(file vfs.File) error { return file.Truncate(x.geometry.FileSize()) }); err != nil {
+	if err := vfs.With(x.fs, path, vfs.Create, func(file vfs.File) error {
+		// Ending after the last full file, it is deleted by RocketMQ's recovery,
+		// which would otherwise write into it.
+		_, err := file.WriteAt(Header{EndTime: last.EndTime + 1, Count: 1}.encode(), 0)
+		return cmp.Or(err, file.Truncate(x.geometry.FileSize()))
+	}); err != nil {
 		_ = x.fs.Remove(path) // recovery removes it otherwise
 		return err
 	}
