@@ -27,9 +27,12 @@ const (
 	// FlushAsync acknowledges a message once the kernel has it. It survives the
 	// death of the process, but a power cut loses the last FlushInterval or so.
 	FlushAsync
+	// FlushBuffered acknowledges a message once it is in this process's memory.
+	// Even the death of the process loses the last FlushInterval or so.
+	FlushBuffered
 )
 
-var logModes = map[FlushMode]commitlog.Mode{FlushSync: commitlog.Sync, FlushAsync: commitlog.Async}
+var logModes = map[FlushMode]commitlog.Mode{FlushSync: commitlog.Sync, FlushAsync: commitlog.Async, FlushBuffered: commitlog.Buffered}
 
 // Options says how to open a store. The zero Options, and nil, are the safe ones.
 type Options struct {

@@ -20,6 +20,15 @@ func Recover(ctx context.Context, dir string, opts *Options) (Report, error) {
 	return mend(ctx, dir, opts, recovery.ForRecovering)
 }
 
+// Repair mends all that [Verify] finds, and closes the store cleanly. Every intact
+// message keeps its offsets. Damaged bytes go to the quarantine and are covered;
+// the report lists the messages lost with them, whose offsets are never used again.
+//
+// With [Options.ReadOnly] it only reports what it would do.
+func Repair(ctx context.Context, dir string, opts *Options) (Report, error) {
+	return mend(ctx, dir, opts, recovery.ForRepairing)
+}
+
 // Verify checks every record, queue entry, key and JSON file against the
 // others. It takes no lock and changes nothing. What is wrong is in the report;
 // the error says that Verify could not look.

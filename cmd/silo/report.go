@@ -38,7 +38,7 @@ type findingJSON struct {
 	Quarantine []string    `json:"quarantine,omitempty"`
 }
 
-// survey runs silo.Verify or silo.Recover.
+// survey runs silo.Verify, silo.Recover or silo.Repair.
 func (a *app) survey(ctx context.Context, run func(context.Context, string, *silo.Options) (silo.Report, error), readOnly bool) (silo.Report, error) {
 	options, err := a.options(readOnly)
 	if err != nil {

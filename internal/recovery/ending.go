@@ -141,12 +141,29 @@ func (s *surveyor) gap(gap *commitlog.Gap) error {
 		}
 	}
 	if gap.From < s.mark {
-		if err := s.damaged(gap, min(gap.To, s.mark)); err != nil || gap.To <= s.mark {
+		end, err := s.damageEnd(gap)
+		if err != nil {
+			return err
+		}
+		if err := s.damaged(gap, end); err != nil || end == gap.To {
 			return err
 		}
 	}
 	s.ended, s.endCause, s.dirty = true, gap.Cause, gap.DataEnd > s.plan.Tip.End
 	return nil
+}
+
+// damageEnd returns how much of a gap that starts before the mark is damage. A
+// blank at the mark is swallowed by the gap, but is no torn write: the log goes on.
+func (s *surveyor) damageEnd(gap *commitlog.Gap) (int64, error) {
+	if gap.To <= s.mark {
+		return gap.To, nil
+	}
+	closed, err := s.scanSegment(&commitlog.Scanner{StopAtGap: true}, s.mark, func(commitlog.Item) bool { return false })
+	if closed {
+		return gap.To, err
+	}
+	return s.mark, err
 }
 
 // judgeWithoutMark says whether a gap is damage where no mark is recorded. If

@@ -55,23 +55,26 @@ func MkdirAll(fsys FS, dir string) error {
 	return err
 }
 
-// MkdirSynced makes dir and its missing parents durably. It syncs the parent
-// even if dir exists, since whoever made it may have died before doing so.
+// MkdirSynced makes dir and its missing parents durably. Whoever made a directory
+// may have died before syncing its name, so that is synced even if it exists, and
+// always before anything is made in it.
 func MkdirSynced(fsys FS, dir string) error {
 	parent := filepath.Dir(dir)
-	err := fsys.Mkdir(dir)
-	if errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = MkdirSynced(fsys, parent); err == nil {
-			err = fsys.Mkdir(dir)
-		}
+	exists, err := Exists(fsys, dir)
+	if err != nil || parent == dir {
+		return err
 	}
-	switch {
-	case errors.Is(err, fs.ErrExist):
-		if err = fsys.SyncDir(parent); errors.Is(err, fs.ErrPermission) {
-			return nil // a directory that this user can't read was not filled by this user
+	if exists {
+		// A directory that this user can't read or sync was not filled by this user.
+		if err = fsys.SyncDir(parent); errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EINVAL) {
+			return nil
 		}
 		return err
-	case err != nil:
+	}
+	if err := MkdirSynced(fsys, parent); err != nil {
+		return err
+	}
+	if err := fsys.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return fsys.SyncDir(parent)

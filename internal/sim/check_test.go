@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/seam"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// inspect holds a copy of the disk to every promise. The disk itself stays as the
+// accident left it, so that the next life has to recover it.
+func (w *world) inspect() error {
+	process := w.disk.Clone().Start(nil)
+	ctx := seam.WithFS(context.Background(), process)
+	if err := w.noteIntact(ctx, process); err != nil {
+		return err
+	}
+	options := w.options()
+	if w.damaged {
+		if _, err := silo.Repair(ctx, dir, options); err != nil {
+			return fmt.Errorf("repairing: %w", err)
+		}
+	} else if w.rand.IntN(4) == 0 {
+		readOnly := *options
+		readOnly.ReadOnly = true
+		if _, err := w.inspectOpen(ctx, &readOnly); err != nil && !errors.Is(err, silo.ErrNoStore) {
+			return fmt.Errorf("read-only: %w", err)
+		}
+	}
+	present, err := w.inspectOpen(ctx, options)
+	if err != nil {
+		return err
+	}
+	if report, err := silo.Verify(ctx, dir, options); err != nil {
+		return fmt.Errorf("verifying: %w", err)
+	} else if report.Cure() != "" {
+		return fmt.Errorf("verify finds %+v", report.Findings)
+	}
+	if err := w.checkQuarantine(ctx, process, present); err != nil {
+		return err
+	}
+	if n := process.OpenFiles(); n != 0 {
+		return fmt.Errorf("%d files are left open", n)
+	}
+	return nil
+}
+
+func (w *world) inspectOpen(ctx context.Context, options *silo.Options) (present map[*entry]bool, err error) {
+	store, err := silo.Open(ctx, dir, options)
+	if err != nil {
+		return nil, fmt.Errorf("opening: %w", err)
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	records, end, err := readLog(ctx, store, options)
+	if err != nil {
+		return nil, err
+	}
+	if present, err = w.checkLog(records, end); err != nil {
+		return nil, err
+	}
+	return present, errors.Join(w.checkQueues(ctx, store, records), w.checkKeys(ctx, store, records))
+}
+
+// readLog returns the messages of an open store, from its log alone.
+func readLog(ctx context.Context, store *silo.Store, options *silo.Options) (records []silo.Record, end silo.LogOffset, err error) {
+	end = store.Stats().LogEnd
+	for r, err := range silo.Dump(ctx, dir, options) {
+		if _, damage := errors.AsType[*silo.CorruptionError](err); damage && options.ReadOnly {
+			continue // a torn tail, or else checkLog misses a message
+		} else if err != nil {
+			return nil, 0, fmt.Errorf("dumping: %w", err)
+		}
+		if r.LogOffset < end && !isCover(r) {
+			records = append(records, r)
+		}
+	}
+	return records, end, nil
+}
+
+func isCover(r silo.Record) bool { return r.Queue.Topic[0] == 'S' && r.Tag() == "" }
+
+// checkQueues requires the queues to give exactly the log's records, and to step
+// over nothing but what was destroyed.
+func (w *world) checkQueues(ctx context.Context, store *silo.Store, records []silo.Record) error {
+	want := map[silo.Queue][]silo.LogOffset{}
+	for _, r := range records {
+		want[r.Queue] = append(want[r.Queue], r.LogOffset)
+	}
+	lost := map[silo.Queue][]silo.QueueOffset{}
+	for _, e := range w.harmed {
+		lost[e.receipt.Queue] = append(lost[e.receipt.Queue], e.receipt.QueueOffset)
+	}
+	for _, q := range store.Queues() {
+		page, err := store.Get(ctx, q.Queue, q.Min, &silo.GetOptions{MaxCount: 1 << 20, MaxBytes: 1 << 30})
+		if err != nil {
+			return fmt.Errorf("reading %v: %w", q, err)
+		}
+		var got []silo.LogOffset
+		for _, r := range page.Records {
+			got = append(got, r.LogOffset)
+		}
+		var skipped []silo.QueueOffset
+		for _, span := range page.Lost {
+			for offset := span.Min; offset < span.Max; offset++ {
+				skipped = append(skipped, offset)
+			}
+		}
+		if slices.Sort(lost[q.Queue]); !slices.Equal(got, want[q.Queue]) || !slices.Equal(skipped, lost[q.Queue]) || q.Min != 0 {
+			return fmt.Errorf("%v has the records at %v and steps over %v, want %v and %v", q, got, skipped, want[q.Queue], lost[q.Queue])
+		}
+		delete(want, q.Queue)
+		delete(lost, q.Queue)
+	}
+	if len(want)+len(lost) > 0 {
+		return fmt.Errorf("there are no queues for the records %v and the lost offsets %v", want, lost)
+	}
+	return nil
+}
+
+// checkKeys tries the key that all share, and some of their own.
+func (w *world) checkKeys(ctx context.Context, store *silo.Store, records []silo.Record) error {
+	keys := []string{"all"}
+	for range min(4, len(w.entries)) {
+		keys = append(keys, key(w.rand.IntN(len(w.entries))))
+	}
+	for _, topic := range topics {
+		for _, key := range keys {
+			found, err := store.Query(ctx, topic, key, nil)
+			if err != nil {
+				return fmt.Errorf("querying %s: %w", key, err)
+			}
+			want := slices.DeleteFunc(slices.Clone(records), func(r silo.Record) bool { return r.Queue.Topic != topic || !slices.Contains(r.Keys(), key) })
+			if !slices.EqualFunc(found, want, func(a, b silo.Record) bool { return a.LogOffset == b.LogOffset }) {
+				return fmt.Errorf("key %s of %s finds %d messages, want %d", key, topic, len(found), len(want))
+			}
+		}
+	}
+	return nil
+}
+
+// noteIntact takes in the messages that are whole on a disk that has just lost
+// its cache. Recovery may cut them, but not destroy them.
+func (w *world) noteIntact(ctx context.Context, fsys vfs.FS) error {
+	if !w.cold {
+		return nil
+	}
+	for _, logDir := range w.logDirs() {
+		if err := w.dumpFiles(ctx, fsys, logDir, w.intact); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *world) checkQuarantine(ctx context.Context, fsys vfs.FS, kept map[*entry]bool) error {
+	if err := w.dumpFiles(ctx, fsys, filepath.Join(dir, checkpoint.QuarantineDir), kept); err != nil {
+		return err
+	}
+	for _, e := range w.entries {
+		if w.intact[e] && !kept[e] && !slices.Contains(w.harmed, e) {
+			return fmt.Errorf("%v was on the disk, and is neither in the log nor in the quarantine", e)
+		}
+	}
+	return nil
+}
+
+func (w *world) dumpFiles(ctx context.Context, fsys vfs.FS, dir string, found map[*entry]bool) error {
+	files, err := vfs.List(fsys, dir)
+	for _, file := range files {
+		for r, err := range silo.Dump(ctx, filepath.Join(dir, file.Name), nil) {
+			if e, wrong := w.identify(r); err == nil && wrong == nil {
+				found[e] = true
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"testing"
+	"testing/synctest"
+
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+var (
+	wantCrashes = flag.Int("crashes", 500, "simulate at least this many crashes")
+	wantFaults  = flag.Int("faults", 50, "and at least this many lives with I/O faults")
+	firstSeed   = flag.Uint64("from", 1, "the first seed")
+	replaySeed  = flag.Uint64("seed", 0, "replay this seed alone, and print every call")
+)
+
+// play runs one seed. A collection would change the order of the goroutines, so
+// there is none meanwhile.
+func play(t *testing.T, seed uint64, omit func(simfs.Call) bool) (w *world, err error) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	defer runtime.GC()
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	synctest.Test(t, func(t *testing.T) {
+		w = newWorld(seed)
+		if w.omit = omit; seed == *replaySeed {
+			w.tracef = t.Logf
+		}
+		err = w.run()
+	})
+	return w, err
+}
+
+func TestSimulation(t *testing.T) {
+	const maxFailures = 8
+	var total tally
+	var failures int
+	seed := *firstSeed
+	if *replaySeed != 0 {
+		seed, *wantCrashes, *wantFaults = *replaySeed, 0, 0
+	}
+	for first := seed; seed == first || total.crashes < *wantCrashes || total.faults < *wantFaults; seed++ {
+		w, err := play(t, seed, nil)
+		if err != nil {
+			t.Errorf("%v\nto replay: go test ./internal/sim -run 'TestSimulation$' -seed %d", err, seed)
+			if failures++; failures == maxFailures || w == nil {
+				return
+			}
+		}
+		total.add(w.tally)
+	}
+	t.Logf("up to seed %d: %d crashes, %d power cuts, %d lives with I/O faults, %d damaged logs", seed-1, total.crashes, total.powerCuts, total.faults, total.repairs)
+}
+
+func TestASeedReplays(t *testing.T) {
+	if raceDetector {
+		t.Skip("the race detector shuffles the goroutines")
+	}
+	// The runtime preempts a goroutine that a busy machine has held up, and then
+	// one run differs.
+	const seeds, tolerated = 10, 2
+	differing := 0
+	for seed := uint64(1); seed <= seeds; seed++ {
+		first, _ := play(t, seed, nil)
+		if second, _ := play(t, seed, nil); first.scheduler.trace != second.scheduler.trace {
+			differing++
+		}
+	}
+	if differing > tolerated {
+		t.Fatalf("%d of %d seeds took another course the second time", differing, seeds)
+	}
+}

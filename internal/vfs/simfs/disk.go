@@ -1,0 +1,227 @@
+// Package simfs is a file system in memory that crashes and fails as a real one
+// may, for tests.
+//
+// A power cut keeps what was synced. Of the rest, each 512-byte sector, each
+// file length and each name in a directory keeps any one of the versions that it
+// has held since its last sync, whatever the others keep. That is less than any
+// real file system promises.
+package simfs
+
+import (
+	"bytes"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+)
+
+const sectorBytes = 512
+
+// Disk is the files, as the page cache and the device hold them. Processes come
+// and go on it.
+type Disk struct {
+	mu   sync.Mutex
+	root *node
+	rand *rand.Rand
+}
+
+// New returns an empty disk whose choices follow from seed.
+func New(seed uint64) *Disk {
+	return &Disk{root: newDir(), rand: rand.New(rand.NewPCG(seed, 0))}
+}
+
+// versions is what something has held since it was synced: first the durable
+// value, and last the one that reads see.
+type versions[T any] []T
+
+func (v versions[T]) current() T { return v[len(v)-1] }
+
+// node is a file or a directory.
+type node struct {
+	names map[string]versions[*node] // nil for a file; a nil node is no such name
+
+	length  versions[int64]
+	cached  []byte // what reads see, and zeros beyond the length
+	durable []byte // as long as cached
+	dirty   map[int64]versions[[]byte]
+	locker  *file
+}
+
+func newDir() *node { return &node{names: map[string]versions[*node]{}} }
+
+func newFile() *node {
+	return &node{length: versions[int64]{0}, dirty: map[int64]versions[[]byte]{}}
+}
+
+func (n *node) child(name string) *node {
+	if bound := n.names[name]; bound != nil {
+		return bound.current()
+	}
+	return nil
+}
+
+func (n *node) bind(name string, to *node) {
+	if n.names[name] == nil {
+		n.names[name] = versions[*node]{nil}
+	}
+	n.names[name] = append(n.names[name], to)
+}
+
+func (n *node) children() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.names)), func(name string) bool { return n.child(name) == nil })
+}
+
+// grow makes room for size bytes. It moves them, so no mapping may be shorter.
+func (n *node) grow(size int64) {
+	if more := int((size+sectorBytes-1)/sectorBytes*sectorBytes) - len(n.cached); more > 0 {
+		n.cached = append(n.cached, make([]byte, more)...)
+		n.durable = append(n.durable, make([]byte, more)...)
+	}
+}
+
+func sector(data []byte, at int64) []byte { return data[at : at+sectorBytes] }
+
+func (n *node) write(p []byte, off int64) {
+	end := off + int64(len(p))
+	if len(p) > 0 && end > n.length.current() {
+		n.setLength(end)
+	}
+	for at := off - off%sectorBytes; at < end && len(p) > 0; at += sectorBytes {
+		// Bytes that stay the same are left alone: a reader may be at them.
+		from, to := max(at, off), min(at+sectorBytes, end)
+		if part := p[from-off : to-off]; !bytes.Equal(n.cached[from:to], part) {
+			copy(n.cached[from:], part)
+		}
+		if n.dirty[at] == nil {
+			n.dirty[at] = versions[[]byte]{sector(n.durable, at)}
+		}
+		n.dirty[at] = append(n.dirty[at], bytes.Clone(sector(n.cached, at)))
+	}
+}
+
+func (n *node) setLength(size int64) {
+	if old := n.length.current(); size < old {
+		n.write(make([]byte, old-size), size)
+	}
+	n.grow(size)
+	n.length = append(n.length, size)
+}
+
+// A chooser picks one of n versions.
+type chooser func(n int) int
+
+func newest(n int) int { return n - 1 }
+
+// settle ends the doubt about a node: the device keeps the chosen versions. The
+// cache stays as it is.
+func (n *node) settle(choose chooser) {
+	for _, name := range slices.Sorted(maps.Keys(n.names)) {
+		bound := n.names[name]
+		if n.names[name] = (versions[*node]{bound[choose(len(bound))]}); n.child(name) == nil {
+			delete(n.names, name)
+		}
+	}
+	for _, at := range slices.Sorted(maps.Keys(n.dirty)) {
+		copy(n.durable[at:], n.dirty[at][choose(len(n.dirty[at]))])
+	}
+	clear(n.dirty)
+}
+
+func (n *node) sync() {
+	if n.settle(newest); n.names == nil {
+		n.length = versions[int64]{n.length.current()}
+	}
+}
+
+// walk visits each node once, a directory before what it then holds.
+func (n *node) walk(seen map[*node]bool, visit func(*node)) {
+	if !seen[n] {
+		seen[n] = true
+		visit(n)
+		for _, name := range n.children() {
+			n.child(name).walk(seen, visit)
+		}
+	}
+}
+
+// anyChooser draws the temper of one accident. Faults hide at the extremes, where
+// all is lost or all is kept but for one thing, so those are made likely.
+func (d *Disk) anyChooser() chooser {
+	usual := []chooser{newest, func(int) int { return 0 }}[d.rand.IntN(2)]
+	exceptions := []float64{0, 0.05, 0.3, 1}[d.rand.IntN(4)]
+	return func(n int) int {
+		if n > 1 && d.rand.Float64() < exceptions {
+			return d.rand.IntN(n)
+		}
+		return usual(n)
+	}
+}
+
+// CutPower loses a seeded share of what is not synced. Every process must be dead.
+func (d *Disk) CutPower() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	names, contents := d.anyChooser(), d.anyChooser()
+	d.root.walk(map[*node]bool{}, func(n *node) {
+		if n.names != nil {
+			n.settle(names)
+			return
+		}
+		n.settle(contents)
+		n.length = versions[int64]{n.length[names(len(n.length))]}
+		clear(n.durable[n.length.current():])
+		n.cached = bytes.Clone(n.durable)
+	})
+}
+
+// Sync makes everything durable.
+func (d *Disk) Sync() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.root.walk(map[*node]bool{}, (*node).sync)
+}
+
+// DropCaches makes reads see the device wherever nothing waits to be written.
+// That differs from what they saw only after a failed sync. Every process must
+// be dead.
+func (d *Disk) DropCaches() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.root.walk(map[*node]bool{}, func(n *node) {
+		for at := int64(0); at < int64(len(n.cached)); at += sectorBytes {
+			if n.dirty[at] == nil {
+				copy(n.cached[at:], sector(n.durable, at))
+			}
+		}
+		if n.names == nil {
+			clear(n.cached[n.length.current():])
+		}
+	})
+}
+
+// Clone returns a disk on which what reads see here is durable.
+func (d *Disk) Clone() *Disk {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	clones := map[*node]*node{} // one file can have two names after a crash
+	var clone func(*node) *node
+	clone = func(n *node) *node {
+		switch {
+		case clones[n] != nil:
+		case n.names == nil:
+			clones[n] = &node{
+				length: versions[int64]{n.length.current()},
+				cached: bytes.Clone(n.cached), durable: bytes.Clone(n.cached), dirty: map[int64]versions[[]byte]{},
+			}
+		default:
+			clones[n] = newDir()
+			for _, name := range n.children() {
+				clones[n].names[name] = versions[*node]{clone(n.child(name))}
+			}
+		}
+		return clones[n]
+	}
+	twin := New(0)
+	twin.root = clone(d.root)
+	return twin
+}
