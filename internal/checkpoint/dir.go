@@ -98,10 +98,13 @@ func (d Dir) Holder() (holder Holder, err error) {
 	return holder, err
 }
 
-// CreateAbort durably tells RocketMQ that the store was not closed.
+// CreateAbort durably tells RocketMQ that the store was not closed. It makes the
+// checkpoint file too, whose name WriteTimes does not sync.
 func (d Dir) CreateAbort() error {
-	if err := vfs.With(d.FS, d.Join(AbortFile), vfs.Create, func(vfs.File) error { return nil }); err != nil {
-		return err
+	for _, name := range []string{AbortFile, TimesFile} {
+		if err := vfs.With(d.FS, d.Join(name), vfs.Create, func(vfs.File) error { return nil }); err != nil {
+			return err
+		}
 	}
 	return d.FS.SyncDir(d.Path)
 }

@@ -209,6 +209,9 @@ func (d *Dispatcher) Close() error {
 	if err = cmp.Or(errors.Join(err, d.Writer.Close()), d.marker.ended, d.settler.ended); err != nil {
 		return err
 	}
+	if err := d.config.Log.Segments.SyncUnused(d.tip.End); err != nil {
+		return err
+	}
 	if err := dir.WithRoom(func() error { return d.checkpoint(true) }); err != nil {
 		return err
 	}

@@ -22,6 +22,9 @@ func (w *world) inspect() error {
 		return err
 	}
 	options := w.options()
+	if err := w.checkRemains(ctx, checkpoint.Dir{FS: process, Path: dir}); err != nil {
+		return err
+	}
 	if w.damaged {
 		if _, err := silo.Repair(ctx, dir, options); err != nil {
 			return fmt.Errorf("repairing: %w", err)
@@ -47,6 +50,38 @@ func (w *world) inspect() error {
 	}
 	if n := process.OpenFiles(); n != 0 {
 		return fmt.Errorf("%d files are left open", n)
+	}
+	return nil
+}
+
+// crashLeaves is the findings that a crash may cause. Any other means that
+// something recorded as synced was not, even if recovery can make up for it.
+var crashLeaves = []string{"torn-tail", "queue-behind", "empty-file", "wrong-length", "interrupted"}
+
+// checkRemains looks at the store before recovery does, as RocketMQ would.
+func (w *world) checkRemains(ctx context.Context, home checkpoint.Dir) error {
+	if !w.recovered {
+		return nil
+	}
+	report, err := silo.Verify(ctx, dir, w.options())
+	if err != nil {
+		return fmt.Errorf("verifying before recovery: %w", err)
+	}
+	for _, finding := range report.Findings {
+		if finding.Cure != "" && (w.exit == cleanExit || !slices.Contains(crashLeaves, finding.Kind)) {
+			return fmt.Errorf("before recovery, verify finds %+v", finding)
+		}
+	}
+	aborted, abortErr := vfs.Exists(home.FS, home.Join(checkpoint.AbortFile))
+	times, timesErr := home.Times()
+	state, stateErr := home.ReadState()
+	switch {
+	case errors.Join(abortErr, timesErr, stateErr) != nil || state == nil:
+		return fmt.Errorf("the state is missing, or can't be read: %w", errors.Join(abortErr, timesErr, stateErr))
+	case w.exit != unknownExit && aborted != (w.exit == uncleanExit):
+		return fmt.Errorf("abort exists: %v, after the other kind of exit", aborted)
+	case times.Confirmed > state.Mark.End || w.exit == cleanExit && times.Confirmed != state.Mark.End:
+		return fmt.Errorf("RocketMQ's checkpoint is at %d, and the mark at %d", times.Confirmed, state.Mark.End)
 	}
 	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"strings"
 	"syscall"
 
@@ -20,23 +22,48 @@ type life struct {
 	process *simfs.Process
 	cancel  context.CancelFunc
 
-	// The process dies at its crashAt-th call that changes something. Its
-	// faultAt-th call of any kind fails, and faultCalls in all from there.
-	crashAt, faultAt, faultCalls int
-	fault                        syscall.Errno
+	crash, fault trigger
+	errno        syscall.Errno
+	faultCalls   int // how many calls fail once fault has fired
 
-	changes, calls int
-	struck         bool // so errors are to be expected
-	died, faulted  bool
+	struck        bool // so errors are to be expected
+	died, faulted bool
+}
+
+// A trigger fires at the Nth call of some kind. Some aim at one kind of file, so
+// that the rare calls are hit too.
+type trigger struct {
+	class string   // "" for any
+	op    simfs.Op // "" for any
+	left  int
+}
+
+func (t *trigger) fired(call simfs.Call) bool {
+	if (t.class == "" || t.class == classOf(call.Path)) && (t.op == "" || t.op == call.Op) {
+		t.left--
+	}
+	return t.left < 0
+}
+
+func oneOf[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
+func (w *world) newTrigger(calls int) trigger {
+	if w.rand.IntN(2) == 0 {
+		return trigger{left: w.rand.IntN(oneOf(w.rand, calls/10, calls/3, calls))}
+	}
+	return trigger{
+		class: oneOf(w.rand, checkpoint.LogDir, checkpoint.LogDir, checkpoint.QueueDir, checkpoint.IndexDir, checkpoint.StateFile, ""),
+		op:    oneOf(w.rand, simfs.OpSync, simfs.OpSync, simfs.OpSyncDir, ""),
+		left:  w.rand.IntN(oneOf(w.rand, 2, 5, 15)),
+	}
 }
 
 func (w *world) newLife() *life {
-	l := &life{world: w, mode: silo.FlushMode(w.rand.IntN(len(acknowledged)))}
-	l.crashAt = 1 + w.rand.IntN([]int{30, 100, 300}[w.rand.IntN(3)])
-	if w.rand.IntN(4) == 0 {
-		l.faultAt, l.crashAt = 1+w.rand.IntN([]int{150, 500}[w.rand.IntN(2)]), 2*l.crashAt
-		l.faultCalls = []int{1, 1, 20, 1 << 30}[w.rand.IntN(4)]
-		l.fault = []syscall.Errno{syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE}[w.rand.IntN(6)]
+	l := &life{world: w, mode: silo.FlushMode(w.rand.IntN(len(acknowledged))), crash: w.newTrigger(300)}
+	if w.rand.IntN(3) == 0 {
+		l.fault, l.crash.left = w.newTrigger(600), 3*l.crash.left
+		l.faultCalls = oneOf(w.rand, 1, 1, 20, math.MaxInt)
+		l.errno = oneOf(w.rand, syscall.EIO, syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE)
 	}
 	return l
 }
@@ -59,19 +86,18 @@ func (l *life) hook(call simfs.Call) error {
 }
 
 func (l *life) decide(call simfs.Call) error {
-	if l.calls++; call.Op.Changes() {
-		l.changes++
-	}
 	switch {
-	case l.changes >= l.crashAt:
+	case l.foreign: // until Silo has synced it, nothing is promised of it
+	case call.Op.Changes() && l.crash.fired(call):
 		l.die()
 		return simfs.ErrKilled
-	case l.faultAt > 0 && l.calls >= l.faultAt && l.faultCalls > 0 && canFail(call.Op, l.fault):
+	case l.faultCalls > 0 && l.fault.fired(call) && canFail(call.Op, l.errno):
 		l.faultCalls--
 		l.struck, l.faulted = true, true
 		l.syncFailed = l.syncFailed || call.Op == simfs.OpSync
-		return l.fault
-	case l.omit != nil && l.omit(call):
+		return l.errno
+	}
+	if l.omit != nil && l.omit(call) {
 		return simfs.ErrSkip
 	}
 	return nil
@@ -106,18 +132,18 @@ func (l *life) live() {
 	l.tracef("a life in flush mode %d; damaged: %v", l.mode, l.damaged)
 
 	var err error
-	switch {
+	switch l.exit = unknownExit; {
 	case l.damaged:
 		_, err = silo.Repair(ctx, dir, options)
 		l.damaged = err != nil
-	case l.rand.IntN(12) == 0:
-		if _, err = silo.Recover(ctx, dir, options); errors.Is(err, silo.ErrNoStore) {
-			err = nil
-		}
+	case l.rand.IntN(6) == 0:
+		_, err = silo.Recover(ctx, dir, options)
 	default:
 		err = l.use(ctx, options)
 	}
-	if l.tracef("it ends with: %v", err); err != nil && !l.struck {
+	if l.tracef("it ends with: %v", err); err == nil {
+		l.exit, l.recovered, l.foreign = cleanExit, true, false
+	} else if !l.struck && !errors.Is(err, silo.ErrNoStore) {
 		l.fail(fmt.Errorf("on a sound disk: %w", err))
 	}
 	if n := l.process.OpenFiles(); n != 0 {
@@ -132,6 +158,7 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 		return err
 	}
 	l.tracef("recovery: %+v", store.Recovery())
+	l.exit, l.recovered, l.foreign = uncleanExit, true, false
 	// A second process reads, so that this one gets no further meanwhile.
 	records, end, err := readLog(seam.WithFS(context.Background(), l.disk.Start(nil)), store, options)
 	if err == nil {
@@ -145,6 +172,8 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	if l.rand.IntN(2) == 0 {
 		l.process.Kill()
 		l.die()
+	} else {
+		l.exit = unknownExit
 	}
 	before := l.placed()
 	if err = store.Close(); err == nil {

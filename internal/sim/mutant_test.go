@@ -61,14 +61,16 @@ func site(call simfs.Call) string {
 	callers := make([]uintptr, 24)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(1, callers)])
 	name := string(call.Op) + " of " + classOf(call.Path)
+	if classOf(call.Path) == "other" && call.Op == simfs.OpSyncDir {
+		name = string(call.Op)
+	}
 	for frame, more := frames.Next(); more; frame, more = frames.Next() {
-		if strings.HasSuffix(frame.File, "_test.go") || strings.Contains(frame.Function, "/simfs.") || strings.HasSuffix(frame.Function, "vfs.With") {
+		if strings.HasSuffix(frame.File, "_test.go") || strings.Contains(frame.Function, "/simfs.") {
 			continue
 		}
 		// Helpers that several places share do not tell which it is.
-		function := path.Base(frame.Function)
-		if name += " in " + function; !strings.HasPrefix(function, "vfs.") && !strings.Contains(function, "syncDirs") && !strings.Contains(function, ".change") {
-			return name + ":" + strconv.Itoa(frame.Line)
+		if function := path.Base(frame.Function); !strings.HasPrefix(function, "vfs.") && !strings.Contains(function, "syncDirs") && !strings.Contains(function, ".change") {
+			return name + " in " + function + ":" + strconv.Itoa(frame.Line)
 		}
 	}
 	return name

@@ -1,18 +1,13 @@
 package sim
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
-	"github.com/silo/silo/internal/seam"
-	"github.com/silo/silo/internal/segment"
-	"github.com/silo/silo/internal/vfs"
 	"github.com/silo/silo/internal/vfs/simfs"
 )
 
@@ -35,10 +30,22 @@ type world struct {
 	cold       bool            // reads see what the device holds
 	syncFailed bool            // since the cache was last lost
 	damaged    bool            // and not repaired yet
+	foreign    bool            // written by another program, which synced nothing
+	recovered  bool            // nothing but crashes and faults has happened since a recovery finished
+	exit       exit
 
 	tally
 	failure error
 }
+
+// exit is what the last life must have left behind.
+type exit int
+
+const (
+	unknownExit exit = iota
+	cleanExit
+	uncleanExit
+)
 
 // tally counts accidents.
 type tally struct{ crashes, powerCuts, faults, repairs int }
@@ -119,106 +126,12 @@ func (w *world) aftermath(l *life) error {
 		w.tracef("the page cache is dropped")
 		w.disk.DropCaches()
 	}
-	if w.cold && !w.damaged && w.rand.IntN(8) == 0 {
-		if err := w.decay(); err != nil {
-			return fmt.Errorf("harming the store: %w", err)
-		}
+	if err := w.inspect(); err != nil || !w.cold || w.damaged || w.rand.IntN(6) > 0 {
+		return err
 	}
+	if err := w.decay(); err != nil {
+		return fmt.Errorf("harming the store: %w", err)
+	}
+	w.recovered, w.exit = false, unknownExit
 	return w.inspect()
-}
-
-// decay does to a stopped store what bad disks, operators and other programs do.
-func (w *world) decay() error {
-	fsys := w.disk.Start(nil)
-	home := checkpoint.Dir{FS: fsys, Path: dir}
-	state, err := home.ReadState()
-	if holder, _ := home.Holder(); state == nil || !holder.Silo || state.Rebuilding || len(state.Unsure) > 0 {
-		return err
-	}
-	defer w.disk.Sync()
-	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool { return int64(e.end()) > state.Mark.End })
-	switch kind := w.rand.IntN(6); {
-	case kind == 0:
-		w.tracef("the queues are deleted")
-		return removeAll(fsys, home.Join(checkpoint.QueueDir))
-	case kind == 1:
-		w.tracef("the index is deleted")
-		return removeAll(fsys, home.Join(checkpoint.IndexDir))
-	case kind == 2 && state.Clean:
-		w.tracef("RocketMQ starts and stops")
-		return vfs.Replace(fsys, home.Join(checkpoint.LockFile), []byte("lock"))
-	case len(synced) == 0:
-		return nil
-	}
-	return w.destroy(fsys, state, synced[w.rand.IntN(len(synced))])
-}
-
-// destroy harms a synced message, and perhaps its neighbours.
-func (w *world) destroy(fsys vfs.FS, state *checkpoint.State, victim *entry) error {
-	// A message whose put was cut short may be in the log without the ledger knowing where.
-	before, err := w.locate(fsys)
-	if err != nil {
-		return err
-	}
-	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
-	at := int64(victim.receipt.LogOffset) + w.rand.Int64N(int64(victim.receipt.Size))
-	garbage := make([]byte, min(1+w.rand.Int64N([]int64{1, 100, 3000}[w.rand.IntN(3)]), state.Mark.End-at, log.Size-at%log.Size))
-	for i := range garbage {
-		garbage[i] = byte(w.rand.Uint32())
-	}
-	if w.rand.IntN(2) == 0 {
-		clear(garbage)
-	}
-	if start := log.Floor(at); start > state.LogStart && start+log.Size <= state.Mark.End && w.rand.IntN(5) == 0 {
-		w.tracef("the segment at %d is deleted", start)
-		err = fsys.Remove(log.Path(at))
-	} else {
-		w.tracef("%d bytes at log offset %d are overwritten", len(garbage), at)
-		err = vfs.With(fsys, log.Path(at), vfs.ReadWrite, func(file vfs.File) error {
-			_, err := file.WriteAt(garbage, at%log.Size)
-			return err
-		})
-	}
-	if err != nil {
-		return err
-	}
-	after, err := w.locate(fsys)
-	for _, e := range w.entries {
-		if receipt, was := before[e]; was && after[e].Size == 0 {
-			e.placed, e.receipt, e.fate = true, receipt, gone
-			w.harmed = append(w.harmed, e)
-		}
-	}
-	w.damaged = true
-	w.repairs++
-	return err
-}
-
-// locate returns the messages that are intact in the log, by their whole bytes.
-func (w *world) locate(fsys vfs.FS) (map[*entry]silo.Receipt, error) {
-	found := map[*entry]silo.Receipt{}
-	for r, err := range silo.Dump(seam.WithFS(context.Background(), fsys), dir, w.options()) {
-		if err != nil || isCover(r) {
-			continue
-		}
-		e, err := w.identify(r)
-		if err != nil {
-			return nil, err
-		}
-		found[e] = r.Receipt()
-	}
-	return found, nil
-}
-
-func removeAll(fsys vfs.FS, path string) error {
-	entries, err := vfs.List(fsys, path)
-	for _, entry := range entries {
-		if err == nil {
-			err = removeAll(fsys, filepath.Join(path, entry.Name))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return vfs.Remove(fsys, path)
 }

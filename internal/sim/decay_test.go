@@ -1,0 +1,139 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/seam"
+	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/vfs"
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+// decay does to a stopped store what bad disks, operators and other programs do.
+func (w *world) decay() error {
+	fsys := w.disk.Start(nil)
+	home := checkpoint.Dir{FS: fsys, Path: dir}
+	state, err := home.ReadState()
+	if holder, _ := home.Holder(); state == nil || !holder.Silo || state.Rebuilding || len(state.Unsure) > 0 {
+		return err
+	}
+	defer w.disk.Sync()
+	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool { return int64(e.end()) > state.Mark.End })
+	switch kind := w.rand.IntN(6); {
+	case kind == 0:
+		w.tracef("the queues are deleted")
+		return removeAll(fsys, home.Join(checkpoint.QueueDir))
+	case kind == 1:
+		w.tracef("the index is deleted")
+		return removeAll(fsys, home.Join(checkpoint.IndexDir))
+	case kind == 2 && state.Clean:
+		w.tracef("RocketMQ starts and stops")
+		return vfs.Replace(fsys, home.Join(checkpoint.LockFile), []byte("lock"))
+	case kind == 3 && w.exit == cleanExit && len(w.harmed) == 0:
+		w.tracef("the store is copied to another disk, without Silo's own files and without a sync")
+		w.disk, w.foreign, w.cold = simfs.New(w.rand.Uint64()), true, false
+		clear(w.intact)
+		return copyAll(fsys, w.disk.Start(nil), "/")
+	case len(synced) == 0:
+		return nil
+	}
+	return w.destroy(fsys, state, synced[w.rand.IntN(len(synced))])
+}
+
+// destroy harms a synced message, and perhaps its neighbours.
+func (w *world) destroy(fsys vfs.FS, state *checkpoint.State, victim *entry) error {
+	// A message whose put was cut short may be in the log without the ledger knowing where.
+	before, err := w.locate(fsys)
+	if err != nil {
+		return err
+	}
+	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
+	at := int64(victim.receipt.LogOffset) + w.rand.Int64N(int64(victim.receipt.Size))
+	garbage := make([]byte, min(1+w.rand.Int64N([]int64{1, 100, 3000}[w.rand.IntN(3)]), state.Mark.End-at, log.Size-at%log.Size))
+	for i := range garbage {
+		garbage[i] = byte(w.rand.Uint32())
+	}
+	if w.rand.IntN(2) == 0 {
+		clear(garbage)
+	}
+	if start := log.Floor(at); start > state.LogStart && start+log.Size <= state.Mark.End && w.rand.IntN(5) == 0 {
+		w.tracef("the segment at %d is deleted", start)
+		err = fsys.Remove(log.Path(at))
+	} else {
+		w.tracef("%d bytes at log offset %d are overwritten", len(garbage), at)
+		err = vfs.With(fsys, log.Path(at), vfs.ReadWrite, func(file vfs.File) error {
+			_, err := file.WriteAt(garbage, at%log.Size)
+			return err
+		})
+	}
+	if err != nil {
+		return err
+	}
+	after, err := w.locate(fsys)
+	for _, e := range w.entries {
+		if receipt, was := before[e]; was && after[e].Size == 0 {
+			e.placed, e.receipt, e.fate = true, receipt, gone
+			w.harmed = append(w.harmed, e)
+		}
+	}
+	w.damaged = true
+	w.repairs++
+	return err
+}
+
+// locate returns the messages that are intact in the log, by their whole bytes.
+func (w *world) locate(fsys vfs.FS) (map[*entry]silo.Receipt, error) {
+	found := map[*entry]silo.Receipt{}
+	for r, err := range silo.Dump(seam.WithFS(context.Background(), fsys), dir, w.options()) {
+		if err != nil || isCover(r) {
+			continue
+		}
+		e, err := w.identify(r)
+		if err != nil {
+			return nil, err
+		}
+		found[e] = r.Receipt()
+	}
+	return found, nil
+}
+
+// copyAll makes only the directories above the store's own durable.
+func copyAll(from, to vfs.FS, path string) error {
+	entries, err := from.List(path)
+	for _, entry := range entries {
+		switch path := filepath.Join(path, entry.Name); {
+		case err != nil, entry.Name == checkpoint.SiloDir, entry.Name == checkpoint.LockFile:
+		case entry.IsDir && filepath.Dir(path) == "/":
+			err = errors.Join(vfs.MkdirSynced(to, path), copyAll(from, to, path))
+		case entry.IsDir:
+			err = errors.Join(to.Mkdir(path), copyAll(from, to, path))
+		default:
+			err = vfs.With(to, path, vfs.Create, func(file vfs.File) error {
+				data, err := vfs.ReadFile(from, path, 1<<20)
+				if err == nil {
+					_, err = file.WriteAt(data, 0)
+				}
+				return err
+			})
+		}
+	}
+	return err
+}
+
+func removeAll(fsys vfs.FS, path string) error {
+	entries, err := vfs.List(fsys, path)
+	for _, entry := range entries {
+		if err == nil {
+			err = removeAll(fsys, filepath.Join(path, entry.Name))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return vfs.Remove(fsys, path)
+}
