@@ -63,6 +63,17 @@ func (r Report) Cure() string {
 	return r.Findings[0].Cure
 }
 
+// Lost returns the messages that damage has taken from the log. It leaves out
+// what a crash had left unfinished, and what an earlier repair has reported.
+func (r Report) Lost() (lost []QueueRange) {
+	for _, f := range r.Findings {
+		if f.Kind == recovery.KindDamagedLog || f.Kind == recovery.KindMissingLog {
+			lost = append(lost, f.Messages...)
+		}
+	}
+	return lost
+}
+
 func (o *opening) newReport(applied bool) Report {
 	plan := o.plan
 	if plan == nil {

@@ -11,15 +11,17 @@ import (
 func (a *app) dumpCommand() *cobra.Command {
 	p := &messagePrinter{app: a, logOffsets: true}
 	command := &cobra.Command{
-		Use:   "dump DIR",
+		Use:   "dump DIR|FILE",
 		Short: "Print every record of the commit log",
 		Long: `Print every record in the order of the commit log, also those of prepared and
 rolled-back transactions. Only the log is read, so this works when the rest of
-the store is missing or wrong.
+the store is missing or wrong. FILE is one file of commitlog/ or of
+silo/quarantine/.
 
 Each damaged range is named on standard error. What follows it is still printed,
 and the exit status is 3.`,
-		Example: `  silo dump ~/store --json > rescued.jsonl`,
+		Example: `  silo dump ~/store --json > rescued.jsonl
+  silo dump ~/store/silo/quarantine/00000000000000702113.log --json | silo put ~/store`,
 	}
 	p.addFlags(command)
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {

@@ -29,6 +29,7 @@ type messagePrinter struct {
 	line       []byte
 	printed    int
 	unexpanded bool
+	damaged    bool
 	cure       string // for the damage met
 }
 
@@ -106,6 +107,7 @@ func (p *messagePrinter) passDamage(prefix string, err error) error {
 		return err
 	}
 	p.note("%s%s is damaged at byte %d: %s", prefix, damage.File, damage.Offset, damage.Reason)
+	p.damaged = true
 	if p.cure != fault.CureRepair { // which mends all that recover does
 		p.cure = damage.Cure
 	}
@@ -117,6 +119,8 @@ func (p *messagePrinter) outcome() error {
 	switch {
 	case p.cure != "":
 		p.note("the store is damaged, and the output is incomplete; next, run: %s", p.commandLine(p.cure))
+		return exitStatus(exitDamaged)
+	case p.damaged: // in a lone file, which no command mends
 		return exitStatus(exitDamaged)
 	case p.unexpanded && p.decompress:
 		return exitStatus(exitFailed)

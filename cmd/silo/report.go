@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/recovery"
 )
 
 // shownItems bounds each list in a report for people. JSON has them whole.
@@ -21,6 +22,7 @@ type reportJSON struct {
 	Bytes     int64          `json:"checkedBytes"`
 	ElapsedMS int64          `json:"elapsedMs"`
 	Applied   bool           `json:"applied"`
+	Lost      int64          `json:"lostMessages"`
 	Findings  []findingJSON  `json:"findings"`
 	Next      string         `json:"next,omitempty"`
 }
@@ -70,9 +72,56 @@ func (a *app) printReport(r silo.Report) error {
 		a.printf("Nothing was changed. Next, run: %s", next)
 	case r.Applied && mends(r):
 		a.printf("")
+		if len(r.Lost()) > 0 {
+			a.printf("Only their producers or a replica can bring the lost messages back. Their offsets are never used again.")
+		}
 		a.printf("The store is ready for use. To check all of it, run: %s", a.commandLine("silo verify"))
 	}
 	return nil
+}
+
+func countMessages(ranges []silo.QueueRange) (n int64) {
+	for _, q := range ranges {
+		n += int64(q.Max - q.Min)
+	}
+	return n
+}
+
+// countOfKind returns how many messages the findings of a kind affect.
+func countOfKind(r silo.Report, kind string) (n int64) {
+	for _, f := range r.Findings {
+		if f.Kind == kind {
+			n += countMessages(f.Messages)
+		}
+	}
+	return n
+}
+
+func isLogDamage(f silo.Finding) bool {
+	return f.Kind == recovery.KindDamagedLog || f.Kind == recovery.KindMissingLog
+}
+
+// verdict says in a few words how the store is, and above all what it has lost.
+func verdict(r silo.Report) string {
+	lost := display.Count(countMessages(r.Lost()), "message")
+	damaged := slices.ContainsFunc(r.Findings, isLogDamage)
+	if damaged && len(r.Lost()) == 0 {
+		lost = "no message that a queue knows of"
+	}
+	cut := countOfKind(r, recovery.KindTornTail)
+	switch {
+	case damaged && r.Applied:
+		return "is repaired, and has lost " + lost
+	case damaged:
+		return "is damaged, and a repair would give up " + lost
+	case r.Applied && cut > 0:
+		return fmt.Sprintf("is recovered, with %s cut off and kept", display.Count(cut, "intact message"))
+	case r.Applied && (mends(r) || r.Exit == silo.ExitCrashed):
+		return "is recovered"
+	case mends(r):
+		return "needs mending"
+	}
+	return "is sound"
 }
 
 func mends(r silo.Report) bool {
@@ -80,14 +129,7 @@ func mends(r silo.Report) bool {
 }
 
 func (a *app) headline(r silo.Report) string {
-	verdict := "is sound"
-	switch {
-	case r.Applied && (mends(r) || r.Exit == silo.ExitCrashed):
-		verdict = "is recovered"
-	case mends(r):
-		verdict = "needs mending"
-	}
-	line := fmt.Sprintf("%s %s: it was %s", a.dir, verdict, describeExit(r))
+	line := fmt.Sprintf("%s %s: it was %s", a.dir, verdict(r), describeExit(r))
 	if r.Records == 0 {
 		return line + "."
 	}
@@ -112,6 +154,8 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 	switch {
 	case f.Cure == "":
 		label = "Note"
+	case applied && isLogDamage(f):
+		label = "Lost"
 	case applied:
 		label = "Mended"
 	}
@@ -133,8 +177,14 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 			messages = append(messages, offsets(q))
 		}
 	}
-	a.printDetail("messages", messages...)
+	label = "messages"
+	if f.Kind == recovery.KindQueueBehind || f.Kind == recovery.KindQueueWrong {
+		label = "entries" // their messages are safe in the log
+	}
+	a.printDetail(label, messages...)
 	switch {
+	case !f.Since.IsZero() && f.Since.Equal(f.Until):
+		a.printDetail("stored", "at "+display.Time(f.Since))
 	case !f.Since.IsZero() && !f.Until.IsZero():
 		a.printDetail("stored", fmt.Sprintf("between %s and %s", display.Time(f.Since), display.Time(f.Until)))
 	case !f.Since.IsZero():
@@ -143,6 +193,13 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 		a.printDetail("stored", "until "+display.Time(f.Until))
 	}
 	a.printDetail("kept in", f.Quarantine...)
+	if f.Kind == recovery.KindTornTail && len(messages) > 0 {
+		var commands []string
+		for _, path := range f.Quarantine {
+			commands = append(commands, fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), a.commandLine("silo put")))
+		}
+		a.printDetail("put back", commands...)
+	}
 	if f.Cure != "" && !applied {
 		a.printDetail("cure", f.Cure)
 	}
@@ -162,7 +219,8 @@ func (a *app) printDetail(label string, items ...string) {
 func newReportJSON(r silo.Report, next string) reportJSON {
 	out := reportJSON{
 		Exit: r.Exit, Writer: r.Writer, LogStart: r.LogStart, LogEnd: r.LogEnd, Records: r.Records, Bytes: r.Bytes,
-		ElapsedMS: r.Elapsed.Milliseconds(), Applied: r.Applied, Findings: make([]findingJSON, len(r.Findings)), Next: next,
+		ElapsedMS: r.Elapsed.Milliseconds(), Applied: r.Applied, Lost: countMessages(r.Lost()),
+		Findings: make([]findingJSON, len(r.Findings)), Next: next,
 	}
 	for i, f := range r.Findings {
 		out.Findings[i] = findingJSON{

@@ -12,8 +12,8 @@ func (a *app) verifyCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "verify DIR",
 		Short: "Check the whole store, changing nothing",
-		Long: `Check every record against its CRC, and the queues and the index against the log.
-Nothing is changed, and the store may be in use.
+		Long: `Check every record against its CRC, the queues and the index against the log,
+and the JSON files. Nothing is changed, and the store may be in use.
 
 Each finding says which command mends it. The exit status is 3 if anything needs
 mending.`,

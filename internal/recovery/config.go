@@ -78,7 +78,7 @@ func (s *surveyor) loadConfig(name string) error {
 		}
 		s.plan.configs = append(s.plan.configs, configFix{path: path})
 		return s.keepConfig(s.plan.note(kindConfigBroken, fault.CureRepair, path, 0,
-			"neither the file nor its backup can be read (%s); put a copy back, or let repair set both aside, and what they held starts afresh", corruption.Reason),
+			"%s can't be read (%s); repair sets it aside, and what it held starts afresh unless you put a copy back", name, corruption.Reason),
 			name, name+".bak")
 	case err != nil:
 		return err
@@ -95,7 +95,7 @@ func (s *surveyor) loadConfig(name string) error {
 		cure = fault.CureRepair
 	}
 	s.config.changed[name] = true
-	return s.keepConfig(s.plan.note(kindConfigBroken, cure, path, 0, "the file is missing, empty or broken, and its backup takes its place"), name)
+	return s.keepConfig(s.plan.note(kindConfigBroken, cure, path, 0, "%s is missing, empty or broken, and its backup takes its place", name), name)
 }
 
 func (s *surveyor) keepConfig(finding *Finding, names ...string) error {

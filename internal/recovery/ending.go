@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -190,9 +191,40 @@ func (s *surveyor) judgeWithoutMark(gap *commitlog.Gap) (isDamage bool, err erro
 			return false, err
 		}
 		s.mark, s.recorded = end, true
+	} else if !s.crashed() && s.continuesLostQueue(gap) {
+		if s.mark, err = s.claimedEnd(gap); err != nil {
+			return false, err
+		}
+		s.recorded = true
 	}
 	s.leftovers = stale || !s.crashed()
 	return false, nil
+}
+
+// continuesLostQueue reports whether a gap starts with the next message of a
+// queue whose files are gone, and so can't show that RocketMQ had cut it off.
+func (s *surveyor) continuesLostQueue(gap *commitlog.Gap) bool {
+	if len(gap.Claims) == 0 {
+		return false
+	}
+	t := s.tracks.byQueue[gap.Claims[0].Queue]
+	return t != nil && t.begun && !t.hasDir && t.Max == gap.Claims[0].QueueOffset
+}
+
+// claimedEnd returns the end of as many of a gap's first records as it has claims.
+func (s *surveyor) claimedEnd(gap *commitlog.Gap) (int64, error) {
+	end := gap.From
+	err := vfs.With(s.Dir.FS, s.log.Path(end), vfs.ReadOnly, func(file vfs.File) error {
+		var size [4]byte
+		for range gap.Claims {
+			if err := vfs.ReadPadded(file, size[:], end%s.log.Size); err != nil {
+				return err
+			}
+			end += int64(binary.BigEndian.Uint32(size[:]))
+		}
+		return nil
+	})
+	return end, err
 }
 
 // lookAhead returns the first intact record from offset on that is not left
@@ -242,7 +274,7 @@ func (s *surveyor) damaged(gap *commitlog.Gap, end int64) error {
 	if n := len(s.damage); n > 0 && s.damage[n-1].To == gap.From {
 		s.damage[n-1].To = end
 	} else {
-		finding := plan.note(kindDamagedLog, fault.CureRepair, corruption.File, corruption.Offset, "")
+		finding := plan.note(KindDamagedLog, fault.CureRepair, corruption.File, corruption.Offset, "")
 		finding.spans(plan.Tip.Time)
 		s.damage = append(s.damage, damage{Span: record.Span{From: gap.From, To: end}, finding: finding})
 	}
@@ -337,7 +369,7 @@ func (s *surveyor) noteTail() *Finding {
 	if s.leftovers {
 		return s.plan.note(kindLeftovers, fault.CureRecover, path, position, "bytes that RocketMQ cut off earlier follow the log's end, at log offset %d", end)
 	}
-	tail := s.plan.note(kindTornTail, fault.CureRecover, path, position,
+	tail := s.plan.note(KindTornTail, fault.CureRecover, path, position,
 		"the log ends at log offset %d, in writes that a crash left unfinished (%v); what follows was not known to be synced", end, s.endCause)
 	tail.Since, tail.Until = s.tail.Since, s.tail.Until
 	for q, span := range s.beyond {

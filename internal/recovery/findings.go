@@ -11,16 +11,16 @@ import (
 
 // The kinds of finding. Programs match on these words, so they never change.
 const (
-	kindDamagedLog      = "damaged-log"
-	kindMissingLog      = "missing-log"
-	kindTornTail        = "torn-tail"
+	KindDamagedLog      = "damaged-log"
+	KindMissingLog      = "missing-log"
+	KindTornTail        = "torn-tail"
 	kindLeftovers       = "leftovers"
 	kindSegmentsRemoved = "segments-removed"
 	kindEmptyFile       = "empty-file"
 	kindWrongLength     = "wrong-length"
 	KindQueueBehind     = "queue-behind"
 	kindQueueAhead      = "queue-ahead"
-	kindQueueWrong      = "queue-wrong"
+	KindQueueWrong      = "queue-wrong"
 	kindOffsetsLost     = "offsets-lost"
 	kindOffsetsReused   = "offsets-reused"
 	kindTopicDeleted    = "topic-deleted"
@@ -51,7 +51,7 @@ type Finding struct {
 // listedApart is how many findings of a kind are given one by one. The last of
 // them stands for the rest too.
 func listedApart(kind string) int {
-	if kind == kindDamagedLog || kind == kindConfigBroken {
+	if kind == KindDamagedLog || kind == kindConfigBroken {
 		return 10
 	}
 	return 1
@@ -75,9 +75,14 @@ func (p *Plan) note(kind, cure, file string, offset int64, format string, args .
 
 // affects adds a queue's offsets [from, to).
 func (f *Finding) affects(q record.Queue, from, to int64) {
-	if from < to {
-		f.Messages = append(f.Messages, consumequeue.Extent{Queue: q, Min: from, Max: to})
+	if from >= to {
+		return
 	}
+	if n := len(f.Messages); n > 0 && f.Messages[n-1].Queue == q && f.Messages[n-1].Max == from {
+		f.Messages[n-1].Max = to
+		return
+	}
+	f.Messages = append(f.Messages, consumequeue.Extent{Queue: q, Min: from, Max: to})
 }
 
 // spans widens the finding's times to take in storeTime.

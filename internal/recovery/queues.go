@@ -133,6 +133,9 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 			return err
 		}
 	}
+	if err := s.noteFrontGone(t); err != nil {
+		return err
+	}
 	stand := t.last
 	if stand.Size == 0 && len(s.holes) > 0 {
 		stand = s.firstCover()
@@ -172,7 +175,7 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 	}
 	if problem != "" {
 		path, position := s.files.Place(t.Queue, at)
-		finding := s.plan.note(kindQueueWrong, cure, path, position, "queue %s disagrees with the log, from which it is rebuilt: %s", t.Queue, problem)
+		finding := s.plan.note(KindQueueWrong, cure, path, position, "queue %s disagrees with the log, from which it is rebuilt: %s", t.Queue, problem)
 		if t.wrong {
 			finding.affects(t.Queue, t.wrongFrom, t.Max)
 		}
@@ -193,6 +196,21 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 	}
 	s.plan.rebuild.queues = append(s.plan.rebuild.queues, fix)
 	s.plan.rebuild.queuesFrom = min(s.plan.rebuild.queuesFrom, fix.from)
+	return nil
+}
+
+// noteFrontGone lists the queue's messages that went with the log's start.
+func (s *surveyor) noteFrontGone(t *track) (err error) {
+	if s.tracks.frontGone == nil {
+		return nil
+	}
+	var first int64
+	if t.saved != nil {
+		first = t.saved.Min
+	} else if first, err = s.onDisk(t, func(e consumequeue.Entry) bool { return e == consumequeue.Filler }); err != nil {
+		return err
+	}
+	s.tracks.frontGone.affects(t.Queue, first, t.Min)
 	return nil
 }
 

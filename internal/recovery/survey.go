@@ -151,8 +151,8 @@ func (s *surveyor) placeStart(context.Context) error {
 			return err
 		}
 	} else if s.trusted && s.start > s.saved.LogStart && !s.live {
-		s.plan.note(kindSegmentsRemoved, fault.CureRecover, s.log.Path(s.saved.LogStart), 0,
-			"the log's oldest %s removed by another program; their messages count as expired", count((s.start-s.saved.LogStart)/s.log.Size, "segment"))
+		s.tracks.frontGone = s.plan.note(kindSegmentsRemoved, fault.CureRecover, s.log.Path(s.saved.LogStart), 0,
+			"another program removed %s from the log's start; the messages there count as expired", count((s.start-s.saved.LogStart)/s.log.Size, "segment"))
 	}
 
 	s.from = s.start
@@ -212,7 +212,7 @@ func (s *surveyor) checkAbsentLog() error {
 		return nil
 	}
 	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set storePathCommitLog or mount its disk instead"
-	s.plan.note(kindMissingLog, fault.CureRepair, s.LogDirs[0], 0, reason)
+	s.tracks.frontGone = s.plan.note(KindMissingLog, fault.CureRepair, s.LogDirs[0], 0, reason)
 	s.plan.Damage = &fault.Corruption{File: s.LogDirs[0], Reason: reason, Cure: fault.CureRepair}
 	s.start = s.log.Floor(end) + s.log.Size
 	s.mark, s.recorded = s.start, true

@@ -19,6 +19,9 @@ type tracks struct {
 	topics    map[string]bool  // those that have a directory, or that the state lists
 	deleted   map[string]int64 // the log offset before which a topic's records are not queued
 	outOfStep bool             // a record of the tail does not continue its queue
+
+	unexplained *Finding // for lost offsets that no damage accounts for
+	frontGone   *Finding // for the messages before the log's start, if another program removed them
 }
 
 // track is one queue, as the log has shown it so far.
@@ -334,34 +337,37 @@ func (s *surveyor) lose(t *track, end int64, stand consumequeue.Entry) {
 	if from >= end {
 		return
 	}
-	finding := s.blame(t, from, end)
+	var damaged bool
 	for t.Max < end {
 		entry := t.disk.At(t.Max)
+		if finding := s.blame(t, entry); finding != nil {
+			finding.affects(t.Queue, t.Max, t.Max+1)
+			damaged = damaged || finding.Cure != ""
+		}
 		held := entry.SameRecord(stand) || t.last.Size == 0 && entry.Present() && s.covers.Contains(entry.LogOffset)
 		s.expect(t, stand, stand.LogOffset, held && !s.unsynced(stand.LogOffset))
 	}
 	t.Lost.Add(from, end)
-	if finding != nil {
-		finding.affects(t.Queue, from, end)
-		t.explained = t.explained || finding.Cure != "" && t.wrongFrom == from
-	}
+	t.explained = t.explained || damaged && t.wrong && t.wrongFrom >= from
 }
 
-// blame returns the finding under which lost offsets are reported, or nil if
-// an earlier repair has done that.
-func (s *surveyor) blame(t *track, from, end int64) *Finding {
-	if t.saved != nil {
-		if span, known := t.saved.Lost.Find(from); known && span.To >= end && !s.saved.Rebuilding {
-			return nil
-		}
+// blame returns the finding under which the loss of the queue's next offset is
+// reported, or nil if an earlier repair has done that. entry is what the
+// queue's files have for it.
+func (s *surveyor) blame(t *track, entry consumequeue.Entry) *Finding {
+	if t.saved != nil && t.saved.Lost.Contains(t.Max) && !s.saved.Rebuilding {
+		return nil
 	}
-	// The damage that the queue's own entry points into, else the latest.
-	at := t.disk.At(from).LogOffset
-	if i := sort.Search(len(s.damage), func(i int) bool { return s.damage[i].To > at }); i < len(s.damage) && s.damage[i].From <= at {
+	// The damage that the entry points into, else the latest.
+	at := entry.LogOffset
+	if i := sort.Search(len(s.damage), func(i int) bool { return s.damage[i].To > at }); entry.Present() && i < len(s.damage) && s.damage[i].From <= at {
 		return s.damage[i].finding
 	}
 	if n := len(s.damage); n > 0 && s.damage[n-1].To > t.last.LogOffset {
 		return s.damage[n-1].finding
 	}
-	return s.plan.note(kindOffsetsLost, "", s.files.Dir, 0, "some queue offsets have no record in the log; readers step over them")
+	if s.tracks.unexplained == nil {
+		s.tracks.unexplained = s.plan.note(kindOffsetsLost, "", s.files.Dir, 0, "some queue offsets have no record in the log; readers step over them")
+	}
+	return s.tracks.unexplained
 }

@@ -1,0 +1,235 @@
+package silo_test
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+)
+
+// A scene's segments hold the messages 0 to 4, 5 to 9, and 10 to 12.
+var repairCases = []struct {
+	name   string
+	stores int
+	harm   func(*scene)
+	lost   []int // all others survive
+}{
+	{"nothing wrong", either, func(*scene) {}, nil},
+	{"first record", either, func(s *scene) { s.flip(0) }, []int{0}},
+	{"last record", either, func(s *scene) { s.flip(12) }, []int{12}},
+	{"records on both sides of a segment's end", either, func(s *scene) { s.flip(4); s.flip(5) }, []int{4, 5}},
+	{"records far apart", either, func(s *scene) { s.flip(2); s.zero(8) }, []int{2, 8}},
+	{"every record", either, func(s *scene) {
+		for i := range sceneMessages {
+			s.flip(i)
+		}
+	}, upTo(0, 13)},
+	{"size of 2 GiB", either, func(s *scene) { s.writeLog(s.receipts[6].LogOffset, []byte{0x7F, 0xFF, 0xFF, 0xFF}) }, []int{6}},
+	{"segment of random bytes", either, func(s *scene) {
+		noise := make([]byte, smallSegment)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		s.writeLog(smallSegment, noise)
+	}, upTo(5, 10)},
+	{"segment short", either, func(s *scene) { must(s, os.Truncate(s.path(segmentAt(smallSegment)), 1000)) }, upTo(6, 10)},
+	{"middle segment missing", either, func(s *scene) { s.remove(segmentAt(smallSegment)) }, upTo(5, 10)},
+	{"last segment missing", either, func(s *scene) { s.remove(segmentAt(2 * smallSegment)) }, upTo(10, 13)},
+	{"last two segments missing", either, func(s *scene) {
+		s.remove(segmentAt(smallSegment))
+		s.remove(segmentAt(2 * smallSegment))
+	}, upTo(5, 13)},
+	{"damage and no queues", either, func(s *scene) { s.flip(0); s.flip(6); s.remove("consumequeue") }, []int{0, 6}},
+	{"last record and no queues", either, func(s *scene) { s.flip(12); s.remove("consumequeue") }, []int{12}},
+	{"damage and no index", either, func(s *scene) { s.flip(6); s.remove("index") }, []int{6}},
+	{"damage and a crash", either, func(s *scene) { s.crash(); s.flip(6) }, []int{6}},
+	{"broken config without a backup", either, func(s *scene) { s.write("config/topics.json", 0, []byte("{")) }, nil},
+}
+
+func TestRepair(t *testing.T) {
+	for _, c := range repairCases {
+		inScenes(t, c.name, c.stores, c.harm, func(s *scene) {
+			before := digestTree(s.T, s.dir)
+			planned, err := silo.Repair(s.Context(), s.dir, &silo.Options{ReadOnly: true})
+			must(s, err)
+			wantEqual(s, "files after a dry run", digestTree(s.T, s.dir), before)
+			wantEqual(s, "offsets that a dry run reports lost", offsetsOf(planned.Lost()), c.lost)
+
+			remains := s.remainsOf(c.lost)
+			report := s.repair(c.lost)
+			kept := s.quarantined(report)
+			for i, piece := range remains {
+				if !bytes.Contains(kept, piece) {
+					s.Fatalf("what was left of message %d is not in the quarantine", c.lost[i])
+				}
+			}
+			s.wantSurvivors(c.lost)
+
+			wantEqual(s, "findings of a second repair", s.repair(nil).Findings, nil)
+			s.remove("consumequeue")
+			s.repair(nil)
+			s.wantSurvivors(c.lost)
+			wantEqual(s, "next offset", mustPut(s.T, openStore(s.T, s.dir, nil), sceneMessage(0)).QueueOffset, sceneMessages)
+		})
+	}
+}
+
+func TestRepairOfARepairedStore(t *testing.T) {
+	inScenes(t, "neighbours", either, func(s *scene) { s.flip(6) }, func(s *scene) {
+		s.repair([]int{6})
+		s.flip(5) // the message whose entry stands in for the lost one
+		s.flip(7)
+		s.repair([]int{5, 7})
+		s.wantSurvivors(upTo(5, 8))
+		s.zero(6) // the cover itself
+		s.repair(nil)
+		s.wantSurvivors(upTo(5, 8))
+	})
+}
+
+func TestRepairWithoutALogUsesNoOffsetTwice(t *testing.T) {
+	inScenes(t, "log absent", either, func(s *scene) { s.remove("commitlog") }, func(s *scene) {
+		s.repair(upTo(0, sceneMessages))
+		receipt := mustPut(s.T, openStore(s.T, s.dir, nil), sceneMessage(0))
+		if receipt.QueueOffset != sceneMessages || receipt.LogOffset <= s.receipts[sceneMessages-1].LogOffset {
+			s.Fatalf("a new message got %+v", receipt)
+		}
+	})
+}
+
+func TestCutMessagesCanBePutAgain(t *testing.T) {
+	inScenes(t, "torn tail", either, func(s *scene) { s.crash(); s.zero(11) }, func(s *scene) {
+		report, err := silo.Repair(s.Context(), s.dir, nil)
+		must(s, err)
+		store := openStore(s.T, s.dir, nil)
+		for _, finding := range report.Findings {
+			for _, path := range finding.Quarantine {
+				for r, err := range silo.Dump(s.Context(), path, nil) {
+					if err == nil {
+						mustPut(s.T, store, r.Message())
+					}
+				}
+			}
+		}
+		records := readQueue(s, store, orders)
+		wantEqual(s, "messages", len(records), 12)
+		wantEqual(s, "last body", records[11].Body, sceneMessage(12).Body)
+	})
+}
+
+// Each round harms the log of a store that RocketMQ wrote somewhere else, and
+// may take away what else knows of the lost messages.
+func TestRepairOfRocketMQStores(t *testing.T) {
+	const segment, rounds = 16384, 6
+	for _, name := range []string{"4.9.8-clean", "4.9.8-expired", "5.5.1-crc", "5.5.1-expired"} {
+		for round := range rounds {
+			t.Run(fmt.Sprintf("%s/%d", name, round), func(t *testing.T) {
+				t.Parallel()
+				root, rng := t.TempDir(), rand.New(rand.NewPCG(uint64(round), 0))
+				fixtureUnpack(t, "testdata/rocketmq/"+name+".tar.gz", root)
+				s := &scene{T: t, dir: root + "/store"}
+				want, ranges := s.readAll()
+				for pass := range 2 {
+					for _, i := range []int{0, len(want) - 1, rng.IntN(len(want) - 2), rng.IntN(len(want) - 2)}[rng.IntN(4):] {
+						at := want[min(i, len(want)-1)].LogOffset
+						s.write(fmt.Sprintf("commitlog/%020d", at-at%segment), int64(at%segment)+4, []byte("harm"))
+						want = slices.DeleteFunc(want, func(r silo.Receipt) bool { return r.LogOffset == at })
+					}
+					switch {
+					case round%3 == 1:
+						s.remove(checkpoint.IndexDir)
+					case round%3 == 2 && pass == 1:
+						s.remove(checkpoint.QueueDir)
+					}
+					_, err := silo.Repair(s.Context(), s.dir, nil)
+					must(s, err)
+					wantSound(s, s.dir)
+					got, gotRanges := s.readAll()
+					wantEqual(s, "messages", got, want)
+					wantEqual(s, "queues", gotRanges, ranges)
+				}
+			})
+		}
+	}
+}
+
+func upTo(from, to int) (offsets []int) {
+	for ; from < to; from++ {
+		offsets = append(offsets, from)
+	}
+	return offsets
+}
+
+func offsetsOf(ranges []silo.QueueRange) (offsets []int) {
+	for _, r := range ranges {
+		offsets = append(offsets, upTo(int(r.Min), int(r.Max))...)
+	}
+	return offsets
+}
+
+// repair requires Repair to report just these offsets lost, and to leave a sound store.
+func (s *scene) repair(lost []int) silo.Report {
+	s.Helper()
+	report, err := silo.Repair(s.Context(), s.dir, nil)
+	must(s, err)
+	wantEqual(s, "offsets reported lost", offsetsOf(report.Lost()), lost)
+	wantSound(s, s.dir)
+	return report
+}
+
+// remainsOf returns the bytes that lie where these messages were.
+func (s *scene) remainsOf(messages []int) (remains [][]byte) {
+	for _, i := range messages {
+		data, err := os.ReadFile(s.path(segmentAt(s.receipts[i].LogOffset)))
+		if !os.IsNotExist(err) {
+			must(s, err)
+		}
+		from := int(s.receipts[i].LogOffset % smallSegment)
+		remains = append(remains, bytes.Trim(data[min(from, len(data)):min(from+s.receipts[i].Size, len(data))], "\x00"))
+	}
+	return remains
+}
+
+func (s *scene) quarantined(report silo.Report) (kept []byte) {
+	for _, finding := range report.Findings {
+		for _, path := range finding.Quarantine {
+			data, err := os.ReadFile(path)
+			must(s, err)
+			kept = append(kept, data...)
+		}
+	}
+	return kept
+}
+
+// readAll returns the receipts of all that the queues hold, in log order, and the queues.
+func (s *scene) readAll() (receipts []silo.Receipt, queues []silo.QueueRange) {
+	store, err := silo.Open(s.Context(), s.dir, &silo.Options{ReadOnly: true})
+	must(s, err)
+	defer func() { must(s, store.Close()) }()
+	for _, q := range store.Queues() {
+		for _, r := range readQueue(s, store, q.Queue) {
+			receipts = append(receipts, r.Receipt())
+		}
+	}
+	slices.SortFunc(receipts, func(a, b silo.Receipt) int { return int(a.LogOffset - b.LogOffset) })
+	return receipts, store.Queues()
+}
+
+// wantSurvivors requires all other messages at their offsets, by queue and by key.
+func (s *scene) wantSurvivors(lost []int) {
+	s.Helper()
+	want := slices.DeleteFunc(slices.Clone(s.receipts), func(r silo.Receipt) bool { return slices.Contains(lost, int(r.QueueOffset)) })
+	got, queues := s.readAll()
+	wantEqual(s, "survivors", got, want)
+	wantEqual(s, "queues", queues, []silo.QueueRange{{Queue: orders, Range: silo.Range{Max: sceneMessages}}})
+
+	store, err := silo.Open(s.Context(), s.dir, &silo.Options{ReadOnly: true})
+	must(s, err)
+	defer func() { must(s, store.Close()) }()
+	found, err := store.Query(s.Context(), orders.Topic, "key", nil)
+	must(s, err)
+	wantEqual(s, "messages found by key", len(found), len(want))
+}
