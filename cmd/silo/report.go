@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
@@ -80,75 +79,6 @@ func (a *app) printReport(r silo.Report) error {
 	return nil
 }
 
-func countMessages(ranges []silo.QueueRange) (n int64) {
-	for _, q := range ranges {
-		n += int64(q.Max - q.Min)
-	}
-	return n
-}
-
-// countOfKind returns how many messages the findings of a kind affect.
-func countOfKind(r silo.Report, kind string) (n int64) {
-	for _, f := range r.Findings {
-		if f.Kind == kind {
-			n += countMessages(f.Messages)
-		}
-	}
-	return n
-}
-
-func isLogDamage(f silo.Finding) bool {
-	return f.Kind == recovery.KindDamagedLog || f.Kind == recovery.KindMissingLog
-}
-
-// verdict says in a few words how the store is, and above all what it has lost.
-func verdict(r silo.Report) string {
-	lost := display.Count(countMessages(r.Lost()), "message")
-	damaged := slices.ContainsFunc(r.Findings, isLogDamage)
-	if damaged && len(r.Lost()) == 0 {
-		lost = "no message that a queue knows of"
-	}
-	cut := countOfKind(r, recovery.KindTornTail)
-	switch {
-	case damaged && r.Applied:
-		return "is repaired, and has lost " + lost
-	case damaged:
-		return "is damaged, and a repair would give up " + lost
-	case r.Applied && cut > 0:
-		return fmt.Sprintf("is recovered, with %s cut off and kept", display.Count(cut, "intact message"))
-	case r.Applied && (mends(r) || r.Exit == silo.ExitCrashed):
-		return "is recovered"
-	case mends(r):
-		return "needs mending"
-	}
-	return "is sound"
-}
-
-func mends(r silo.Report) bool {
-	return slices.ContainsFunc(r.Findings, func(f silo.Finding) bool { return f.Cure != "" })
-}
-
-func (a *app) headline(r silo.Report) string {
-	line := fmt.Sprintf("%s %s: it was %s", a.dir, verdict(r), describeExit(r))
-	if r.Records == 0 {
-		return line + "."
-	}
-	return fmt.Sprintf("%s; checked %s (%s).", line, display.Count(r.Records, "record"), display.Bytes(r.Bytes))
-}
-
-func describeExit(r silo.Report) string {
-	by := map[string]string{"silo": " by Silo", "rocketmq": " by RocketMQ"}[r.Writer]
-	switch r.Exit {
-	case silo.ExitClean:
-		return "closed cleanly" + by
-	case silo.ExitCrashed:
-		return "not closed cleanly" + by
-	case silo.ExitRunning:
-		return "in use" + by
-	}
-	return string(r.Exit)
-}
-
 func (a *app) printFinding(f silo.Finding, applied bool) {
 	label := "Problem"
 	switch {
@@ -156,6 +86,8 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 		label = "Note"
 	case applied && isLogDamage(f):
 		label = "Lost"
+	case applied && f.Kind == recovery.KindTornTail:
+		label = "Cut"
 	case applied:
 		label = "Mended"
 	}

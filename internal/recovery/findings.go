@@ -19,7 +19,7 @@ const (
 	kindEmptyFile       = "empty-file"
 	kindWrongLength     = "wrong-length"
 	KindQueueBehind     = "queue-behind"
-	kindQueueAhead      = "queue-ahead"
+	KindQueueAhead      = "queue-ahead"
 	KindQueueWrong      = "queue-wrong"
 	kindOffsetsLost     = "offsets-lost"
 	kindOffsetsReused   = "offsets-reused"

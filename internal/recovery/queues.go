@@ -184,8 +184,8 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 			return err
 		}
 		if end > t.Max && t.disk.At(t.Max).LogOffset >= s.plan.Tip.End {
-			s.plan.note(kindQueueAhead, fault.CureRecover, path, position,
-				"the queues list messages beyond the log's end; they are gone, and new messages get their offsets").affects(t.Queue, t.Max, end)
+			s.plan.note(KindQueueAhead, fault.CureRecover, path, position,
+				"the queues list messages beyond the log's end; those entries are dropped, and new messages get their offsets").affects(t.Queue, t.Max, end)
 		}
 	}
 

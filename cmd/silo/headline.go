@@ -1,0 +1,95 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/recovery"
+)
+
+func mends(r silo.Report) bool {
+	return slices.ContainsFunc(r.Findings, func(f silo.Finding) bool { return f.Cure != "" })
+}
+
+func (a *app) headline(r silo.Report) string {
+	line := fmt.Sprintf("%s %s: it was %s", a.dir, verdict(r), describeExit(r))
+	if r.Records > 0 {
+		line += fmt.Sprintf("; checked %s (%s)", display.Count(r.Records, "record"), display.Bytes(r.Bytes))
+	}
+	return line + "." + describeTail(r)
+}
+
+func describeExit(r silo.Report) string {
+	by := map[string]string{"silo": " by Silo", "rocketmq": " by RocketMQ"}[r.Writer]
+	switch r.Exit {
+	case silo.ExitClean:
+		return "closed cleanly" + by
+	case silo.ExitCrashed:
+		return "not closed cleanly" + by
+	case silo.ExitRunning:
+		return "in use" + by
+	}
+	return string(r.Exit)
+}
+
+// verdict says in a few words how the store is, and above all what it has lost.
+func verdict(r silo.Report) string {
+	lost := "no message that a queue knows of"
+	if n := countMessages(r.Lost()); n > 0 {
+		lost = display.Count(n, "message")
+	}
+	damaged := slices.ContainsFunc(r.Findings, isLogDamage)
+	switch {
+	case damaged && r.Applied:
+		return "is repaired, and has lost " + lost
+	case damaged:
+		return "is damaged, and a repair would give up " + lost
+	case r.Applied && (mends(r) || r.Exit == silo.ExitCrashed):
+		return "is recovered"
+	case mends(r):
+		return "needs mending"
+	}
+	return "is sound"
+}
+
+// describeTail counts the messages that a crash left unfinished, if any are known.
+func describeTail(r silo.Report) (text string) {
+	cut, listed := messagesOf(r, recovery.KindTornTail), messagesOf(r, recovery.KindQueueAhead)
+	kept := map[silo.Queue]silo.Range{}
+	for _, q := range cut {
+		kept[q.Queue] = q.Range
+	}
+	gone := countMessages(listed)
+	for _, q := range listed {
+		gone -= int64(max(min(q.Max, kept[q.Queue].Max)-max(q.Min, kept[q.Queue].Min), 0))
+	}
+	if gone > 0 {
+		text = fmt.Sprintf(" The crash took %s.", display.Count(gone, "unsynced message"))
+	}
+	if len(cut) > 0 {
+		text += fmt.Sprintf(" Cutting the torn tail moves %s to the quarantine.", display.Count(countMessages(cut), "message"))
+	}
+	return text
+}
+
+func isLogDamage(f silo.Finding) bool {
+	return f.Kind == recovery.KindDamagedLog || f.Kind == recovery.KindMissingLog
+}
+
+func messagesOf(r silo.Report, kind string) (ranges []silo.QueueRange) {
+	for _, f := range r.Findings {
+		if f.Kind == kind {
+			ranges = append(ranges, f.Messages...)
+		}
+	}
+	return ranges
+}
+
+func countMessages(ranges []silo.QueueRange) (n int64) {
+	for _, q := range ranges {
+		n += int64(q.Max - q.Min)
+	}
+	return n
+}
