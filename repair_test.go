@@ -100,6 +100,14 @@ func TestRepairWithoutALogUsesNoOffsetTwice(t *testing.T) {
 	})
 }
 
+func TestRepairListsWhatWentWithTheFirstSegment(t *testing.T) {
+	inScenes(t, "first segment", withState, func(s *scene) { s.remove(segmentAt(0)) }, func(s *scene) {
+		finding := s.repair(nil).Findings[0]
+		wantEqual(s, "finding", finding.Kind, "segments-removed")
+		wantEqual(s, "offsets", offsetsOf(finding.Messages), upTo(0, 5))
+	})
+}
+
 func TestCutMessagesCanBePutAgain(t *testing.T) {
 	inScenes(t, "torn tail", either, func(s *scene) { s.crash(); s.zero(11) }, func(s *scene) {
 		report, err := silo.Repair(s.Context(), s.dir, nil)
