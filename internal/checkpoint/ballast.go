@@ -19,6 +19,11 @@ func (d Dir) KeepBallast(sizes Sizes) {
 	if space, err := d.FS.Space(d.Path); err != nil || space.Free < 2*size {
 		return
 	}
+	d.makeBallast(size)
+}
+
+func (d Dir) makeBallast(size int64) {
+	path := d.Join(BallastFile)
 	if vfs.With(d.FS, path, vfs.Create, func(file vfs.File) error {
 		return errors.Join(file.Truncate(size), file.Reserve(0, size))
 	}) != nil {
@@ -27,11 +32,22 @@ func (d Dir) KeepBallast(sizes Sizes) {
 }
 
 // WithRoom does work that must not wait for somebody to free the disk. If that
-// is full, it gives up the ballast and tries once more.
+// is full, it gives up the ballast and tries once more. It then takes back what
+// is left, or whoever filled the disk would, and the next open would find none.
 func (d Dir) WithRoom(work func() error) error {
 	err := work()
-	if fault.NoSpace(err) && d.FS.Remove(d.Join(BallastFile)) == nil {
-		err = work()
+	if !fault.NoSpace(err) {
+		return err
+	}
+	path := d.Join(BallastFile)
+	ballast, statErr := d.FS.Stat(path)
+	if statErr != nil || d.FS.Remove(path) != nil {
+		return err
+	}
+	err = work()
+	if space, err := d.FS.Space(d.Path); err == nil && space.Free > 0 {
+		// The file system needs some blocks of its own to describe a file.
+		d.makeBallast(min(ballast.Size, space.Free-space.Free/32))
 	}
 	return err
 }
