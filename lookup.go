@@ -68,7 +68,7 @@ func (s *Store) inItsQueue(reader *commitlog.Reader, r record.Record) (bool, err
 		return false, nil
 	}
 	entry, err := queue.Entry(offset)
-	if err != nil || entry.LogOffset == r.LogOffset() {
+	if err != nil || entry.Present() && entry.LogOffset == r.LogOffset() {
 		return err == nil, err
 	}
 	_, err = s.readEntry(reader, queue, offset, entry)

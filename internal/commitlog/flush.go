@@ -2,6 +2,7 @@ package commitlog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"runtime"
@@ -12,6 +13,8 @@ import (
 	"github.com/silo/silo/internal/segment"
 	"github.com/silo/silo/internal/vfs"
 )
+
+var errShortened = errors.New("the file was shortened while the store was open")
 
 // stage holds appended bytes that are not in the files yet.
 type stage struct {
@@ -193,6 +196,9 @@ func (w *Writer) syncUpTo(end int64) error {
 	}); err != nil {
 		return w.fail(err)
 	}
+	if err := w.checkLengths(record.Span{From: w.synced.Load(), To: end}); err != nil {
+		return w.fail(err)
+	}
 	var last string
 	for start := segments.Floor(w.namesUpTo + segments.Size - 1); start < end; start += segments.Size {
 		if dir := filepath.Dir(segments.Path(start)); dir != last {
@@ -204,6 +210,21 @@ func (w *Writer) syncUpTo(end int64) error {
 	}
 	w.namesUpTo = end
 	return nil
+}
+
+// checkLengths fails if a segment has been shortened. Writing to one succeeds,
+// and so does the sync, but what is acknowledged then lies behind a hole.
+func (w *Writer) checkLengths(span record.Span) error {
+	segments := w.log.Segments
+	start := segments.Floor(span.From)
+	return w.eachSegment(span, func(handle *segment.Handle, _, _ int64) error {
+		length, err := handle.Size()
+		if err == nil && length < segments.Size {
+			return Damage(segments.Layout, start+length, errShortened)
+		}
+		start += segments.Size
+		return err
+	})
 }
 
 // Rewrite writes a part of a segment over itself. After a failed sync, the page

@@ -82,6 +82,11 @@ func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
 	if size < record.MinSize || int64(size) > room {
 		return nil, ErrNoRecord
 	}
+	if size > trustedRecordBytes {
+		if err := r.vouch(offset, size); err != nil {
+			return nil, err
+		}
+	}
 	err = vfs.Guard(func() error {
 		data, err := r.fetch(offset, size, mapped)
 		if err != nil {
@@ -132,6 +137,25 @@ func (r *Reader) measure(offset int64, expected int, room int64, mapped bool) (s
 		return nil
 	})
 	return size, err
+}
+
+// vouch checks a large record in pieces, before memory is taken for all of it.
+func (r *Reader) vouch(offset int64, size int) error {
+	scanner := Scanner{source: Source{File: r.handle, Base: r.start}, limit: offset + int64(size)}
+	head, err := scanner.bytesAt(offset, record.MaxHeadSize)
+	if err != nil {
+		return err
+	}
+	claimed, bodyEnd, cause := record.Extent(head)
+	if cause != nil || claimed != size {
+		return ErrNoRecord
+	}
+	if cause, err = scanner.checkLarge(offset, head, size, bodyEnd); errors.Is(cause, record.ErrFields) {
+		return ErrNoRecord
+	} else if cause != nil {
+		return Damage(r.log.Segments.Layout, offset, cause)
+	}
+	return err
 }
 
 func (r *Reader) fetch(offset int64, size int, mapped bool) ([]byte, error) {

@@ -161,7 +161,7 @@ func (s *Scanner) recordAt(offset int64) (item Item, cause, err error) {
 	case end > s.limit || s.source.SegmentEnd != 0 && end+record.BlankSize > s.source.SegmentEnd:
 		return item, record.ErrSize, nil
 	case size > trustedRecordBytes:
-		if cause, err := s.checkLargeBody(offset, head, bodyEnd); cause != nil || err != nil {
+		if cause, err := s.checkLarge(offset, head, size, bodyEnd); cause != nil || err != nil {
 			return item, cause, err
 		}
 	}
@@ -187,8 +187,22 @@ func check(r record.Record, offset int64, encoded Encoded) (sealed bool, cause e
 	return sealed, cause
 }
 
-func (s *Scanner) checkLargeBody(offset int64, head []byte, bodyEnd int) (cause, err error) {
+// checkLarge checks a record without holding its body. What follows the body
+// comes first, since that exposes most false sizes with one short read.
+func (s *Scanner) checkLarge(offset int64, head []byte, size, bodyEnd int) (cause, err error) {
 	bodyStart, want := record.BodyOf(head)
+	bodiless := bytes.Clone(head[:bodyStart])
+	tail, err := s.bytesAt(offset+int64(bodyEnd), size-bodyEnd)
+	if err != nil {
+		return nil, err
+	}
+	bodiless = append(bodiless, tail...)
+	be.PutUint32(bodiless, uint32(len(bodiless)))
+	be.PutUint32(bodiless[bodyStart-4:], 0)
+	if _, cause := record.Parse(bodiless); cause != nil {
+		return record.ErrFields, nil
+	}
+
 	var crc uint32
 	for at, end := offset+int64(bodyStart), offset+int64(bodyEnd); at < end; at += maxWindowBytes {
 		chunk, err := s.bytesAt(at, int(min(end-at, maxWindowBytes)))

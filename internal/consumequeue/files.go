@@ -132,7 +132,9 @@ func (f *Files) Write(q record.Queue, offset int64, entries Entries) error {
 		if err != nil {
 			return err
 		}
-		_, err = handle.WriteAt(part, position)
+		if err = f.checkLength(key, handle); err == nil {
+			_, err = handle.WriteAt(part, position)
+		}
 		handle.Release()
 		if err != nil {
 			return err
@@ -146,6 +148,15 @@ func (f *Files) Write(q record.Queue, offset int64, entries Entries) error {
 		entries, offset = entries[len(part):], offset+int64(part.Len())
 	}
 	return nil
+}
+
+// checkLength fails if an open file is short, which a write would hide behind a hole.
+func (f *Files) checkLength(key fileKey, file vfs.File) error {
+	length, err := file.Size()
+	if err == nil && length < f.FileSize {
+		return &fault.Corruption{File: f.path(key), Offset: length, Reason: "the file has been shortened", Cure: fault.CureRepair}
+	}
+	return err
 }
 
 func (f *Files) bytesChanged(path string) {
