@@ -78,6 +78,7 @@ func TestFileShortenedUnderAnOpenStore(t *testing.T) {
 	}{
 		{"log", "commitlog/*", "Get View Follow Lookup Query", 0},
 		{"queue", "consumequeue/orders/0/*", "Get View Follow Lookup Query", 6},
+		{"index", "index/*", "Query", 6},
 	} {
 		for mode, flush := range allFlushModes {
 			t.Run(c.name+"/"+mode, func(t *testing.T) {

@@ -178,6 +178,18 @@ func TestDamageStopsRead(t *testing.T) {
 	})
 }
 
+// Only the body has a CRC in such a record, so the zeros are all that tells.
+func TestRecordThatTurnsIntoZerosIsNotServed(t *testing.T) {
+	inScenes(t, "zeros", withoutState, func(*scene) {}, func(s *scene) {
+		store, err := silo.Open(s.Context(), s.dir, &silo.Options{ReadOnly: true})
+		must(s, err)
+		defer func() { must(s, store.Close()) }()
+		s.writeLog(s.receipts[7].LogOffset-25, make([]byte, 50))
+		_, err = store.Get(s.Context(), orders, 6, &silo.GetOptions{MaxCount: 1})
+		s.wantCorruption(err, segmentAt(smallSegment))
+	})
+}
+
 func TestOldRecordFromTheFutureDoesNotSetTheClock(t *testing.T) {
 	inScenes(t, "postdated", withoutState, func(s *scene) { s.postdate(1) }, func(s *scene) {
 		if stored := mustPut(s.T, openStore(s.T, s.dir, nil), sceneMessage(0)).StoreTime; stored.After(time.Now()) {

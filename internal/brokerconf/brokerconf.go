@@ -26,9 +26,10 @@ type Config struct {
 	// that a message put into it would make the two differ.
 	Replica bool
 
-	store silo.Options
-	ip    netip.Addr
-	port  uint16
+	store  silo.Options
+	ip     netip.Addr
+	port   uint16
+	pooled bool
 
 	rootDir, logDirs, readOnlyLogDirs setting
 }
@@ -81,6 +82,9 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 	options := c.store
 	options.ReadOnly = readOnly
+	if c.pooled && options.Flush == silo.FlushAsync {
+		options.Flush = silo.FlushBuffered
+	}
 	if c.ip.IsValid() || c.port != 0 {
 		loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 		options.StoreHost = netip.AddrPortFrom(cmp.Or(c.ip, loopback), cmp.Or(c.port, defaultPort))

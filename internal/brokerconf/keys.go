@@ -36,20 +36,20 @@ var keys = map[string]rule{
 	"maxIndexNum":    count("entries", func(c *Config, n int) { c.store.IndexEntries = n }),
 	"maxMessageSize": count("bytes", func(c *Config, n int) { c.store.MaxBodyBytes = n }),
 
-	"flushDiskType":          flushDiskType,
-	"flushIntervalCommitLog": milliseconds(func(c *Config, d time.Duration) { c.store.FlushInterval = d }),
-	"syncFlushTimeout":       milliseconds(func(c *Config, d time.Duration) { c.store.SyncTimeout = d }),
-	"messageDelayLevel":      delayLevels,
+	"flushDiskType":            flushDiskType,
+	"transientStorePoolEnable": flag(func(c *Config, on bool) { c.pooled = on }),
+	"flushIntervalCommitLog":   milliseconds(func(c *Config, d time.Duration) { c.store.FlushInterval = d }),
+	"syncFlushTimeout":         milliseconds(func(c *Config, d time.Duration) { c.store.SyncTimeout = d }),
+	"messageDelayLevel":        delayLevels,
 
 	"brokerIP1":  brokerIP,
 	"listenPort": listenPort,
 	"brokerRole": brokerRole,
 
-	"checkCRCOnRecover":        always(true),
-	"enabledAppendPropCRC":     always(true),
-	"messageIndexEnable":       always(true),
-	"enableConsumeQueueExt":    always(false),
-	"transientStorePoolEnable": always(false),
+	"checkCRCOnRecover":     always(true),
+	"enabledAppendPropCRC":  always(true),
+	"messageIndexEnable":    always(true),
+	"enableConsumeQueueExt": always(false),
 
 	"enableDLegerCommitLog":      refused("a DLedger commit log"),
 	"enableControllerMode":       refused("controller mode"),
@@ -106,6 +106,14 @@ func (s setting) oneOf(choices ...string) (string, error) {
 		}
 	}
 	return "", s.want(strings.Join(choices, " or "))
+}
+
+func flag(set func(*Config, bool)) rule {
+	return func(c *Config, s setting) error {
+		choice, err := s.oneOf("true", "false")
+		set(c, choice == "true")
+		return err
+	}
 }
 
 // always is for a switch that Silo has in one position only.

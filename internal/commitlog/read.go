@@ -96,7 +96,17 @@ func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
 		if found, cause = record.Parse(data); cause != nil || len(found) != size {
 			return ErrNoRecord
 		}
-		if _, cause = check(found, offset, r.log.encoded); cause != nil {
+		sealed, cause := check(found, offset, r.log.encoded)
+		if cause == nil && !sealed && found.EndsInNUL() {
+			var next [record.BlankSize]byte
+			if err := vfs.ReadPadded(r.handle, next[:], offset-r.start+int64(size)); err != nil {
+				return err
+			}
+			if vfs.IsZero(next[:]) {
+				cause = record.ErrTorn
+			}
+		}
+		if cause != nil {
 			return Damage(r.log.Segments.Layout, offset, cause)
 		}
 		return nil

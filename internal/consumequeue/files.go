@@ -169,7 +169,7 @@ func (f *Files) namesChanged(q record.Queue) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	dir := QueueDir(f.Dir, q)
-	for _, dir := range []string{dir, filepath.Dir(dir), f.Dir, filepath.Dir(f.Dir)} {
+	for _, dir := range []string{dir, filepath.Dir(dir), f.Dir} {
 		f.unsyncedDirs[dir] = struct{}{}
 	}
 }

@@ -17,6 +17,8 @@ const (
 	chunkKeys = 4096
 )
 
+var errShortened = errors.New("the file has been shortened")
+
 type chunk struct {
 	keys     [chunkKeys]Key
 	from, to int // the keys that wait
@@ -108,10 +110,16 @@ func (x *Index) open(name string) (vfs.File, vfs.Mapping, error) {
 func (x *Index) with(name string, use func(vfs.File) error) error {
 	handle, err := x.cache.Acquire(name, x.open)
 	if err == nil {
-		err = use(handle)
+		// A short file would read as empty slots, and a write would hide that.
+		var length int64
+		if length, err = handle.Size(); err == nil && length < x.geometry.FileSize() {
+			err = errShortened
+		} else if err == nil {
+			err = use(handle)
+		}
 		handle.Release()
 	}
-	if errors.Is(err, errChain) || vfs.Missing(err) {
+	if errors.Is(err, errChain) || errors.Is(err, errShortened) || vfs.Missing(err) {
 		return &fault.Corruption{File: filepath.Join(x.dir, name), Reason: err.Error(), Cure: fault.CureRepair}
 	}
 	return err

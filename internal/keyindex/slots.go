@@ -58,8 +58,8 @@ func readSlots(file vfs.File, g Geometry, count int32) (*slotTable, error) {
 	return t, nil
 }
 
-// write writes the dirty pages, and reports whether there were any.
-func (t *slotTable) write(file vfs.File) (wrote bool, err error) {
+// write writes the dirty pages.
+func (t *slotTable) write(file vfs.File) error {
 	for first := 0; first < len(t.dirty); first++ {
 		end := first
 		for end < len(t.dirty) && t.dirty[end] {
@@ -67,13 +67,13 @@ func (t *slotTable) write(file vfs.File) (wrote bool, err error) {
 		}
 		if end > first {
 			if _, err := file.WriteAt(t.data[first*pageBytes:min(end*pageBytes, len(t.data))], headerSize+int64(first)*pageBytes); err != nil {
-				return wrote, err
+				return err
 			}
 			clear(t.dirty[first:end])
-			first, wrote = end, true
+			first = end
 		}
 	}
-	return wrote, nil
+	return nil
 }
 
 // links reads the entries of chains.

@@ -124,15 +124,9 @@ func (x *Index) loadSlots() error {
 		if err != nil {
 			return err
 		}
-		// Slots that were ahead must be back on the disk too, before the
-		// entries through which they can be followed are overwritten.
-		if wrote, err := slots.write(file); err != nil {
-			return err
-		} else if wrote {
-			if err := file.Sync(); err != nil {
-				return fault.SyncFailed(err)
-			}
-		}
+		// Slots that are ahead may stay so on the disk until the next Sync. They
+		// lead through entries of records before the mark, which are written
+		// again just as they were.
 		x.mu.Lock()
 		defer x.mu.Unlock()
 		x.slots = slots
@@ -154,7 +148,7 @@ func (x *Index) Sync() error {
 		if err := file.Sync(); err != nil {
 			return fault.SyncFailed(err)
 		}
-		if _, err := x.slots.write(file); err != nil {
+		if err := x.slots.write(file); err != nil {
 			return err
 		}
 		if _, err := file.WriteAt(last.encode(), 0); err != nil {
@@ -165,10 +159,8 @@ func (x *Index) Sync() error {
 		return err
 	}
 	if x.newName {
-		for _, dir := range []string{x.dir, filepath.Dir(x.dir)} {
-			if err := x.fs.SyncDir(dir); err != nil {
-				return fault.SyncFailed(err)
-			}
+		if err := x.fs.SyncDir(x.dir); err != nil {
+			return fault.SyncFailed(err)
 		}
 	}
 	x.unsynced, x.newName = false, false

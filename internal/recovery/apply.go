@@ -45,6 +45,12 @@ func Apply(ctx context.Context, settings Settings, plan *Plan, lock *checkpoint.
 }
 
 func (a *applier) makeDirs(context.Context) error {
+	// The sync of the last name covers those beside it.
+	for _, name := range []string{checkpoint.QueueDir, checkpoint.IndexDir} {
+		if err := vfs.MkdirAll(a.Dir.FS, a.Dir.Join(name)); err != nil {
+			return err
+		}
+	}
 	for _, dir := range append(slices.Clone(a.LogDirs), a.Dir.Join(checkpoint.SiloDir)) {
 		if err := vfs.MkdirSynced(a.Dir.FS, dir); err != nil {
 			return err
@@ -61,7 +67,7 @@ func (a *applier) quarantine(context.Context) error {
 		return nil
 	}
 	dir := a.Dir.Join(checkpoint.QuarantineDir)
-	if err := vfs.MkdirSynced(a.Dir.FS, dir); err != nil {
+	if err := vfs.MkdirAll(a.Dir.FS, dir); err != nil { // its name is synced with the state's, before any change
 		return err
 	}
 	buffer := make([]byte, 256<<10)
@@ -71,7 +77,7 @@ func (a *applier) quarantine(context.Context) error {
 			return err
 		}
 		if err := vfs.With(a.Dir.FS, piece.path, vfs.ReadOnly, func(source vfs.File) error {
-			return vfs.ReplaceWith(a.Dir.FS, path, func(target vfs.File) error {
+			return vfs.Install(a.Dir.FS, path, func(target vfs.File) error {
 				return vfs.Copy(target, 0, source, piece.from, piece.to-piece.from, buffer)
 			})
 		}); err != nil {
@@ -79,7 +85,7 @@ func (a *applier) quarantine(context.Context) error {
 		}
 		piece.finding.Quarantine = append(piece.finding.Quarantine, path)
 	}
-	return nil
+	return a.syncDirs(dir)
 }
 
 // freeName never lets a second cut at one offset replace the first.

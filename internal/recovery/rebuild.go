@@ -233,5 +233,5 @@ func (r *rebuilder) sync() error {
 			return err
 		}
 	}
-	return r.syncDirs(r.Dir.Join(checkpoint.IndexDir), r.Dir.Path)
+	return r.syncDirs(r.Dir.Join(checkpoint.IndexDir))
 }

@@ -75,9 +75,14 @@ func (w *world) checkRemains(ctx context.Context, home checkpoint.Dir) error {
 	aborted, abortErr := vfs.Exists(home.FS, home.Join(checkpoint.AbortFile))
 	times, timesErr := home.Times()
 	state, stateErr := home.ReadState()
-	switch {
-	case errors.Join(abortErr, timesErr, stateErr) != nil || state == nil:
-		return fmt.Errorf("the state is missing, or can't be read: %w", errors.Join(abortErr, timesErr, stateErr))
+	indexFiles, indexErr := vfs.List(home.FS, home.Join(checkpoint.IndexDir))
+	switch err := errors.Join(abortErr, timesErr, stateErr, indexErr); {
+	case err != nil:
+		return err
+	case state == nil:
+		return errors.New("the state is missing")
+	case w.exit == cleanExit && len(indexFiles) != len(state.Index):
+		return fmt.Errorf("the index has the files %v, and the state knows %v", indexFiles, state.Index)
 	case w.exit != unknownExit && aborted != (w.exit == uncleanExit):
 		return fmt.Errorf("abort exists: %v, after the other kind of exit", aborted)
 	case times.Confirmed > state.Mark.End || w.exit == cleanExit && times.Confirmed != state.Mark.End:

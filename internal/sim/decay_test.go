@@ -24,7 +24,7 @@ func (w *world) decay() error {
 	}
 	defer w.disk.Sync()
 	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool { return int64(e.end()) > state.Mark.End })
-	switch kind := w.rand.IntN(6); {
+	switch kind := w.rand.IntN(8); {
 	case kind == 0:
 		w.tracef("the queues are deleted")
 		return removeAll(fsys, home.Join(checkpoint.QueueDir))
@@ -41,6 +41,10 @@ func (w *world) decay() error {
 		return copyAll(fsys, w.disk.Start(nil), "/")
 	case len(synced) == 0:
 		return nil
+	case kind == 4 && w.exit == cleanExit:
+		w.tracef("the last segment loses its unused end")
+		log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
+		return vfs.With(fsys, log.Path(state.Mark.End), vfs.Create, func(file vfs.File) error { return file.Truncate(state.Mark.End % log.Size) })
 	}
 	return w.destroy(fsys, state, synced[w.rand.IntN(len(synced))])
 }

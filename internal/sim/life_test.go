@@ -22,6 +22,8 @@ type life struct {
 	process *simfs.Process
 	cancel  context.CancelFunc
 
+	recovers     bool // it runs Recover, and does not use the store
+	cutsPower    bool // when it has ended
 	crash, fault trigger
 	errno        syscall.Errno
 	faultCalls   int // how many calls fail once fault has fired
@@ -60,10 +62,18 @@ func (w *world) newTrigger(calls int) trigger {
 
 func (w *world) newLife() *life {
 	l := &life{world: w, mode: silo.FlushMode(w.rand.IntN(len(acknowledged))), crash: w.newTrigger(300)}
+	l.recovers, l.cutsPower = w.rand.IntN(6) == 0, w.rand.IntN(5) < 3
 	if w.rand.IntN(3) == 0 {
 		l.fault, l.crash.left = w.newTrigger(600), 3*l.crash.left
 		l.faultCalls = oneOf(w.rand, 1, 1, 20, math.MaxInt)
 		l.errno = oneOf(w.rand, syscall.EIO, syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE)
+	}
+	if len(w.story) == 0 && w.rand.IntN(20) == 0 {
+		w.story = oneOf(w.rand, stories...)
+	}
+	if len(w.story) > 0 {
+		w.story[0](l)
+		w.story = w.story[1:]
 	}
 	return l
 }
@@ -136,7 +146,7 @@ func (l *life) live() {
 	case l.damaged:
 		_, err = silo.Repair(ctx, dir, options)
 		l.damaged = err != nil
-	case l.rand.IntN(6) == 0:
+	case l.recovers:
 		_, err = silo.Recover(ctx, dir, options)
 	default:
 		err = l.use(ctx, options)

@@ -23,6 +23,7 @@ type world struct {
 	disk      *simfs.Disk
 	scheduler *scheduler
 	sizes     silo.Options
+	story     []func(*life)         // what is left of the one under way
 	omit      func(simfs.Call) bool // the calls that a mutant does not make
 	tracef    func(format string, args ...any)
 
@@ -115,7 +116,7 @@ func (w *world) aftermath(l *life) error {
 	if w.syncFailed {
 		w.loseCache()
 	}
-	switch w.cold = w.rand.IntN(5) < 3; {
+	switch w.cold = l.cutsPower; {
 	case w.cold:
 		w.tracef("the power is cut")
 		w.powerCuts++

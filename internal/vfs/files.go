@@ -117,14 +117,18 @@ func ReadPadded(file io.ReaderAt, p []byte, off int64) error {
 
 // Replace gives path new contents, atomically and durably, by way of path.tmp.
 func Replace(fsys FS, path string, data []byte) error {
-	return ReplaceWith(fsys, path, func(file File) error {
+	if err := Install(fsys, path, func(file File) error {
 		_, err := file.WriteAt(data, 0)
 		return err
-	})
+	}); err != nil {
+		return err
+	}
+	return fsys.SyncDir(filepath.Dir(path))
 }
 
-// ReplaceWith is Replace for contents that fill writes into an empty file.
-func ReplaceWith(fsys FS, path string, fill func(File) error) error {
+// Install is Replace for contents that fill writes into an empty file. It leaves
+// the sync of the directory to the caller.
+func Install(fsys FS, path string, fill func(File) error) error {
 	temporary := path + ".tmp"
 	// A fresh file has no pages left over from a failed sync.
 	if err := Remove(fsys, temporary); err != nil {
@@ -141,9 +145,8 @@ func ReplaceWith(fsys FS, path string, fill func(File) error) error {
 	}
 	if err != nil {
 		_ = fsys.Remove(temporary) // only to give the space back
-		return err
 	}
-	return fsys.SyncDir(filepath.Dir(path))
+	return err
 }
 
 const chunkBytes = 64 << 10

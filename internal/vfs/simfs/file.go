@@ -65,7 +65,9 @@ func (f *file) Truncate(size int64) error {
 	return f.do(Call{Op: OpResize, Offset: size}, func() { f.node.setLength(size) }, nil)
 }
 
-func (f *file) Reserve(off, _ int64) error { return f.do(Call{Op: OpResize, Offset: off}, func() {}, nil) }
+func (f *file) Reserve(off, _ int64) error {
+	return f.do(Call{Op: OpResize, Offset: off}, func() {}, nil)
+}
 
 func (f *file) Sync() error {
 	return f.do(Call{Op: OpSync}, f.node.sync, func() { f.node.settle(f.process.disk.anyChooser()) })

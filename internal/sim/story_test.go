@@ -1,0 +1,40 @@
+package sim
+
+import (
+	"syscall"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+// stories are runs of accidents that chance alone would take too long to come up
+// with. Each function bends one life, and leaves the rest of it to the seed.
+var stories = [][]func(*life){
+	// A tail is torn, and the sync of its zeroing fails.
+	{
+		func(l *life) {
+			l.mode, l.recovers, l.cutsPower = silo.FlushAsync, false, true
+			l.crash = trigger{class: checkpoint.LogDir, op: simfs.OpSync, left: 1}
+		},
+		func(l *life) {
+			l.crash.left, l.cutsPower = never, false
+			l.fault, l.errno, l.faultCalls = trigger{class: checkpoint.LogDir, op: simfs.OpSync}, syscall.EIO, 1
+		},
+		recoverThenCutPower,
+	},
+	// A segment is made, and gets no record.
+	{
+		func(l *life) {
+			l.recovers, l.cutsPower = false, false
+			l.crash = trigger{class: checkpoint.LogDir, op: simfs.OpResize, left: 1 + l.rand.IntN(3)}
+		},
+		recoverThenCutPower,
+	},
+}
+
+const never = 1 << 30
+
+func recoverThenCutPower(l *life) {
+	l.recovers, l.cutsPower, l.crash.left, l.faultCalls = true, true, never, 0
+}
