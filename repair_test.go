@@ -2,14 +2,19 @@ package silo_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/seam"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // A scene's segments hold the messages 0 to 4, 5 to 9, and 10 to 12.
@@ -96,6 +101,69 @@ func TestRepairWithoutALogUsesNoOffsetTwice(t *testing.T) {
 		receipt := mustPut(s.T, openStore(s.T, s.dir, nil), sceneMessage(0))
 		if receipt.QueueOffset != sceneMessages || receipt.LogOffset <= s.receipts[sceneMessages-1].LogOffset {
 			s.Fatalf("a new message got %+v", receipt)
+		}
+	})
+}
+
+func TestSyncedSegmentsOfACrashedBrokerAreMissed(t *testing.T) {
+	inScenes(t, "last two", withoutState, func(s *scene) {
+		s.write(checkpoint.AbortFile, 0, nil)
+		later := binary.BigEndian.AppendUint64(nil, uint64(s.receipts[sceneMessages-1].StoreTime.UnixMilli()+1))
+		s.write(checkpoint.TimesFile, 0, slices.Concat(later, later))
+		s.remove(segmentAt(smallSegment))
+		s.remove(segmentAt(2 * smallSegment))
+	}, func(s *scene) { s.repair(upTo(5, 13)) })
+}
+
+func TestRepairRemembersAQueueByItsOnlyRecord(t *testing.T) {
+	solo := silo.Queue{Topic: orders.Topic, ID: 1}
+	inScenes(t, "no queues", withoutState, func(s *scene) {
+		store, err := silo.Open(s.Context(), s.dir, nil)
+		must(s, err)
+		s.receipts = append(s.receipts, mustPut(s.T, store, silo.Message{Queue: solo, Body: make([]byte, 300)}))
+		mustPut(s.T, store, sceneMessage(0))
+		must(s, store.Close())
+		s.flip(sceneMessages)
+		s.remove("consumequeue")
+	}, func(s *scene) {
+		report, err := silo.Repair(s.Context(), s.dir, nil)
+		must(s, err)
+		wantEqual(s, "lost", report.Lost(), []silo.QueueRange{{Queue: solo, Range: silo.Range{Max: 1}}})
+	})
+}
+
+// refusing fails to open the files under a directory for writing.
+type refusing struct {
+	vfs.FS
+	dir string
+}
+
+func (r refusing) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	if mode != vfs.ReadOnly && strings.HasPrefix(path, r.dir) {
+		return nil, syscall.EIO
+	}
+	return r.FS.Open(path, mode)
+}
+
+func (s *scene) interruptRepairAt(name string) {
+	_, err := silo.Repair(seam.WithFS(s.Context(), refusing{vfs.OS, s.path(name)}), s.dir, nil)
+	wantError(s, err, syscall.EIO)
+}
+
+func TestInterruptedRepair(t *testing.T) {
+	inScenes(t, "reports its losses later", either, func(s *scene) { s.flip(6) }, func(s *scene) {
+		s.interruptRepairAt("consumequeue")
+		s.interruptRepairAt("consumequeue")
+		if report := s.repair([]int{6}); len(s.quarantined(report)) == 0 {
+			s.Fatalf("no quarantine file is named in %+v", report)
+		}
+	})
+	inScenes(t, "makes the missing log later", either, func(s *scene) { s.remove("commitlog") }, func(s *scene) {
+		s.interruptRepairAt("commitlog")
+		_, err := silo.Repair(s.Context(), s.dir, nil)
+		must(s, err)
+		if files, _ := os.ReadDir(s.path("commitlog")); len(files) != 1 {
+			s.Fatalf("the log has the files %v, and RocketMQ would start an empty one at 0", files)
 		}
 	})
 }

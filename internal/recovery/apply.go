@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -150,10 +151,12 @@ func (a *applier) announce(context.Context) error {
 	state := &a.State
 	state.Clean, state.Rebuilding = false, a.rebuild != nil
 	state.Encoded = state.Encoded.With(a.Tip.End, checkpoint.Unbounded)
+	unsure := slices.Concat(a.resumed, a.cut)
 	for _, c := range a.covers {
-		state.Unsure.Add(c.From, a.coverEnd(c))
+		unsure = append(unsure, record.Span{From: c.From, To: a.coverEnd(c)})
 	}
-	for _, span := range a.cut {
+	slices.SortFunc(unsure, func(a, b record.Span) int { return cmp.Compare(a.From, b.From) })
+	for _, span := range unsure {
 		state.Unsure.Add(span.From, span.To)
 	}
 	if err := a.Dir.WriteState(*state); err != nil {
@@ -183,8 +186,9 @@ func (a *applier) mendLog(context.Context) error {
 			return err
 		}
 	}
+	// An index file that is removed here is made again, which syncs its directory.
 	if a.Exit != ExitClean || len(a.remove)+len(a.resize) > 0 {
-		if err := a.syncDirs(append(slices.Clone(a.LogDirs), a.Dir.Join(checkpoint.IndexDir))...); err != nil {
+		if err := a.syncDirs(a.LogDirs...); err != nil {
 			return err
 		}
 	}

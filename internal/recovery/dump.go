@@ -8,7 +8,6 @@ import (
 	"github.com/silo/silo/internal/commitlog"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
-	"github.com/silo/silo/internal/segment"
 	"github.com/silo/silo/internal/vfs"
 )
 
@@ -95,8 +94,7 @@ func DumpFile(ctx context.Context, fsys vfs.FS, path string, yield Yield) error 
 // baseOf returns the log offset of a file's first byte: from its name, or if it
 // has been renamed, from the first record in its first few megabytes.
 func baseOf(file vfs.File, path string) (int64, error) {
-	name := filepath.Base(path)
-	if base, ok := segment.ParseName(name[:min(len(name), len(segment.Name(0)))]); ok {
+	if base, ok := offsetInName(filepath.Base(path)); ok {
 		return base, nil
 	}
 	head := make([]byte, 8<<20)

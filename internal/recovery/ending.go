@@ -107,6 +107,7 @@ func (s *surveyor) visit(next *step) error {
 		s.damage[n-1].finding.spans(next.storeTime)
 	}
 	if next.cover {
+		s.resumeCover(next)
 		s.covers.Add(next.LogOffset, next.End())
 		s.holes.Add(next.LogOffset, next.End())
 	}
@@ -185,7 +186,10 @@ func (s *surveyor) judgeWithoutMark(gap *commitlog.Gap) (isDamage bool, err erro
 		torn := s.live || gap.Unwritten && file.Length == s.log.Size
 		return !s.crashed() || genuine.storeTime < s.syncedBefore() || !torn, nil
 	}
-	if !s.crashed() && s.queuesPointAt(gap.From) {
+	// No crash takes away a file whose records the checkpoint vouches for.
+	file, _ := segment.Find(s.segments, s.log.Floor(gap.From))
+	vanished := file.Length < gap.From%s.log.Size+record.MinSize && s.plan.Tip.Time < s.syncedBefore()
+	if (!s.crashed() || vanished && !s.live) && s.queuesPointAt(gap.From) {
 		end, err := s.queuedEnd()
 		if err != nil {
 			return false, err
@@ -386,7 +390,7 @@ const maxGuessedRewrite = 1 << 30
 func (s *surveyor) planRewrite() {
 	plan, end := s.plan, s.plan.Tip.End
 	if s.trusted {
-		plan.rewrite = s.saved.Unsure
+		plan.rewrite, plan.resumed = s.saved.Unsure, s.saved.Unsure
 	}
 	switch {
 	case !s.whole:

@@ -77,6 +77,7 @@ type Plan struct {
 	resize  []segment.Info // given the segment size, and made if missing
 	remove  []string
 	rewrite record.Spans // written again as they are
+	resumed record.Spans // what an unfinished recovery was overwriting
 	configs []configFix
 	rebuild *rebuild // nil if the state stands, and only a tail is replayed
 }

@@ -27,6 +27,10 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 	for _, d := range s.damage {
 		for _, claim := range d.claims {
 			claims[claim] = true
+			// The topic may be the damaged part, so it must be one that is known.
+			if topic := claim.Queue.Topic; len(s.queueDirs) == 0 && claim.Queue.ID >= 0 && (s.tracks.topics[topic] || s.config.topics.Object(topic) != nil && record.StorableTopic(topic)) {
+				s.track(claim.Queue)
+			}
 		}
 	}
 	for _, t := range s.tracks.sorted() {

@@ -122,11 +122,8 @@ func (s *surveyor) describe(context.Context) error {
 	if s.badState {
 		plan.note(kindStateDamaged, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "the state file fails its checksum, so the whole log is checked")
 	}
-	if s.trusted && !s.live && (s.saved.Rebuilding || len(s.saved.Unsure) > 0) {
-		plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "a rebuild, recovery or repair is unfinished")
-	}
 	s.noteStrays(s.strays)
-	return nil
+	return s.noteInterruption()
 }
 
 func (s *surveyor) noteStrays(paths []string) {
@@ -209,6 +206,9 @@ func (s *surveyor) checkAbsentLog() error {
 		return err
 	}
 	if end = max(end, s.saved.Mark.End); end <= s.start {
+		if s.start > 0 { // a repair has been here, and was cut short
+			s.plan.resize = append(s.plan.resize, segment.Info{Start: s.start, Path: s.log.NewPath(s.start)})
+		}
 		return nil
 	}
 	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set storePathCommitLog or mount its disk instead"

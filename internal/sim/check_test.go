@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/seam"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -26,7 +28,7 @@ func (w *world) inspect() error {
 		return err
 	}
 	if w.damaged {
-		if _, err := silo.Repair(ctx, dir, options); err != nil {
+		if err := w.inspectRepair(ctx, checkpoint.Dir{FS: process, Path: dir}); err != nil {
 			return fmt.Errorf("repairing: %w", err)
 		}
 	} else if w.rand.IntN(4) == 0 {
@@ -89,6 +91,42 @@ func (w *world) checkRemains(ctx context.Context, home checkpoint.Dir) error {
 		return fmt.Errorf("RocketMQ's checkpoint is at %d, and the mark at %d", times.Confirmed, state.Mark.End)
 	}
 	return nil
+}
+
+// inspectRepair requires a repair to list what is lost, and to keep what is left of it.
+func (w *world) inspectRepair(ctx context.Context, home checkpoint.Dir) error {
+	state, err := home.ReadState()
+	if err != nil {
+		return err
+	}
+	report, err := silo.Repair(ctx, dir, w.options())
+	if err != nil {
+		return err
+	}
+	files, err := vfs.List(home.FS, home.Join(checkpoint.QuarantineDir))
+	var kept []byte
+	for _, file := range files {
+		data, readErr := vfs.ReadFile(home.FS, home.Join(checkpoint.QuarantineDir, file.Name), 1<<20)
+		kept, err = append(kept, data...), errors.Join(err, readErr)
+	}
+	// A repair that dies once it is done has had no chance to report.
+	w.unreported = slices.DeleteFunc(w.unreported, func(e *entry) bool {
+		return !state.Rebuilding && slices.ContainsFunc(state.Queues, func(q consumequeue.Extent) bool {
+			return silo.Queue(q.Queue) == e.receipt.Queue && q.Lost.Contains(int64(e.receipt.QueueOffset))
+		})
+	})
+	for _, e := range w.unreported {
+		holds := func(q silo.QueueRange) bool {
+			return q.Queue == e.receipt.Queue && q.Min <= e.receipt.QueueOffset && e.receipt.QueueOffset < q.Max
+		}
+		if !slices.ContainsFunc(report.Lost(), holds) {
+			return fmt.Errorf("%v is not among the losses %v", e, report.Lost())
+		}
+		if !bytes.Contains(kept, e.remains) {
+			return fmt.Errorf("what was left of %v is not in the quarantine", e)
+		}
+	}
+	return err
 }
 
 func (w *world) inspectOpen(ctx context.Context, options *silo.Options) (present map[*entry]bool, err error) {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"path/filepath"
@@ -23,7 +24,11 @@ func (w *world) decay() error {
 		return err
 	}
 	defer w.disk.Sync()
-	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool { return int64(e.end()) > state.Mark.End })
+	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
+	// Only in what Silo knows that it encoded can it notice every change.
+	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool {
+		return int64(e.end()) > state.Mark.End || !state.Encoded.Contains(log.Floor(int64(e.receipt.LogOffset)))
+	})
 	switch kind := w.rand.IntN(8); {
 	case kind == 0:
 		w.tracef("the queues are deleted")
@@ -43,20 +48,19 @@ func (w *world) decay() error {
 		return nil
 	case kind == 4 && w.exit == cleanExit:
 		w.tracef("the last segment loses its unused end")
-		log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
 		return vfs.With(fsys, log.Path(state.Mark.End), vfs.Create, func(file vfs.File) error { return file.Truncate(state.Mark.End % log.Size) })
 	}
-	return w.destroy(fsys, state, synced[w.rand.IntN(len(synced))])
+	return w.destroy(log, state, synced[w.rand.IntN(len(synced))])
 }
 
 // destroy harms a synced message, and perhaps its neighbours.
-func (w *world) destroy(fsys vfs.FS, state *checkpoint.State, victim *entry) error {
+func (w *world) destroy(log segment.Layout, state *checkpoint.State, victim *entry) error {
+	fsys := log.FS
 	// A message whose put was cut short may be in the log without the ledger knowing where.
 	before, err := w.locate(fsys)
 	if err != nil {
 		return err
 	}
-	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
 	at := int64(victim.receipt.LogOffset) + w.rand.Int64N(int64(victim.receipt.Size))
 	garbage := make([]byte, min(1+w.rand.Int64N([]int64{1, 100, 3000}[w.rand.IntN(3)]), state.Mark.End-at, log.Size-at%log.Size))
 	for i := range garbage {
@@ -78,30 +82,33 @@ func (w *world) destroy(fsys vfs.FS, state *checkpoint.State, victim *entry) err
 	if err != nil {
 		return err
 	}
-	after, err := w.locate(fsys)
-	for _, e := range w.entries {
-		if receipt, was := before[e]; was && after[e].Size == 0 {
-			e.placed, e.receipt, e.fate = true, receipt, gone
-			w.harmed = append(w.harmed, e)
+	for _, r := range before {
+		remains := make([]byte, len(r.Bytes()))
+		if err := vfs.With(fsys, log.Path(int64(r.LogOffset)), vfs.ReadOnly, func(file vfs.File) error {
+			return vfs.ReadPadded(file, remains, int64(r.LogOffset)%log.Size)
+		}); err != nil && !vfs.Missing(err) {
+			return err
+		}
+		if e, _ := w.identify(r); !bytes.Equal(remains, r.Bytes()) {
+			e.placed, e.receipt, e.fate, e.remains = true, r.Receipt(), gone, bytes.Trim(remains, "\x00")
+			w.harmed, w.unreported = append(w.harmed, e), append(w.unreported, e)
 		}
 	}
 	w.damaged = true
 	w.repairs++
-	return err
+	return nil
 }
 
-// locate returns the messages that are intact in the log, by their whole bytes.
-func (w *world) locate(fsys vfs.FS) (map[*entry]silo.Receipt, error) {
-	found := map[*entry]silo.Receipt{}
+// locate returns the messages in the log.
+func (w *world) locate(fsys vfs.FS) (found []silo.Record, err error) {
 	for r, err := range silo.Dump(seam.WithFS(context.Background(), fsys), dir, w.options()) {
 		if err != nil || isCover(r) {
-			continue
+			continue // a torn tail
 		}
-		e, err := w.identify(r)
-		if err != nil {
+		if _, err := w.identify(r); err != nil {
 			return nil, err
 		}
-		found[e] = r.Receipt()
+		found = append(found, r)
 	}
 	return found, nil
 }

@@ -32,6 +32,7 @@ type entry struct {
 	fate    fate
 	placed  bool // receipt is known
 	receipt silo.Receipt
+	remains []byte // what harm has left of its record
 }
 
 func (e *entry) String() string {
@@ -46,6 +47,8 @@ type ledger struct {
 	// harmed is the messages whose bytes the simulation has destroyed. Their queue
 	// offsets stay taken.
 	harmed []*entry
+	// unreported is those of them that the next repair must list.
+	unreported []*entry
 }
 
 var topics = []string{"orders", "payments"}

@@ -145,7 +145,9 @@ func (l *life) live() {
 	switch l.exit = unknownExit; {
 	case l.damaged:
 		_, err = silo.Repair(ctx, dir, options)
-		l.damaged = err != nil
+		if l.damaged = err != nil; !l.damaged {
+			l.unreported = nil
+		}
 	case l.recovers:
 		_, err = silo.Recover(ctx, dir, options)
 	default:

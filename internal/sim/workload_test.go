@@ -50,9 +50,14 @@ func (c *client) run(ctx context.Context) {
 func (c *client) step() { c.scheduler.wait("client", c.name, 0) }
 
 func (c *client) pause(ctx context.Context) error {
+	before, length := c.placed(), time.Duration(c.rand.Int64N(int64(1500*time.Millisecond)))
 	select {
-	case <-time.After(time.Duration(c.rand.Int64N(int64(1500 * time.Millisecond)))):
+	case <-time.After(length):
 	case <-ctx.Done():
+	}
+	// The disk takes no time here, so one interval is enough.
+	if c.step(); !c.struck && length > max(c.sizes.FlushInterval, 500*time.Millisecond) {
+		promise(before, survivesPower)
 	}
 	return nil
 }
