@@ -285,12 +285,12 @@ func (a *applier) mendConfigs(context.Context) error {
 	return nil
 }
 
+// conclude writes the state last: until then, a next run would report for this one.
 func (a *applier) conclude(context.Context) error {
-	if state := &a.State; state.Rebuilding || len(state.Unsure) > 0 {
-		state.Rebuilding, state.Unsure = false, nil
-		if err := a.Dir.WriteState(*state); err != nil {
-			return err
-		}
+	state := &a.State
+	if err := a.Dir.WriteTimes(*state); err != nil || !state.Rebuilding && len(state.Unsure) == 0 {
+		return err
 	}
-	return a.Dir.WriteTimes(a.State)
+	state.Rebuilding, state.Unsure = false, nil
+	return a.Dir.WriteState(*state)
 }

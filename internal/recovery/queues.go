@@ -27,8 +27,7 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 	for _, d := range s.damage {
 		for _, claim := range d.claims {
 			claims[claim] = true
-			// The topic may be the damaged part, so it must be one that is known.
-			if topic := claim.Queue.Topic; len(s.queueDirs) == 0 && claim.Queue.ID >= 0 && (s.tracks.topics[topic] || s.config.topics.Object(topic) != nil && record.StorableTopic(topic)) {
+			if len(s.queueDirs) == 0 && !s.reached && s.plausible(claim.Queue) {
 				s.track(claim.Queue)
 			}
 		}
@@ -62,6 +61,13 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 		plan.State.Queues = s.saved.Queues
 	}
 	return nil
+}
+
+// plausible reports whether a queue that only a bad record names is likely to have
+// existed. Its name may be the damaged part.
+func (s *surveyor) plausible(q record.Queue) bool {
+	const usualQueues = 128
+	return q.ID >= 0 && q.ID < usualQueues && (s.tracks.topics[q.Topic] || s.config.topics.Object(q.Topic) != nil && record.StorableTopic(q.Topic))
 }
 
 // checkResumed holds a queue's files against the state.

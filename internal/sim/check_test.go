@@ -93,10 +93,20 @@ func (w *world) checkRemains(ctx context.Context, home checkpoint.Dir) error {
 	return nil
 }
 
+// noteRepaired excuses a repair that fails once it is done: it has no chance to report.
+func (w *world) noteRepaired() error {
+	state, err := checkpoint.Dir{FS: w.disk.Start(nil), Path: dir}.ReadState()
+	w.unreported = slices.DeleteFunc(w.unreported, func(e *entry) bool {
+		return state != nil && !state.Rebuilding && slices.ContainsFunc(state.Queues, func(q consumequeue.Extent) bool {
+			return silo.Queue(q.Queue) == e.receipt.Queue && q.Lost.Contains(int64(e.receipt.QueueOffset))
+		})
+	})
+	return err
+}
+
 // inspectRepair requires a repair to list what is lost, and to keep what is left of it.
 func (w *world) inspectRepair(ctx context.Context, home checkpoint.Dir) error {
-	state, err := home.ReadState()
-	if err != nil {
+	if err := w.noteRepaired(); err != nil {
 		return err
 	}
 	report, err := silo.Repair(ctx, dir, w.options())
@@ -109,12 +119,6 @@ func (w *world) inspectRepair(ctx context.Context, home checkpoint.Dir) error {
 		data, readErr := vfs.ReadFile(home.FS, home.Join(checkpoint.QuarantineDir, file.Name), 1<<20)
 		kept, err = append(kept, data...), errors.Join(err, readErr)
 	}
-	// A repair that dies once it is done has had no chance to report.
-	w.unreported = slices.DeleteFunc(w.unreported, func(e *entry) bool {
-		return !state.Rebuilding && slices.ContainsFunc(state.Queues, func(q consumequeue.Extent) bool {
-			return silo.Queue(q.Queue) == e.receipt.Queue && q.Lost.Contains(int64(e.receipt.QueueOffset))
-		})
-	})
 	for _, e := range w.unreported {
 		holds := func(q silo.QueueRange) bool {
 			return q.Queue == e.receipt.Queue && q.Min <= e.receipt.QueueOffset && e.receipt.QueueOffset < q.Max

@@ -91,6 +91,9 @@ func classOf(path string) string {
 func (l *life) hook(call simfs.Call) error {
 	l.scheduler.wait(classOf(call.Path), call.Path+" "+string(call.Op), call.Offset)
 	err := l.decide(call)
+	if err != nil && l.damaged {
+		l.fail(l.noteRepaired())
+	}
 	l.tracef("%s %s at %d, %d bytes: %v", call.Op, call.Path, call.Offset, len(call.Data), err)
 	return err
 }
