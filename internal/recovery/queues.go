@@ -26,8 +26,10 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 	claims := map[commitlog.Claim]bool{}
 	for _, d := range s.damage {
 		for _, claim := range d.claims {
-			claims[claim] = true
-			if len(s.queueDirs) == 0 && !s.reached && s.plausible(claim.Queue) {
+			if s.reached && d.From < s.saved.Mark.End {
+				break // the state knows better than damaged bytes do
+			}
+			if claims[claim] = true; len(s.queueDirs) == 0 && s.plausible(claim.Queue) {
 				s.track(claim.Queue)
 			}
 		}

@@ -96,15 +96,15 @@ func sameReceipt(a, b silo.Receipt) bool {
 }
 
 // saw takes in that the store has shown a record, and so promises something of it.
-func (l *ledger) saw(r silo.Record, promise fate) (*entry, error) {
+func (l *ledger) saw(r silo.Record, promise fate) error {
 	e, err := l.identify(r)
 	if err != nil {
-		return nil, err
+		return err
 	} else if e.fate == gone {
-		return nil, fmt.Errorf("%v has appeared", e)
+		return fmt.Errorf("%v has appeared", e)
 	}
 	e.placed, e.receipt, e.fate = true, r.Receipt(), max(e.fate, promise)
-	return e, nil
+	return nil
 }
 
 // placed returns the messages that are known to be in the running store.
@@ -117,9 +117,9 @@ func (l *ledger) placed() (entries []*entry) {
 	return entries
 }
 
-func promise(entries []*entry, f fate) {
+func madeDurable(entries []*entry) {
 	for _, e := range entries {
-		e.fate = max(e.fate, f)
+		e.fate = survivesPower
 	}
 }
 
@@ -170,7 +170,7 @@ func (l *ledger) adopt(records []silo.Record, end silo.LogOffset, promise fate) 
 		}
 	}
 	for _, r := range records {
-		if _, err := l.saw(r, promise); err != nil {
+		if err := l.saw(r, promise); err != nil {
 			return err
 		}
 	}

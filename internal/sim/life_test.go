@@ -192,7 +192,7 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	}
 	before := l.placed()
 	if err = store.Close(); err == nil {
-		promise(before, survivesPower)
+		madeDurable(before)
 	}
 	return err
 }

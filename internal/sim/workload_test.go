@@ -57,7 +57,7 @@ func (c *client) pause(ctx context.Context) error {
 	}
 	// The disk takes no time here, so one interval is enough.
 	if c.step(); !c.struck && length > max(c.sizes.FlushInterval, 500*time.Millisecond) {
-		promise(before, survivesPower)
+		madeDurable(before)
 	}
 	return nil
 }
@@ -144,7 +144,7 @@ func (c *client) query(ctx context.Context) error {
 func (c *client) take(records []silo.Record, err error) error {
 	c.step()
 	for _, r := range records {
-		if _, err := c.saw(r, acknowledged[c.mode]); err != nil {
+		if err := c.saw(r, acknowledged[c.mode]); err != nil {
 			c.fail(err)
 		}
 	}
@@ -155,7 +155,7 @@ func (c *client) flush(ctx context.Context) error {
 	before := c.placed()
 	err := c.store.Flush(ctx)
 	if c.step(); err == nil {
-		promise(before, survivesPower)
+		madeDurable(before)
 	}
 	return err
 }
