@@ -61,7 +61,7 @@ func (s *Store) followLog(ctx context.Context, from int64, wanted func(record.Re
 	var scanner commitlog.Scanner
 	more := true
 	visit := func(r record.Record) bool {
-		if r.Queued() && wanted(r) {
+		if r.Queued() && wanted(r) && s.current(r) {
 			more = yield(newRecord(Queue(r.Queue()), bytes.Clone(r)), nil)
 		}
 		return more && s.usable(ctx) == nil

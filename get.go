@@ -3,8 +3,6 @@ package silo
 import (
 	"cmp"
 	"context"
-	"errors"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -26,6 +24,8 @@ type GetOptions struct {
 	Tags []string
 	// Wait is how long to wait for a first record at the queue's end.
 	Wait time.Duration
+	// Group, if given, is the name under which [Store.Stats] counts the get.
+	Group string
 }
 
 const (
@@ -52,8 +52,9 @@ type Page struct {
 // Get reads a queue from an offset on. At the queue's end the page is empty.
 //
 // An offset below the queue's range gives [ErrExpired], and one beyond its end
-// [ErrNotFound]; the page's Next is then the nearest good offset. With a
-// [CorruptionError] come the records before the damage, and Next is its offset.
+// [ErrNotFound]; the page's Next is then the nearest good offset. With any error
+// come the records that were read before it, and after a [CorruptionError] Next
+// is the offset of the damage.
 func (s *Store) Get(ctx context.Context, q Queue, from QueueOffset, opts *GetOptions) (Page, error) {
 	reader := s.log.Reader()
 	defer reader.Release()
@@ -79,7 +80,9 @@ func (s *Store) get(ctx context.Context, reader *commitlog.Reader, q Queue, from
 	}
 	var expired <-chan time.Time
 	for {
+		began := time.Now()
 		if err := p.fill(); err != nil || len(p.page.Records) > 0 || p.Wait <= 0 {
+			s.traffic.got(&p, time.Since(began))
 			return p.page, err
 		}
 		if expired == nil {
@@ -87,37 +90,8 @@ func (s *Store) get(ctx context.Context, reader *commitlog.Reader, q Queue, from
 			defer timer.Stop()
 			expired = timer.C
 		}
-		if arrived, err := s.await(ctx, q, p.page.Next, expired); !arrived {
+		if arrived, err := s.source.Await(ctx, record.Queue(q), int64(p.page.Next), expired); !arrived {
 			return p.page, err
-		}
-	}
-}
-
-// await reports whether a queue has come to hold offset before expired fired.
-func (s *Store) await(ctx context.Context, q Queue, offset QueueOffset, expired <-chan time.Time) (bool, error) {
-	ready := make(chan struct{})
-	close(ready)
-	for {
-		changed := s.queues.Added.Next()
-		if queue := s.queues.Get(record.Queue(q)); queue != nil {
-			if changed = queue.Grown.Next(); queue.Extent(math.MaxInt64).Max > int64(offset) {
-				// The entry is there, and its record may be waiting for a sync.
-				if changed = s.log.Grown.Next(); queue.Extent(s.log.End()).Max > int64(offset) {
-					changed = ready
-				}
-			}
-		}
-		select {
-		case <-changed:
-			if changed == ready {
-				return true, nil
-			}
-		case <-expired:
-			return false, nil
-		case <-s.closed:
-			return false, ErrClosed
-		case <-ctx.Done():
-			return false, context.Cause(ctx)
 		}
 	}
 }
@@ -152,7 +126,7 @@ func (p *pager) configure(opts *GetOptions) error {
 }
 
 func (p *pager) fill() error {
-	queue, extent := p.store.extent(p.queue)
+	queue, extent := p.store.source.Extent(record.Queue(p.queue))
 	p.page.Range = rangeOf(extent)
 	if err := p.checkRange(); err != nil {
 		return err
@@ -196,12 +170,11 @@ func (p *pager) checkRange() error {
 	return nil
 }
 
-// explain tells a message that has expired under the reader from a damaged one.
+// explain tells a message that has gone from under the reader from a damaged one.
 func (p *pager) explain(err error) error {
-	if p.page.Range = p.store.Range(p.queue); p.page.Next < p.page.Range.Min {
-		return p.checkRange()
-	}
-	return err
+	p.store.noticeExpiry()
+	p.page.Range = p.store.Range(p.queue)
+	return cmp.Or(p.checkRange(), err)
 }
 
 // mayMatch reports whether only the record can tell if it passes the filter.
@@ -236,38 +209,10 @@ func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) er
 }
 
 func (p *pager) add(queue *consumequeue.Queue, entry consumequeue.Entry) error {
-	r, err := p.store.readEntry(p.reader, queue, int64(p.page.Next), entry)
+	r, err := p.store.source.Of(p.reader, queue, int64(p.page.Next), entry)
 	if err == nil && (len(p.Tags) == 0 || slices.Contains(p.Tags, string(r.Properties().Get(record.PropertyTags)))) {
 		p.page.Records = append(p.page.Records, newRecord(p.queue, r))
 		p.bytes += len(r)
 	}
 	return err
-}
-
-// readAt returns the record at a queue offset.
-func (s *Store) readAt(reader *commitlog.Reader, queue *consumequeue.Queue, offset int64) (record.Record, error) {
-	entry, err := queue.Entry(offset)
-	if err != nil {
-		return nil, err
-	}
-	return s.readEntry(reader, queue, offset, entry)
-}
-
-// readEntry returns an entry's record, if each names the other.
-func (s *Store) readEntry(reader *commitlog.Reader, queue *consumequeue.Queue, offset int64, entry consumequeue.Entry) (record.Record, error) {
-	if !entry.Present() || entry == consumequeue.Filler {
-		return nil, queue.Damage(offset, "is missing")
-	}
-	r, err := reader.Read(entry.LogOffset, int(entry.Size))
-	switch {
-	case errors.Is(err, commitlog.ErrNoRecord):
-		return nil, s.log.Misled(err, entry.LogOffset, "queue "+queue.Name.String())
-	case errors.Is(err, ErrExpired) && s.dispatcher != nil && offset >= queue.Extent(0).Min:
-		return nil, queue.Damage(offset, "points before the log's start")
-	case err != nil:
-		return nil, err
-	case !r.In(queue.Name) || r.QueueOffset() != offset || !r.Queued():
-		return nil, queue.Damage(offset, "points at another message")
-	}
-	return r, nil
 }

@@ -28,7 +28,7 @@ func (s *Store) Lookup(ctx context.Context, offset LogOffset) (Record, error) {
 	r, err := reader.Read(int64(offset), 0)
 	if err == nil && r.Queued() {
 		genuine, err = s.inItsQueue(&reader, r)
-	} else if err == nil && !r.IsCover() {
+	} else if err == nil && !r.IsCover() && r.Deletes() == "" && s.current(r) {
 		// No entry vouches for it, so the records before it must lead there.
 		_, err = s.log.Scan(new(commitlog.Scanner), s.log.Segments.Floor(int64(offset)), s.log.End(), func(other record.Record) bool {
 			genuine = other.LogOffset() == int64(offset)
@@ -62,7 +62,7 @@ func (s *Store) LookupID(ctx context.Context, id string) (Record, error) {
 // inItsQueue reports whether a record is the one at the queue offset that it
 // names. It is not if its topic was deleted, or a later record took the offset.
 func (s *Store) inItsQueue(reader *commitlog.Reader, r record.Record) (bool, error) {
-	queue, extent := s.extent(Queue(r.Queue()))
+	queue, extent := s.source.Extent(r.Queue())
 	offset := r.QueueOffset()
 	if offset < extent.Min || offset >= extent.Max || extent.Lost.Contains(offset) {
 		return false, nil
@@ -71,7 +71,9 @@ func (s *Store) inItsQueue(reader *commitlog.Reader, r record.Record) (bool, err
 	if err != nil || entry.Present() && entry.LogOffset == r.LogOffset() {
 		return err == nil, err
 	}
-	_, err = s.readEntry(reader, queue, offset, entry)
+	if _, err = s.source.Of(reader, queue, offset, entry); errors.Is(err, ErrExpired) {
+		return false, nil
+	}
 	return false, err
 }
 
@@ -148,7 +150,7 @@ func (q *query) matches(r record.Record) bool {
 }
 
 func (q *query) keep(r record.Record) (err error) {
-	current := true
+	current := q.store.current(r)
 	if r.Queued() {
 		current, err = q.store.inItsQueue(&q.reader, r)
 	}
@@ -160,7 +162,14 @@ func (q *query) keep(r record.Record) (err error) {
 
 func (q *query) searchIndex(ctx context.Context) error {
 	for search := q.search; ; search.Limit *= 2 {
+		search.From = q.store.log.Start()
 		offsets, err := q.store.index.Search(search)
+		if err != nil {
+			if q.store.noticeExpiry(); q.store.log.Start() > search.From {
+				search.Limit /= 2
+				continue
+			}
+		}
 		if err := q.tolerate(err); err != nil {
 			return err
 		}
@@ -187,7 +196,10 @@ func (q *query) searchIndex(ctx context.Context) error {
 
 // scanUnindexed reads the parts of the log that a read-only store's index lacks.
 func (q *query) scanUnindexed(ctx context.Context) error {
-	for _, span := range q.store.unindexed {
+	if q.store.surveyed == nil {
+		return nil
+	}
+	for _, span := range q.store.surveyed.Unindexed.Clip(q.store.log.Start(), math.MaxInt64) {
 		var failure error
 		_, err := q.store.log.Scan(new(commitlog.Scanner), span.From, span.To, func(r record.Record) bool {
 			if q.matches(r) {

@@ -28,7 +28,9 @@ type Message struct {
 	// use the fields. With WAIT=false, the put does not wait for its sync.
 	Properties map[string]string
 	// DelayLevel, if above 0, holds the message back for that level's delay. A
-	// level above the highest is the highest.
+	// level above the highest is the highest. It is delivered once, never early,
+	// and in order within its level, with the properties DELAY, REAL_TOPIC and
+	// REAL_QID added.
 	DelayLevel int
 
 	// The rest is stored for RocketMQ's sake, and can be left zero.
@@ -94,7 +96,7 @@ func (m *Message) encode(batch *dispatch.Batch, o *Options, now int64) error {
 	}
 	if m.DelayLevel > 0 {
 		level := min(m.DelayLevel, len(o.DelayLevels))
-		draft.Queue = record.Queue{Topic: record.ScheduleTopic, ID: level - 1}
+		draft.Queue = record.LevelQueue(level)
 		properties = properties.Add(record.PropertyDelay, strconv.Itoa(level)).
 			Add(record.PropertyRealTopic, m.Queue.Topic).
 			Add(record.PropertyRealQueue, strconv.Itoa(m.Queue.ID))
@@ -125,6 +127,8 @@ func (m *Message) checkFields(o *Options) error {
 		return fault.Invalid("the body has %d bytes, and the limit is %d; shorten it, or raise maxMessageSize (MaxBodyBytes)", len(m.Body), o.MaxBodyBytes)
 	case m.DelayLevel < 0:
 		return fault.Invalid("the delay level is %d; it must be 0 or more", m.DelayLevel)
+	case m.DelayLevel > 0 && m.Queue.Topic == record.HalfTopic:
+		return fault.Invalid("a half message of a transaction can't be delayed")
 	case m.DelayLevel > 0 && m.SysFlag&record.TransactionPrepared != 0:
 		return fault.Invalid("a prepared or rolled-back message has no queue, and so can't be delayed")
 	case m.SysFlag&record.FlagInnerBatch != 0:

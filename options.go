@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/record"
 )
 
 // FlushMode says what an acknowledged message survives.
@@ -69,8 +70,25 @@ type Options struct {
 	// 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h.
 	DelayLevels []time.Duration
 
-	// Logger is told what recovery did and when writing fails. By default
-	// nothing is logged.
+	// Retention says which messages expire. By default none do.
+	Retention Retention
+	// Puts fail with [ErrDiskFull] while the log's disk has less than MinFreeBytes
+	// free, or more than FullPercent in use. By default 64 MiB stay free, or a
+	// twentieth of a small disk, and there is no percentage.
+	MinFreeBytes int64
+	FullPercent  int
+	// Paused keeps the store from doing anything unasked to its messages: it
+	// neither delivers delayed ones nor applies Retention.
+	Paused bool
+
+	// OnArrival is told of each message that becomes readable while the store
+	// is open, in log order and from one goroutine. It holds up no put, so it can
+	// fall behind, and Close drops what it has not been told. It must not call
+	// Close. To miss nothing, use [Store.FollowLog].
+	OnArrival func(Receipt)
+	// Logger is told what recovery and retention did and when writing fails, and
+	// gets a status line each minute while there is traffic. By default nothing
+	// is logged.
 	Logger *slog.Logger
 	// Progress is called, from one goroutine at a time, as recovery reads the
 	// log. done and total are bytes, and a stage ends with both equal.
@@ -102,6 +120,7 @@ func (o *Options) complete(dir string) (Options, error) {
 	c.StoreHost = netip.AddrPortFrom(c.StoreHost.Addr().Unmap().WithZone(""), c.StoreHost.Port())
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.DelayLevels = append([]time.Duration(nil), c.DelayLevels...)
+	c.Retention.Hours = slices.Clone(c.Retention.Hours)
 
 	dirs := []string{filepath.Join(dir, checkpoint.LogDir)}
 	if len(c.LogDirs) > 0 {
@@ -133,12 +152,16 @@ func (o *Options) validate() error {
 			o.IndexSlots, o.IndexEntries)
 	case o.MaxBodyBytes < 0 || o.MaxBodyBytes > maxFile:
 		return fault.Invalid("maxMessageSize (MaxBodyBytes) is %d; it must be from 1 to %d", o.MaxBodyBytes, maxFile)
+	case o.MinFreeBytes < 0 || o.FullPercent < 0 || o.FullPercent > 100:
+		return fault.Invalid("MinFreeBytes can't be negative, and FullPercent must be from 0 to 100")
+	case len(o.DelayLevels) > record.MaxDelayLevels:
+		return fault.Invalid("messageDelayLevel (DelayLevels) has %d levels; it may have %d", len(o.DelayLevels), record.MaxDelayLevels)
 	case slices.Contains(o.LogDirs, ""):
 		return fault.Invalid("LogDirs has an empty path")
 	case slices.ContainsFunc(o.DelayLevels, func(d time.Duration) bool { return d < 0 }):
 		return fault.Invalid("messageDelayLevel (DelayLevels) has a negative delay")
 	}
-	return nil
+	return o.Retention.validate()
 }
 
 func (o *Options) sizes() checkpoint.Sizes {

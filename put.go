@@ -16,15 +16,17 @@ import (
 func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
 	batch := dispatch.NewBatch()
 	defer batch.Release()
-	if err := s.append(ctx, batch, []Message{m}); err != nil {
-		return Receipt{}, err
+	began, err := s.append(ctx, batch, []Message{m})
+	if err != nil {
+		return Receipt{}, s.traffic.refused(err)
 	}
 	receipt := s.receipt(batch, 0)
 	if !m.waits() {
-		s.hasten()
+		s.dispatcher.Hasten()
 	} else if err := s.acknowledge(ctx, receipt); err != nil {
-		return Receipt{}, err
+		return Receipt{}, s.traffic.refused(err)
 	}
+	s.traffic.put([]Receipt{receipt}, time.Since(began))
 	return receipt, nil
 }
 
@@ -41,8 +43,10 @@ func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, er
 
 // Pending is messages that have their offsets, and are not acknowledged yet.
 type Pending struct {
-	store    *Store // nil if there is nothing to wait for
+	store    *Store // nil if there are no messages
 	receipts []Receipt
+	waits    bool
+	began    time.Time
 }
 
 // Submit is the first half of [Store.PutBatch]: it gives the messages their place
@@ -51,51 +55,60 @@ type Pending struct {
 func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error) {
 	batch := dispatch.NewBatch()
 	defer batch.Release()
-	if err := s.append(ctx, batch, messages); err != nil {
-		return Pending{}, err
+	began, err := s.append(ctx, batch, messages)
+	if err != nil || len(messages) == 0 {
+		return Pending{}, s.traffic.refused(err)
 	}
-	pending := Pending{receipts: make([]Receipt, len(messages))}
+	pending := Pending{store: s, receipts: make([]Receipt, len(messages)), began: began}
 	for i := range messages {
-		if pending.receipts[i] = s.receipt(batch, i); messages[i].waits() {
-			pending.store = s
-		}
+		pending.receipts[i], pending.waits = s.receipt(batch, i), pending.waits || messages[i].waits()
 	}
-	s.hasten()
+	s.dispatcher.Hasten()
 	return pending, nil
 }
 
 // Wait returns when the messages are acknowledged. Every error is [ErrMaybeStored].
+// Call it once: that is when [Store.Stats] counts them.
 func (p Pending) Wait(ctx context.Context) ([]Receipt, error) {
-	if p.store != nil {
+	if p.store == nil {
+		return nil, nil
+	}
+	if p.waits {
 		if err := p.store.acknowledge(ctx, p.receipts[len(p.receipts)-1]); err != nil {
-			return nil, err
+			return nil, p.store.traffic.refused(err)
 		}
 	}
+	p.store.traffic.put(p.receipts, time.Since(p.began))
 	return p.receipts, nil
 }
 
-// Flush returns once every message that was put or submitted before it is on the disk.
+// Flush returns once every message that was put or submitted before it is on the
+// disk, and every [Store.Commit].
 func (s *Store) Flush(ctx context.Context) error {
 	if err := s.writable(ctx); err != nil {
 		return err
 	}
-	return exported(s.dispatcher.Flush(ctx))
+	if err := s.dispatcher.Flush(ctx); err != nil {
+		return exported(err)
+	}
+	return exported(s.groups.Save())
 }
 
-func (s *Store) append(ctx context.Context, batch *dispatch.Batch, messages []Message) error {
+func (s *Store) append(ctx context.Context, batch *dispatch.Batch, messages []Message) (began time.Time, err error) {
 	if err := s.writable(ctx); err != nil || len(messages) == 0 {
-		return err
+		return began, err
 	}
-	now := time.Now().UnixMilli()
+	began = s.now()
+	now := began.UnixMilli()
 	for i := range messages {
 		if err := messages[i].encode(batch, &s.options, now); err != nil {
 			if len(messages) > 1 {
-				return fmt.Errorf("message %d of the batch: %w", i+1, err)
+				err = fmt.Errorf("message %d of the batch: %w", i+1, err)
 			}
-			return err
+			return began, err
 		}
 	}
-	return exported(s.dispatcher.Append(ctx, batch, now))
+	return began, exported(s.dispatcher.Append(ctx, batch, now))
 }
 
 func (s *Store) receipt(batch *dispatch.Batch, i int) Receipt {
@@ -103,13 +116,6 @@ func (s *Store) receipt(batch *dispatch.Batch, i int) Receipt {
 	return Receipt{
 		Queue: Queue(item.Queue), QueueOffset: QueueOffset(item.QueueOffset), LogOffset: LogOffset(item.LogOffset),
 		Size: item.Size, StoreTime: time.UnixMilli(batch.StoreTime), StoreHost: s.options.StoreHost,
-	}
-}
-
-// hasten starts the sync that readers wait for, where no put is waiting for it yet.
-func (s *Store) hasten() {
-	if s.options.Flush == FlushSync {
-		s.dispatcher.Writer.RequestSync()
 	}
 }
 

@@ -2,9 +2,11 @@ package silo
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -48,19 +50,9 @@ func queueRanges(extents []consumequeue.Extent) (ranges []QueueRange) {
 	return ranges
 }
 
-// extent returns a queue, which is nil if it has never had a message, and what
-// readers may see of it.
-func (s *Store) extent(q Queue) (*consumequeue.Queue, consumequeue.Extent) {
-	queue := s.queues.Get(record.Queue(q))
-	if queue == nil {
-		return nil, consumequeue.Extent{}
-	}
-	return queue, queue.Extent(s.log.End())
-}
-
 // Range returns the offsets that a queue holds. Max is that of its next message.
 func (s *Store) Range(q Queue) Range {
-	_, extent := s.extent(q)
+	_, extent := s.source.Extent(record.Queue(q))
 	return rangeOf(extent)
 }
 
@@ -73,7 +65,7 @@ func (s *Store) OffsetAt(ctx context.Context, q Queue, t time.Time) (QueueOffset
 	if err := s.usable(ctx); err != nil {
 		return 0, err
 	}
-	queue, extent := s.extent(q)
+	queue, extent := s.source.Extent(record.Queue(q))
 	intactFrom := func(offset int64) int64 {
 		if lost, found := extent.Lost.Find(offset); found {
 			return lost.To
@@ -90,15 +82,46 @@ func (s *Store) OffsetAt(ctx context.Context, q Queue, t time.Time) (QueueOffset
 			to = middle
 			continue
 		}
-		r, err := s.readAt(&reader, queue, probe)
-		if err != nil {
+		r, err := s.source.At(&reader, queue, probe)
+		if err != nil && !errors.Is(err, ErrExpired) {
 			return 0, exported(err)
 		}
-		if r.StoreTime() < t.UnixMilli() {
+		if err != nil || r.StoreTime() < t.UnixMilli() {
 			from = probe + 1
 		} else {
 			to = middle
 		}
 	}
-	return QueueOffset(intactFrom(from)), nil
+	held := s.Range(q) // it may have changed meanwhile
+	return min(max(QueueOffset(intactFrom(from)), held.Min), held.Max), nil
+}
+
+// DeleteTopic removes a topic's queues, the progress of its consumers, and its
+// delayed messages that still wait. A later put starts it afresh, at offset 0.
+// Its records take space in the log until they expire, and [Dump] still shows them.
+//
+// It returns once the deletion is durable, and puts to the topic wait for that.
+// If it fails, the topic may go all the same.
+func (s *Store) DeleteTopic(ctx context.Context, topic string) error {
+	switch err := s.writable(ctx); {
+	case err != nil:
+		return err
+	case !record.StorableTopic(topic):
+		return record.ValidateTopic(topic)
+	case topic == record.ScheduleTopic:
+		return fault.Invalid("the topic %s is the store's own, and can't be deleted", topic)
+	}
+	return exported(s.dispatcher.DeleteTopic(ctx, topic, s.now().UnixMilli()))
+}
+
+func (s *Store) forgetTopic(topic string) error {
+	s.traffic.puts.Forget(topic)
+	s.traffic.gets.Forget(topic)
+	return s.groups.Forget(func(other, _ string) bool { return other == topic })
+}
+
+// current reports whether a record has not been deleted with its topic.
+func (s *Store) current(r record.Record) bool {
+	state := s.state()
+	return len(state.Deleted) == 0 || r.LogOffset() >= state.DeletedBefore(string(r.Topic()))
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/dispatch"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/fetch"
 	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/recovery"
 	"github.com/silo/silo/internal/seam"
@@ -28,16 +30,21 @@ type Store struct {
 	sizes   checkpoint.Sizes
 	report  Report
 
-	log    *commitlog.Log
-	queues *consumequeue.Set
-	index  *keyindex.Index
+	now func() time.Time // the wall clock
 
-	// A read-only store has neither of these.
+	log     *commitlog.Log
+	queues  *consumequeue.Set
+	index   *keyindex.Index
+	source  fetch.Source
+	groups  *progress.Groups
+	traffic traffic
+
+	// A read-only store has none of these.
 	lock       *checkpoint.Lock
 	dispatcher *dispatch.Dispatcher
+	services
 	// It keeps what its survey found instead.
-	surveyed  recovery.Found
-	unindexed record.Spans
+	surveyed *recovery.Plan
 
 	closed   chan struct{}
 	closing  sync.Once
@@ -66,6 +73,7 @@ func Open(ctx context.Context, dir string, opts *Options) (*Store, error) {
 type opening struct {
 	options  Options
 	settings recovery.Settings
+	now      func() time.Time
 	began    time.Time
 	plan     *recovery.Plan // nil until the survey is done
 }
@@ -78,7 +86,7 @@ func newOpening(ctx context.Context, dir string, opts *Options, purpose recovery
 	if err != nil {
 		return nil, err
 	}
-	return &opening{options: options, began: time.Now(), settings: recovery.Settings{
+	return &opening{options: options, now: seam.Clock(ctx), began: time.Now(), settings: recovery.Settings{
 		Dir:     checkpoint.Dir{FS: seam.FS(ctx), Path: filepath.Clean(dir)},
 		LogDirs: options.LogDirs, Sizes: options.sizes(), DelayLevels: options.DelayLevels,
 		Purpose: purpose, Progress: options.Progress,
@@ -137,6 +145,9 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 		}
 	}
 	s.report.log(o.options.Logger)
+	if o.settings.Purpose == recovery.ForWriting {
+		s.startServices()
+	}
 	return s, nil
 }
 
@@ -167,7 +178,8 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 	}
 	o.options.SegmentBytes, o.options.DelayLevels = state.Sizes.Segment, state.DelayLevels
 	s := &Store{
-		dir: dir, options: o.options, sizes: state.Sizes, lock: lock, closed: make(chan struct{}),
+		dir: dir, options: o.options, sizes: state.Sizes, now: o.now, lock: lock, closed: make(chan struct{}),
+		groups: progress.OpenGroups(dir),
 		log:    commitlog.Open(segment.NewSet(plan.Log, mode), record.Span{From: state.LogStart, To: plan.Tip.End}, state.Encoded),
 		queues: consumequeue.NewSet(consumequeue.NewFiles(dir.FS, dir.Join(checkpoint.QueueDir), state.Sizes.QueueFile, mode), plan.Queues),
 		index:  keyindex.Open(dir.FS, dir.Join(checkpoint.IndexDir), state.Sizes.Index, mode, state.Index, plan.IndexAhead),
@@ -175,16 +187,28 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 	for _, key := range plan.Keys {
 		s.index.Add([]int32{key.Hash}, key.LogOffset, key.StoreTime)
 	}
+	s.source = fetch.Source{Log: s.log, Queues: s.queues, Closed: s.closed}
 	if lock == nil {
-		s.surveyed, s.unindexed = plan.Found, plan.Unindexed
+		s.surveyed = plan
 	} else {
 		s.dispatcher = dispatch.Start(dispatch.Config{
-			Dir: dir, State: state, Tip: plan.Tip, Log: s.log, Queues: s.queues, Index: s.index,
-			Mode: logModes[o.options.Flush], Interval: o.options.FlushInterval, Trouble: s.logTrouble,
+			Dir: dir, State: state, Tip: plan.Tip, Delivered: plan.Delivered, Log: s.log, Queues: s.queues, Index: s.index,
+			Mode: logModes[o.options.Flush], Interval: o.options.FlushInterval, Now: o.now(),
+			Guard:   segment.Guard{MinFree: o.options.MinFreeBytes, MaxPercent: o.options.FullPercent},
+			Deleted: s.forgetTopic, Checkpointed: progress.OpenDelays(dir).Record, Trouble: s.logTrouble,
 		})
+		s.assembleServices()
 	}
 	s.report = o.newReport(lock != nil)
 	return s
+}
+
+// state returns the newest state that the store knows. The caller must not change it.
+func (s *Store) state() *checkpoint.State {
+	if s.dispatcher == nil {
+		return &s.surveyed.State
+	}
+	return s.dispatcher.State()
 }
 
 func (s *Store) logTrouble(err error) {
@@ -198,7 +222,7 @@ func (s *Store) logTrouble(err error) {
 // Recovery returns what [Open] found, and unless the store is read-only, did.
 func (s *Store) Recovery() Report { return s.report }
 
-// Close makes every message durable, ends waiting reads with [ErrClosed], and
+// Close makes every message and commit durable, ends waiting reads with [ErrClosed], and
 // leaves a directory that RocketMQ can take over. If it fails, the next Open
 // recovers as after a crash. Further calls return the same result.
 func (s *Store) Close() error {
@@ -206,7 +230,7 @@ func (s *Store) Close() error {
 		close(s.closed)
 		var err error
 		if s.dispatcher != nil {
-			err = s.dispatcher.Close()
+			err = s.stopWriting()
 		}
 		err = errors.Join(err, s.queues.Close(), s.index.Close(), s.log.Segments.Close())
 		if s.lock != nil {

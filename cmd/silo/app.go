@@ -75,6 +75,7 @@ func (a *app) options(readOnly bool) (*silo.Options, error) {
 			return nil, err
 		}
 	}
+	options.Paused = true
 	options.Logger = a.console.Logger(slog.LevelWarn)
 	options.Progress = a.console.Bytes
 	return &options, nil

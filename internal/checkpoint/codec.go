@@ -50,7 +50,7 @@ func decodeState(data []byte) (*State, error) {
 func (s *State) possible() bool {
 	ok := s.Sizes.Segment > 0 && s.Sizes.QueueFile > 0 && s.Sizes.QueueFile%consumequeue.EntrySize == 0 &&
 		s.Sizes.Index.Slots > 0 && s.Sizes.Index.Entries > 1 &&
-		0 <= s.LogStart && s.LogStart <= s.Derived.End && s.Derived.End <= s.Mark.End
+		0 <= s.Swept && s.Swept <= s.LogStart && s.LogStart <= s.Derived.End && s.Derived.End <= s.Mark.End
 	for _, q := range s.Queues {
 		ok = ok && record.StorableTopic(q.Queue.Topic) && q.Queue.ID >= 0 && 0 <= q.Min && q.Min <= q.Max && q.Max <= record.MaxQueueOffset
 	}
@@ -77,7 +77,7 @@ func (c *coder) state(s *State) {
 	number(c, &s.Sizes.Index.Slots, &s.Sizes.Index.Entries)
 	c.flag(&s.Clean)
 	c.flag(&s.Rebuilding)
-	number(c, &s.LogStart)
+	number(c, &s.LogStart, &s.Swept)
 	for _, tip := range []*Tip{&s.Mark, &s.Derived} {
 		number(c, &tip.End, &tip.Last, &tip.Time)
 		number(c, &tip.CRC)
@@ -105,6 +105,7 @@ func (c *coder) state(s *State) {
 		number(c, &d.Before)
 	})
 	list(c, &s.DelayLevels, func(delay *time.Duration) { number(c, delay) })
+	list(c, &s.Delivered, func(next *int64) { number(c, next) })
 	number(c, &s.PendingTimers)
 }
 

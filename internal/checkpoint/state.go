@@ -2,6 +2,8 @@ package checkpoint
 
 import (
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/keyindex"
@@ -36,6 +38,8 @@ type State struct {
 	Sizes    Sizes
 	Clean    bool // Silo closed the store, with nothing left unfinished
 	LogStart int64
+	// Swept is LogStart, or less while the files of what has expired are being removed.
+	Swept int64
 
 	// Mark is where the log is synced up to. A bad record before it is damage;
 	// one after it is a torn tail. No queue entry or key of a record after it is
@@ -44,6 +48,8 @@ type State struct {
 	// Ends is where the queues that have grown since Derived end at Mark. If
 	// their last records are damaged, nothing else remembers those offsets.
 	Ends []QueueEnd
+	// Delivered is how far the delivery of delayed messages has come at Mark.
+	Delivered Delivered
 	// Derived is where queues and index are synced up to, as Queues and Index say.
 	Derived Tip
 	Queues  []consumequeue.Extent
@@ -57,7 +63,7 @@ type State struct {
 	Unsure record.Spans
 
 	Encoded       record.Spans // the parts of the log that Silo encoded
-	Deleted       []Deletion
+	Deleted       []Deletion   // by topic
 	DelayLevels   record.DelayLevels
 	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
 }
@@ -72,6 +78,56 @@ type QueueEnd struct {
 type Deletion struct {
 	Topic  string
 	Before int64
+}
+
+func (s *State) findDeletion(topic string) (int, bool) {
+	return slices.BinarySearchFunc(s.Deleted, topic, func(d Deletion, topic string) int { return strings.Compare(d.Topic, topic) })
+}
+
+// DeletedBefore returns the log offset before which a topic's records are in no queue.
+func (s *State) DeletedBefore(topic string) int64 {
+	if i, found := s.findDeletion(topic); found {
+		return s.Deleted[i].Before
+	}
+	return 0
+}
+
+// Delete records a deletion.
+func (s *State) Delete(d Deletion) {
+	i, found := s.findDeletion(d.Topic)
+	if s.Deleted = slices.Clone(s.Deleted); found {
+		s.Deleted[i] = d
+	} else {
+		s.Deleted = slices.Insert(s.Deleted, i, d)
+	}
+}
+
+// Delivered is the offset of the next message to deliver, for each delay level
+// from 1. It is replaced, never changed in place.
+type Delivered []int64
+
+// Of returns a level's.
+func (d Delivered) Of(level int) int64 {
+	if level > len(d) {
+		return 0
+	}
+	return d[level-1]
+}
+
+// Set returns a copy in which a level has another offset.
+func (d Delivered) Set(level int, next int64) Delivered {
+	if d.Of(level) == next {
+		return d
+	}
+	changed := make(Delivered, max(len(d), level))
+	copy(changed, d)
+	changed[level-1] = next
+	return changed
+}
+
+// With returns a copy that is past a message.
+func (d Delivered) With(s record.Source) Delivered {
+	return d.Set(s.Level, max(d.Of(s.Level), s.Offset+1))
 }
 
 const maxStateBytes = 1 << 30

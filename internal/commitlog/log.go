@@ -38,6 +38,24 @@ func Open(segments *segment.Set, span record.Span, encoded record.Spans) *Log {
 // Start returns the offset of the oldest byte.
 func (l *Log) Start() int64 { return l.start.Load() }
 
+// Expire moves the log's start.
+func (l *Log) Expire(start int64) {
+	for old := l.Start(); old < start && !l.start.CompareAndSwap(old, start); {
+		old = l.Start()
+	}
+}
+
+// NoticeExpiry moves the start of a log that is only read past the segments that
+// another process has removed.
+func (l *Log) NoticeExpiry() {
+	if l.writer != nil {
+		return
+	}
+	if files, _, err := segment.List(l.Segments.FS, l.Segments.Dirs...); err == nil && len(files) > 0 {
+		l.Expire(files[0].Start)
+	}
+}
+
 // End returns the offset up to which readers may see the log.
 func (l *Log) End() int64 { return l.end.Load() }
 
@@ -48,6 +66,9 @@ func Damage(layout segment.Layout, offset int64, cause error) *fault.Corruption 
 
 // failure names the reason why the log could not be read at offset.
 func (l *Log) failure(offset int64, err error) error {
+	if vfs.Missing(err) {
+		l.NoticeExpiry()
+	}
 	switch {
 	case offset < l.Start():
 		return fault.New(fault.ErrExpired, "log offset %d has expired; the log now starts at %d", offset, l.Start())
@@ -89,6 +110,9 @@ func (l *Log) ScanLive(scanner *Scanner, from int64, visit func(record.Record) b
 		return next, err
 	}
 	if found, err := vfs.Exists(l.Segments.FS, l.Segments.Path(next)); err != nil || !found {
+		if l.NoticeExpiry(); next < l.Start() {
+			err = l.failure(next, nil)
+		}
 		return next, err
 	}
 	next, _, err = l.scan(scanner, next, l.Segments.Floor(next)+l.Segments.Size, visit)

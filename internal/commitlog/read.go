@@ -23,6 +23,7 @@ var ErrNoRecord = errors.New("no record of that size starts there")
 type Reader struct {
 	log    *Log
 	lend   bool
+	reuse  bool
 	buffer []byte
 
 	start  int64
@@ -36,6 +37,9 @@ func (l *Log) Reader() Reader { return Reader{log: l} }
 // Lender returns a reader whose records may lie in a mapping. They are valid
 // until Release, and may be read only inside vfs.Guard.
 func (l *Log) Lender() Reader { return Reader{log: l, lend: true} }
+
+// Reuser returns a reader whose records are valid until its next Read.
+func (l *Log) Reuser() Reader { return Reader{log: l, reuse: true} }
 
 // Expect says how many bytes of records will be read, so that they share one allocation.
 func (r *Reader) Expect(size int) {
@@ -179,7 +183,9 @@ func (r *Reader) fetch(offset int64, size int, mapped bool) ([]byte, error) {
 		r.buffer = make([]byte, size)
 	}
 	data := r.buffer[:size:size]
-	r.buffer = r.buffer[size:]
+	if !r.reuse {
+		r.buffer = r.buffer[size:]
+	}
 	if mapped {
 		copy(data, inMapping)
 		return data, nil

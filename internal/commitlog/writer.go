@@ -66,12 +66,12 @@ type Writer struct {
 
 // NewWriter starts appending at the log's end. The log is durable up to synced.
 // The next segment is prepared under the name spare.
-func NewWriter(log *Log, mode Mode, synced int64, spare string) *Writer {
+func NewWriter(log *Log, mode Mode, synced int64, spare string, guard segment.Guard) *Writer {
 	end := log.End()
 	w := &Writer{
 		log:       log,
 		mode:      mode,
-		allocator: segment.NewAllocator(log.Segments, spare, end),
+		allocator: segment.NewAllocator(log.Segments, spare, guard, end),
 		next:      newGroup(),
 		unproven:  record.Span{From: synced, To: end},
 		namesUpTo: synced,
@@ -135,6 +135,9 @@ func NoSpace(cause error) error {
 	}
 	return fault.New(fault.ErrDiskFull, "the disk is full; free some space, and writing goes on by itself: %w", cause)
 }
+
+// CheckSpace fails if the log's disks are too full.
+func (w *Writer) CheckSpace() error { return w.allocator.Check() }
 
 // Admit waits until the writer has room for more.
 func (w *Writer) Admit(ctx context.Context) error {

@@ -82,3 +82,12 @@ type Extent struct {
 	Min, Max int64        // Max is the next offset
 	Lost     record.Spans // those between whose messages were lost to damage
 }
+
+// Len returns how many messages it holds.
+func (e Extent) Len() int64 {
+	n := e.Max - e.Min
+	for _, lost := range e.Lost {
+		n -= lost.To - lost.From
+	}
+	return n
+}

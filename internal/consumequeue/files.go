@@ -38,6 +38,9 @@ type Files struct {
 
 	mode  vfs.Mode
 	cache *filecache.Cache[fileKey]
+	// Without it, a reader could put a removed file back into the cache, and
+	// the next life of its topic would write there.
+	removal sync.RWMutex
 
 	mu            sync.Mutex
 	unsyncedFiles map[string]struct{}
@@ -90,7 +93,9 @@ func (f *Files) open(key fileKey) (vfs.File, vfs.Mapping, error) {
 func (f *Files) Read(q record.Queue, offset int64, buffer Entries) (Entries, error) {
 	key, position := f.locate(q, offset)
 	buffer = buffer[:min(int64(len(buffer)), f.FileSize-position)]
+	f.removal.RLock()
 	handle, err := f.cache.Acquire(key, f.open)
+	f.removal.RUnlock()
 	if vfs.Missing(err) {
 		clear(buffer)
 		return buffer, nil
@@ -185,7 +190,9 @@ func (f *Files) Adopt(q record.Queue, files []segment.Info) {
 // Remove deletes one of a queue's files. The next Sync makes that durable.
 func (f *Files) Remove(q record.Queue, file segment.Info) error {
 	err := vfs.Remove(f.FS, file.Path)
+	f.removal.Lock()
 	f.cache.Forget(fileKey{queue: q, start: file.Start})
+	f.removal.Unlock()
 	f.namesChanged(q)
 	return err
 }
@@ -237,24 +244,28 @@ func ListQueues(fsys vfs.FS, dir string) (queues []record.Queue, strays []string
 		return nil, nil, err
 	}
 	for _, topic := range topics {
-		path := filepath.Join(dir, topic.Name)
 		if !topic.IsDir || !record.StorableTopic(topic.Name) {
-			strays = append(strays, path)
+			strays = append(strays, filepath.Join(dir, topic.Name))
 			continue
 		}
-		ids, err := vfs.List(fsys, path)
+		own, others, err := listTopic(fsys, dir, topic.Name)
 		if err != nil {
 			return nil, nil, err
 		}
-		for _, entry := range ids {
-			id, err := strconv.ParseUint(entry.Name, 10, 31)
-			if err != nil || !entry.IsDir || strconv.Itoa(int(id)) != entry.Name {
-				strays = append(strays, filepath.Join(path, entry.Name))
-				continue
-			}
-			queues = append(queues, record.Queue{Topic: topic.Name, ID: int(id)})
-		}
+		queues, strays = append(queues, own...), append(strays, others...)
 	}
 	slices.SortFunc(queues, record.Queue.Compare)
 	return queues, strays, nil
+}
+
+func listTopic(fsys vfs.FS, dir, topic string) (queues []record.Queue, strays []string, err error) {
+	entries, err := vfs.List(fsys, filepath.Join(dir, topic))
+	for _, entry := range entries {
+		if id, err := strconv.ParseUint(entry.Name, 10, 31); err == nil && entry.IsDir && strconv.Itoa(int(id)) == entry.Name {
+			queues = append(queues, record.Queue{Topic: topic, ID: int(id)})
+		} else {
+			strays = append(strays, filepath.Join(dir, topic, entry.Name))
+		}
+	}
+	return queues, strays, err
 }

@@ -3,6 +3,7 @@ package consumequeue
 import (
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,8 +21,8 @@ type Recovered struct {
 // Set is all the queues of an open store. It is safe for concurrent use, except
 // as its methods say.
 type Set struct {
-	// Added is notified when a queue is made.
-	Added notify.Signal
+	// Added is notified when a queue is made, and AddedLevel when it is one of Levels.
+	Added, AddedLevel notify.Signal
 
 	files     *Files
 	unwritten atomic.Int64
@@ -69,7 +70,9 @@ func (s *Set) Ensure(name record.Queue) *Queue {
 		s.mu.Lock()
 		s.queues[q.Name], s.sorted = q, nil
 		s.mu.Unlock()
-		s.Added.Notify()
+		if s.Added.Notify(); name.Topic == record.ScheduleTopic {
+			s.AddedLevel.Notify()
+		}
 	}
 	return q
 }
@@ -82,6 +85,14 @@ func (s *Set) All() []*Queue {
 		s.sorted = slices.SortedFunc(maps.Values(s.queues), func(a, b *Queue) int { return a.Name.Compare(b.Name) })
 	}
 	return s.sorted
+}
+
+// Levels returns the queues of the schedule topic, in order.
+func (s *Set) Levels() []*Queue {
+	all := s.All()
+	from := sort.Search(len(all), func(i int) bool { return all[i].Name.Topic >= record.ScheduleTopic })
+	to := sort.Search(len(all), func(i int) bool { return all[i].Name.Topic > record.ScheduleTopic })
+	return all[from:to]
 }
 
 // Extents returns, in order, the queues that have begun in the log up to logEnd.

@@ -17,8 +17,12 @@ type Batch struct {
 	// Scratch is room for encoding a Draft's properties.
 	Scratch record.Properties
 
-	data   []byte
-	hashes []int32
+	// Delivers is the last of the delayed messages that the batch delivers, if any.
+	Delivers record.Source
+
+	deletes string // the topic whose tombstone it holds
+	data    []byte
+	hashes  []int32
 }
 
 // Item is one record of a batch.
@@ -26,6 +30,7 @@ type Item struct {
 	Queue                  record.Queue
 	QueueOffset, LogOffset int64
 	Size                   int
+	Origin                 int64 // the log offset of the delayed message that it delivers
 
 	route  record.Route
 	keys   int
@@ -46,6 +51,7 @@ func (b *Batch) Release() {
 	if cap(b.data) <= maxPooledBytes {
 		clear(b.Items)
 		b.Items, b.data, b.hashes = b.Items[:0], b.data[:0], b.hashes[:0]
+		b.Delivers, b.deletes = record.Source{}, ""
 		batches.Put(b)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/silo/silo/internal/keyindex"
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/segment"
 )
 
 // Entries and keys stay in memory until the mark has passed their records.
@@ -30,15 +31,23 @@ const (
 
 // Config is the parts that a Dispatcher drives, as recovery has left them.
 type Config struct {
-	Dir    checkpoint.Dir
-	State  checkpoint.State // as on disk
-	Tip    checkpoint.Tip
-	Log    *commitlog.Log
-	Queues *consumequeue.Set
-	Index  *keyindex.Index
+	Dir       checkpoint.Dir
+	State     checkpoint.State // as on disk
+	Tip       checkpoint.Tip
+	Delivered checkpoint.Delivered // at Tip
+	Log       *commitlog.Log
+	Queues    *consumequeue.Set
+	Index     *keyindex.Index
 
 	Mode     commitlog.Mode
 	Interval time.Duration // between syncs that nobody has asked for
+	Guard    segment.Guard
+	Now      time.Time // by the wall clock
+
+	// Deleted durably forgets what else is kept of a topic whose queues are gone.
+	Deleted func(topic string) error
+	// Checkpointed is given each new checkpoint, once it is durable.
+	Checkpointed func(*checkpoint.State) error
 	// Trouble is told when background work begins to fail, and nil when it works again.
 	Trouble func(error)
 }
@@ -50,36 +59,45 @@ type Dispatcher struct {
 
 	config Config
 
-	mu     sync.Mutex // the append lock
-	tip    checkpoint.Tip
-	closed bool
+	mu        sync.Mutex // the append lock
+	tip       checkpoint.Tip
+	closed    bool
+	delivered checkpoint.Delivered
+	arrivals  arrivals
+	deleting  map[string]int64 // the end of the tombstone of each topic that is not gone yet
 
-	stateMu sync.Mutex // held to write silo/state
-	state   atomic.Pointer[checkpoint.State]
+	settleMu sync.Mutex // held to change the files of queues and index, or the settler
+	stateMu  sync.Mutex // held to write silo/state
+	state    atomic.Pointer[checkpoint.State]
 
-	marker, settler worker
-	settled         notify.Signal // entries or keys have been written out, or can't be
-	nextCheckpoint  time.Time
-	stop            context.CancelFunc
-	stopped         <-chan struct{}
-	workers         sync.WaitGroup
+	marker, settler, guard worker
+	urgent                 atomic.Bool   // somebody waits for a checkpoint
+	settled                notify.Signal // entries or keys have been written out, or can't be
+	nextCheckpoint         time.Time
+	stop                   context.CancelFunc
+	stopped                <-chan struct{}
+	workers                sync.WaitGroup
 }
 
 // Start begins the background work.
 func Start(config Config) *Dispatcher {
 	ctx, stop := context.WithCancel(context.Background())
 	d := &Dispatcher{
-		Writer:  commitlog.NewWriter(config.Log, config.Mode, config.State.Mark.End, config.Dir.Join(checkpoint.SpareSegment)),
-		config:  config,
-		tip:     config.Tip,
-		marker:  worker{bell: notify.NewBell()},
-		settler: worker{bell: notify.NewBell()},
-		stop:    stop,
-		stopped: ctx.Done(),
+		Writer:    commitlog.NewWriter(config.Log, config.Mode, config.State.Mark.End, config.Dir.Join(checkpoint.SpareSegment), config.Guard),
+		config:    config,
+		tip:       config.Tip,
+		delivered: config.Delivered,
+		arrivals:  newArrivals(config.Now, config.Tip.End),
+		deleting:  map[string]int64{},
+		marker:    worker{bell: notify.NewBell()},
+		settler:   worker{bell: notify.NewBell()},
+		stop:      stop,
+		stopped:   ctx.Done(),
 
 		nextCheckpoint: time.Now().Add(minCheckpointInterval),
 	}
 	d.state.Store(&config.State)
+	_ = d.checkSpace() // Err reports it
 	d.workers.Go(func() { d.markLoop(ctx) })
 	d.workers.Go(func() { d.settleLoop(ctx) })
 	return d
@@ -97,6 +115,20 @@ func (d *Dispatcher) Tip() checkpoint.Tip {
 
 // Err says why nothing can be appended now.
 func (d *Dispatcher) Err() error {
+	if err := d.stuck(); err != nil || d.guard.trouble.Load() == nil {
+		return err
+	}
+	return d.checkSpace()
+}
+
+func (d *Dispatcher) checkSpace() error {
+	err := d.Writer.CheckSpace()
+	d.conclude(context.Background(), &d.guard, err)
+	return err
+}
+
+// stuck says why the store can't be made durable now.
+func (d *Dispatcher) stuck() error {
 	if err := d.Writer.Err(); err != nil {
 		return err
 	}
@@ -145,10 +177,15 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 	if err := d.admit(ctx); err != nil {
 		return err
 	}
-	d.mu.Lock()
+	if err := d.lockFor(ctx, b); err != nil {
+		return err
+	}
 	defer d.mu.Unlock()
 	if d.closed {
 		return fault.ErrClosed
+	}
+	if err := d.checkOrigins(b); err != nil {
+		return err
 	}
 	start, err := d.Writer.Place(len(b.data))
 	if err != nil {
@@ -175,11 +212,19 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 		item := &b.Items[i]
 		d.config.Index.Add(hashes[:item.keys], item.LogOffset, b.StoreTime)
 		hashes = hashes[item.keys:]
+		if item.route.Timed {
+			d.arrivals.note(item.LogOffset, b.StoreTime)
+		}
 		if item.queued {
 			item.target.Append(consumequeue.Entry{LogOffset: item.LogOffset, Size: int32(item.Size), TagCode: item.route.TagCode(b.StoreTime)})
 		}
 	}
 	d.tip = checkpoint.Tip{End: start + int64(at), Last: b.Items[len(b.Items)-1].LogOffset, Time: b.StoreTime}
+	if b.Delivers.Level > 0 {
+		d.delivered = d.delivered.With(b.Delivers)
+	} else if b.deletes != "" {
+		d.deleting[b.deletes] = d.tip.End
+	}
 	d.Writer.Publish()
 	return nil
 }
@@ -187,6 +232,13 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 // MaybeStored marks the failure of a put whose record has been appended.
 func MaybeStored(cause error) error {
 	return fault.New(fault.ErrMaybeStored, "the message may have been stored: %w", cause)
+}
+
+// Hasten starts the sync that readers wait for, where no put is waiting for it.
+func (d *Dispatcher) Hasten() {
+	if d.config.Mode == commitlog.Sync {
+		d.Writer.RequestSync()
+	}
 }
 
 // Flush returns once all that has been appended is durable.
@@ -204,6 +256,8 @@ func (d *Dispatcher) Close() error {
 	d.stop()
 	d.workers.Wait()
 
+	d.settleMu.Lock()
+	defer d.settleMu.Unlock()
 	dir := d.config.Dir
 	err := dir.WithRoom(func() error { return d.advanceMark(context.Background()) })
 	if err = cmp.Or(errors.Join(err, d.Writer.Close()), d.marker.ended, d.settler.ended); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -80,6 +81,7 @@ func (d *Dispatcher) markLoop(ctx context.Context) {
 		}
 		d.conclude(ctx, &d.marker, d.advanceMark(ctx))
 		d.settler.bell.Ring()
+		_ = d.checkSpace() // Err reports it
 	}
 }
 
@@ -87,8 +89,10 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 	if err := d.Writer.Failure(); err != nil {
 		return err
 	}
-	tip := d.Tip()
-	if tip.End == d.State().Mark.End {
+	d.mu.Lock()
+	tip, delivered := d.tip, d.delivered
+	d.mu.Unlock()
+	if state := d.State(); tip.End == state.Mark.End && slices.Equal(delivered, state.Delivered) {
 		return nil
 	}
 	if err := d.Writer.WaitSynced(ctx, tip.End, 0); err != nil {
@@ -104,7 +108,8 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 		tip.CRC = record.CRC(last)
 	}
 	return d.update(func(state *checkpoint.State) {
-		state.Mark, state.Ends = tip, grownSince(state.Queues, d.config.Queues.Extents(tip.End))
+		state.Mark, state.Delivered = tip, delivered
+		state.Ends = grownSince(state.Queues, d.config.Queues.Extents(tip.End))
 	})
 }
 
@@ -141,15 +146,46 @@ func (d *Dispatcher) settleLoop(ctx context.Context) {
 			return
 		case <-d.settler.bell:
 		}
+		d.settleMu.Lock()
 		if ctx.Err() == nil && d.settler.ended == nil && d.Writer.Failure() == nil {
 			d.conclude(ctx, &d.settler, d.settle())
+		}
+		d.settleMu.Unlock()
+		d.settled.Notify()
+	}
+}
+
+// Checkpoint returns once queues and index are durable for all that has been appended.
+func (d *Dispatcher) Checkpoint(ctx context.Context) error {
+	end := d.Writer.Appended()
+	return d.settleUntil(ctx, func() bool { return d.State().Derived.End >= end })
+}
+
+// settleUntil has checkpoints made without a rest until done holds.
+func (d *Dispatcher) settleUntil(ctx context.Context, done func() bool) error {
+	for {
+		settled := d.settled.Next()
+		if done() {
+			return nil
+		} else if err := d.stuck(); err != nil {
+			return err
+		}
+		d.urgent.Store(true)
+		d.marker.bell.Ring()
+		select {
+		case <-settled:
+		case <-d.stopped:
+			return fault.ErrClosed
+		case <-ctx.Done():
+			return context.Cause(ctx)
 		}
 	}
 }
 
 func (d *Dispatcher) settle() error {
 	state := d.State()
-	if d.settler.trouble.Load() != nil || state.Derived.End < state.Mark.End && !time.Now().Before(d.nextCheckpoint) {
+	due := d.urgent.Swap(false) || !time.Now().Before(d.nextCheckpoint)
+	if d.settler.trouble.Load() != nil || state.Derived.End < state.Mark.End && due {
 		err := d.checkpoint(false)
 		if err == nil {
 			d.config.Dir.KeepBallast(state.Sizes)
@@ -160,7 +196,6 @@ func (d *Dispatcher) settle() error {
 }
 
 func (d *Dispatcher) writeOut(mark int64, queuesToo bool) error {
-	defer d.settled.Notify()
 	if queuesToo {
 		if err := d.config.Queues.WriteOut(mark); err != nil {
 			return err
@@ -180,6 +215,10 @@ func (d *Dispatcher) distrust(err error) error {
 func (d *Dispatcher) checkpoint(last bool) error {
 	mark := d.State().Mark
 	began := time.Now()
+	deletions, err := d.removeTopics(mark.End)
+	if err != nil {
+		return err
+	}
 	if err := d.writeOut(mark.End, true); err != nil {
 		return err
 	}
@@ -191,8 +230,10 @@ func (d *Dispatcher) checkpoint(last bool) error {
 	}
 	queues, index := d.config.Queues.Extents(mark.End), d.config.Index.Files()
 	if err := d.update(func(state *checkpoint.State) {
-		if state.Derived, state.Queues, state.Index = mark, queues, index; state.Mark == mark {
-			state.Ends = nil
+		state.Derived, state.Queues, state.Index = mark, queues, index
+		state.Ends = grownSince(queues, d.config.Queues.Extents(state.Mark.End))
+		for _, deletion := range deletions {
+			state.Delete(deletion)
 		}
 		if state.Clean = last; last {
 			state.Encoded = state.Encoded.Clip(0, mark.End)
@@ -201,5 +242,11 @@ func (d *Dispatcher) checkpoint(last bool) error {
 		return err
 	}
 	d.nextCheckpoint = time.Now().Add(max(minCheckpointInterval, restPerCheckpoint*time.Since(began)))
+	if err := d.releaseTopics(deletions); err != nil {
+		return err
+	}
+	if err := d.config.Checkpointed(d.State()); err != nil {
+		return err
+	}
 	return d.config.Dir.WriteTimes(*d.State())
 }

@@ -52,6 +52,11 @@ func Load(fsys vfs.FS, path string) (*Object, Source, error) {
 // Save replaces path, atomically and durably. What path held becomes path.bak
 // if it was good, so that a broken file never displaces a good backup.
 func Save(fsys vfs.FS, path string, object *Object) error {
+	return SaveBytes(fsys, path, object.Bytes())
+}
+
+// SaveBytes is Save for what Object.Bytes has returned.
+func SaveBytes(fsys vfs.FS, path string, data []byte) error {
 	previous, err := read(fsys, path)
 	if err != nil {
 		return err
@@ -66,7 +71,7 @@ func Save(fsys vfs.FS, path string, object *Object) error {
 			return err
 		}
 	}
-	return vfs.Replace(fsys, path, object.Bytes())
+	return vfs.Replace(fsys, path, data)
 }
 
 // A document is what one file holds.

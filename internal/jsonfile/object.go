@@ -46,6 +46,14 @@ func (o *Object) Keys() []string {
 	return names
 }
 
+// Len returns the number of members.
+func (o *Object) Len() int {
+	if o == nil {
+		return 0
+	}
+	return len(o.members)
+}
+
 // Object returns a member that can be edited in place, or nil if the member is
 // absent or is no object.
 func (o *Object) Object(key string) *Object {

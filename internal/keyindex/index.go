@@ -129,7 +129,7 @@ func (x *Index) with(name string, use func(vfs.File) error) error {
 type Search struct {
 	Hash         int32
 	Since, Until int64 // store times, both included
-	Before       int64 // only records before this log offset
+	From, Before int64 // log offsets; files that end before From may be gone
 	Limit        int
 }
 
@@ -152,7 +152,7 @@ func (x *Index) Search(s Search) (offsets []int64, err error) {
 		}
 	}
 	for i := len(x.files) - 1; i >= 0 && len(offsets) < s.Limit && err == nil; i-- {
-		if x.files[i].Count > 1 && x.files[i].BeginOffset < s.Before {
+		if x.files[i].Count > 1 && x.files[i].BeginOffset < s.Before && x.files[i].EndOffset >= s.From {
 			err = x.with(x.files[i].Name, func(file vfs.File) error { return x.searchFile(file, i, s, found) })
 		}
 	}

@@ -15,6 +15,20 @@ type Draft struct {
 	Properties     Properties // each pair ends in its separator; no CRC among them
 }
 
+// Size returns the size of the record that Append makes of d.
+func (d *Draft) Size() int {
+	size := fixedSize + len(d.Body) + len(d.Queue.Topic) + len(d.Properties) + SealSize
+	if len(d.Queue.Topic) > MaxTopicBytes {
+		size++
+	}
+	for _, host := range [...]netip.AddrPort{d.BornHost, d.StoreHost} {
+		if isIPv6(host) {
+			size += ipv6Extra
+		}
+	}
+	return size
+}
+
 // Append encodes d, which the caller has validated, with room for the
 // whole-record CRC. The record is complete once Seal has been called on it.
 func Append(dst []byte, d *Draft) []byte { return appendRecord(dst, d, emptySeal) }

@@ -36,6 +36,12 @@ func (p Properties) Add(name, value string) Properties {
 	return append(append(p, value...), pairEnd)
 }
 
+// AddBytes is Add for a pair that All has yielded.
+func (p Properties) AddBytes(name, value []byte) Properties {
+	p = append(append(p, name...), nameEnd)
+	return append(append(p, value...), pairEnd)
+}
+
 // AddKeys appends KEYS, for one key or more.
 func (p Properties) AddKeys(keys []string) Properties {
 	p = p.Add(PropertyKeys, keys[0])
@@ -80,10 +86,6 @@ func (p Properties) Get(name string) (found []byte) {
 	}
 	return found
 }
-
-// Hidden reports whether a property is the store's own business, and is kept
-// from callers and taken out of what they put.
-func Hidden(name string) bool { return name == PropertyCRC }
 
 // Labels are the properties by which queues and the index find a record.
 type Labels struct {

@@ -15,6 +15,7 @@ const (
 // Topics, and beginnings of topics, that RocketMQ gives a meaning.
 const (
 	ScheduleTopic = "SCHEDULE_TOPIC_XXXX"
+	HalfTopic     = "RMQ_SYS_TRANS_HALF_TOPIC"
 	TimerTopic    = "rmq_sys_wheel_timer"
 	RetryPrefix   = "%RETRY%"
 	LMQPrefix     = "%LMQ%"
@@ -54,6 +55,14 @@ func ValidateTopic(topic string) error {
 	}
 	if strings.HasPrefix(topic, LMQPrefix) {
 		return fault.New(fault.ErrUnsupported, "the topic %q is a light message queue (LMQ), which Silo does not support; use an ordinary topic", topic)
+	}
+	return nil
+}
+
+// ValidateGroup says why a consumer group can't have that name.
+func ValidateGroup(group string) error {
+	if group == "" || len(group) > MaxRetryTopicBytes || strings.ContainsFunc(group, func(c rune) bool { return c > 0x7F || topicBytes[c]&clientByte == 0 }) {
+		return fault.Invalid("the group name %.140q is illegal; use 1 to %d letters, digits and the characters %% | _ -", group, MaxRetryTopicBytes)
 	}
 	return nil
 }

@@ -4,14 +4,13 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -19,8 +18,8 @@ import (
 // The files under config/ that recovery understands.
 const (
 	topicsFile   = "topics.json"
-	consumerFile = "consumerOffset.json"
-	delayFile    = "delayOffset.json"
+	consumerFile = progress.ConsumerFile
+	delayFile    = progress.DelayFile
 	timerFile    = "timercheck"
 )
 
@@ -40,7 +39,7 @@ func (s *surveyor) loadConfigs(context.Context) error {
 	names := []string{consumerFile, delayFile, topicsFile}
 	switch s.Purpose {
 	case ForReading:
-		names = []string{topicsFile}
+		names = []string{delayFile, topicsFile}
 	case ForRepairing:
 		entries, err := vfs.List(s.Dir.FS, s.Dir.Join(checkpoint.ConfigDir))
 		if err != nil {
@@ -120,42 +119,6 @@ func (s *surveyor) refuseTopicKinds() error {
 					topic, s.Dir.Path, kind[2], kind[0], value)
 			}
 		}
-	}
-	return nil
-}
-
-// planProgress moves back whatever progress lies past its queue's end. Left
-// there, it would skip the messages that get those offsets next.
-func (s *surveyor) planProgress(context.Context) error {
-	if s.live {
-		return nil
-	}
-	clamp := func(name string, table *jsonfile.Object, who string, queueOf func(key int) record.Queue) {
-		for _, key := range table.Keys() {
-			number, err := strconv.Atoi(key)
-			offset, ok := table.Int(key)
-			var end int64
-			if t := s.tracks.byQueue[queueOf(number)]; t != nil {
-				end = t.Max
-			}
-			if err == nil && ok && offset > end {
-				table.SetIndex(number, end)
-				s.config.changed[name] = true
-				s.plan.note(kindProgressAhead, fault.CureRecover, s.Dir.Join(checkpoint.ConfigDir, name), 0,
-					"%s is at offset %d of queue %s, which ends at %d, and is moved back", who, offset, queueOf(number), end).affects(queueOf(number), end, offset)
-			}
-		}
-	}
-	clamp(delayFile, s.config.documents[delayFile].Object("offsetTable"), "the delivery of delayed messages",
-		func(level int) record.Queue { return record.Queue{Topic: record.ScheduleTopic, ID: level - 1} })
-	groups := s.config.documents[consumerFile].Object("offsetTable")
-	for _, key := range groups.Keys() {
-		if at := strings.LastIndexByte(key, '@'); at > 0 {
-			clamp(consumerFile, groups.Object(key), "group "+key[at+1:], func(id int) record.Queue { return record.Queue{Topic: key[:at], ID: id} })
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.config.changed)) {
-		s.plan.configs = append(s.plan.configs, configFix{path: s.Dir.Join(checkpoint.ConfigDir, name), document: s.config.documents[name]})
 	}
 	return nil
 }

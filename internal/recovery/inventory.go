@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/commitlog"
@@ -76,8 +77,15 @@ func takeInventory(settings Settings) (*inventory, error) {
 		inv.reached = !inv.holder.RocketMQ && inv.anchor != anchorDiffers
 		inv.trusted = inv.trusted && inv.reached
 	}
+	if inv.sweeping() {
+		inv.segments = slices.DeleteFunc(inv.segments, func(file segment.Info) bool { return file.Start >= inv.saved.Swept && file.Start < inv.saved.LogStart })
+	}
 	return inv, nil
 }
+
+// sweeping reports whether files of what has expired may be left. They are passed
+// over here, and the writer removes them.
+func (inv *inventory) sweeping() bool { return inv.trusted && inv.saved.Swept < inv.saved.LogStart }
 
 func (inv *inventory) readMarkers() (hasState bool, err error) {
 	if inv.holder, err = inv.Dir.Holder(); err != nil {

@@ -66,6 +66,7 @@ type Plan struct {
 	Log        segment.Layout
 	Tip        checkpoint.Tip
 	State      checkpoint.State
+	Delivered  checkpoint.Delivered // at Tip
 	Queues     []consumequeue.Recovered
 	Keys       []keyindex.Key // those that State.Index lacks, unless ForReading
 	Unindexed  record.Spans   // ForReading: the parts of the log that State.Index lacks
@@ -122,6 +123,7 @@ type rebuild struct {
 type queueFix struct {
 	consumequeue.Extent
 	files       []segment.Info
+	deleted     bool               // its directory goes too
 	sound       bool               // the files are right, and only need a sync
 	from        int64              // the log offset from which its entries are written
 	placeholder consumequeue.Entry // for lost offsets, if the queue has no intact entry

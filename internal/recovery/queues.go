@@ -109,7 +109,7 @@ func (s *surveyor) checkFiles(t *track, synced int64) (problem string, at int64,
 	}
 	const entry = consumequeue.EntrySize
 	size := s.Sizes.QueueFile
-	start := s.files.FileStart(max(min(t.Min, t.Max-1), 0)) * entry
+	start := s.files.FirstFile(t.Extent) * entry
 	if len(t.files) > 0 {
 		start = min(start, t.files[0].Start)
 	}
@@ -140,6 +140,10 @@ func (s *surveyor) checkFiles(t *track, synced int64) (problem string, at int64,
 
 // finishTrack ends a queue after a walk through the whole log.
 func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error {
+	if t.deleted && !t.begun {
+		s.finishDeletion(t)
+		return nil
+	}
 	if !t.begun {
 		if err := s.beginEmpty(t); err != nil {
 			return err

@@ -49,6 +49,11 @@ func (a *applier) rebuildDerived(ctx context.Context) (err error) {
 	for i := range a.rebuild.queues {
 		fix := &a.rebuild.queues[i]
 		r.files.Adopt(fix.Queue, fix.files)
+		if fix.deleted {
+			if err := r.files.RemoveQueue(fix.Queue); err != nil {
+				return err
+			}
+		}
 		if !fix.sound {
 			r.writers[fix.Queue] = &entryWriter{queueFix: fix, disk: r.files.Cursor(fix.Queue)}
 			if err := r.shapeFiles(fix); err != nil {
@@ -77,7 +82,7 @@ func (a *applier) rebuildDerived(ctx context.Context) (err error) {
 // after its end.
 func (r *rebuilder) shapeFiles(fix *queueFix) error {
 	const entry = consumequeue.EntrySize
-	size, first := r.files.FileSize, r.files.FileStart(max(min(fix.Min, fix.Max-1), 0))*entry
+	size, first := r.files.FileSize, r.files.FirstFile(fix.Extent)*entry
 	for _, file := range fix.files {
 		if file.Start < first || file.Start >= fix.Max*entry || file.Start%size != 0 {
 			if err := r.files.Remove(fix.Queue, file); err != nil {
@@ -103,10 +108,6 @@ func (r *rebuilder) replay(ctx context.Context) error {
 	if from >= r.Tip.End {
 		return nil
 	}
-	deleted := map[string]int64{}
-	for _, deletion := range r.State.Deleted {
-		deleted[deletion.Topic] = deletion.Before
-	}
 	inv := &inventory{Settings: r.Settings, log: r.Log, saved: r.State, trusted: true}
 	inv.DelayLevels = r.State.DelayLevels
 	var err error
@@ -120,7 +121,7 @@ func (r *rebuilder) replay(ctx context.Context) error {
 		if next.LogOffset >= r.rebuild.indexFrom {
 			r.index.Add(next.hashes, next.LogOffset, next.storeTime)
 		}
-		if w := r.writers[next.queue]; next.queued && w != nil && next.LogOffset >= max(w.from, deleted[next.queue.Topic]) {
+		if w := r.writers[next.queue]; next.queued && w != nil && next.LogOffset >= max(w.from, r.State.DeletedBefore(next.queue.Topic)) {
 			if err := r.add(w, next); err != nil {
 				return false, err
 			}
@@ -183,7 +184,7 @@ func (r *rebuilder) complete(fix *queueFix) error {
 		return nil
 	}
 	disk := r.files.Cursor(fix.Queue)
-	first := r.files.FileStart(min(fix.Min, fix.Max-1))
+	first := r.files.FirstFile(fix.Extent)
 	var front consumequeue.Entries
 	for offset := first; offset < fix.Min; offset++ {
 		entry := disk.At(offset)

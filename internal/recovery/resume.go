@@ -14,10 +14,10 @@ import (
 // by then. So the next one reports for it, from what the state says it was changing.
 
 func (s *surveyor) noteInterruption() error {
-	if !s.trusted || s.live || !s.saved.Rebuilding && len(s.saved.Unsure) == 0 {
+	if !s.trusted || s.live || !s.saved.Rebuilding && len(s.saved.Unsure) == 0 && !s.sweeping() {
 		return nil
 	}
-	finding := s.plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "a rebuild, recovery or repair is unfinished")
+	finding := s.plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.StateFile), 0, "a rebuild, recovery, repair or expiry is unfinished")
 	dir := s.Dir.Join(checkpoint.QuarantineDir)
 	entries, err := vfs.List(s.Dir.FS, dir)
 	for _, entry := range entries {

@@ -87,7 +87,7 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 	}()
 	for _, stage := range []func(context.Context) error{
 		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.openIndex, s.walkLog,
-		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planState,
+		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.planState,
 	} {
 		if err := stage(ctx); err != nil {
 			return nil, err
@@ -233,8 +233,15 @@ func (s *surveyor) record(r *step) error {
 		plan.note(kindStaleCRC, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
 			"a record of RocketMQ's has a wrong whole-record CRC and a sound body; RocketMQ leaves such CRCs in retried and delayed messages")
 	}
+	if r.deletes != "" {
+		if !s.whole {
+			return errNotEnough
+		}
+		s.deleteTopic(r)
+	}
 	if r.queued {
 		s.timers.count(r)
+		s.noteDelivery(r)
 		s.queueRecord(r)
 	}
 	switch {
@@ -269,9 +276,13 @@ func (s *surveyor) planState(context.Context) error {
 	state.Sizes, state.LogStart, state.DelayLevels = s.Sizes, s.start, s.DelayLevels
 	state.Encoded = s.encodedSpans().Clip(s.start, min(plan.Tip.End, s.encodedEnd))
 	state.Deleted = s.tracks.deletions(s.start)
-	state.Mark, state.Derived, state.PendingTimers = plan.Tip, plan.Tip, s.timers.pending
+	state.Mark, state.Derived, state.Delivered, state.PendingTimers = plan.Tip, plan.Tip, plan.Delivered, s.timers.pending
+	if state.Swept = s.start; s.sweeping() {
+		state.Swept = min(s.start, s.saved.Swept)
+	}
 	if s.trusted && !s.whole {
 		state.Mark, state.Ends, state.Derived = s.saved.Mark, s.saved.Ends, s.saved.Derived
+		state.Delivered = s.saved.Delivered
 		state.PendingTimers += s.saved.PendingTimers
 	}
 	plan.Found = Found{Synced: plan.Tip.End, Checkpointed: plan.Tip.End, LastTime: plan.Tip.Time, IndexFiles: len(s.indexFiles)}

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
@@ -27,12 +26,13 @@ type tracks struct {
 // track is one queue, as the log has shown it so far.
 type track struct {
 	consumequeue.Extent
-	saved  *consumequeue.Extent
-	marked int64 // its end at the saved mark
-	disk   *consumequeue.Cursor
-	hasDir bool
-	files  []segment.Info
-	listed bool
+	saved   *consumequeue.Extent
+	marked  int64 // its end at the saved mark
+	disk    *consumequeue.Cursor
+	hasDir  bool
+	files   []segment.Info
+	listed  bool
+	deleted bool // the walk has met its topic's tombstone
 
 	begun bool               // Min and Max are set
 	high  int64              // the highest Max so far
@@ -83,17 +83,16 @@ func (s *surveyor) track(q record.Queue) *track {
 	return t
 }
 
-func (ts *tracks) sorted() []*track {
-	return slices.SortedFunc(maps.Values(ts.byQueue), func(a, b *track) int { return a.Queue.Compare(b.Queue) })
+// end returns a queue's next offset, as far as the walk has come.
+func (ts *tracks) end(q record.Queue) int64 {
+	if t := ts.byQueue[q]; t != nil {
+		return t.Max
+	}
+	return 0
 }
 
-func (ts *tracks) deletions(logStart int64) (deletions []checkpoint.Deletion) {
-	for _, topic := range slices.Sorted(maps.Keys(ts.deleted)) {
-		if before := ts.deleted[topic]; before > logStart {
-			deletions = append(deletions, checkpoint.Deletion{Topic: topic, Before: before})
-		}
-	}
-	return deletions
+func (ts *tracks) sorted() []*track {
+	return slices.SortedFunc(maps.Values(ts.byQueue), func(a, b *track) int { return a.Queue.Compare(b.Queue) })
 }
 
 // list fills in t.files. Stray files are reported when it first meets them.
@@ -102,6 +101,9 @@ func (s *surveyor) list(t *track) error {
 		return nil
 	}
 	files, strays, err := s.listQueue(t.Queue)
+	if s.sweeping() && t.saved != nil {
+		files = slices.DeleteFunc(files, func(file segment.Info) bool { return file.Start/consumequeue.EntrySize < s.files.FirstFile(*t.saved) })
+	}
 	t.files, t.listed = files, true
 	s.noteStrays(strays)
 	return err
@@ -203,27 +205,6 @@ func (s *surveyor) queuedEnd() (end int64, err error) {
 // maxUnseenSegments is how far past the log's files a queue entry is believed.
 const maxUnseenSegments = 4096
 
-// ofDeletedTopic reports whether a record was put before its topic was deleted.
-func (s *surveyor) ofDeletedTopic(r *step) bool {
-	topic := r.queue.Topic
-	if r.LogOffset < s.tracks.deleted[topic] {
-		return true
-	}
-	// RocketMQ deletes a topic's directory and its line in topics.json, and
-	// leaves no trace of that in the log.
-	if s.trusted || s.tracks.topics[topic] || len(s.queueDirs) == 0 || !s.config.lacksTopic(topic) || record.IsSystemTopic(topic) ||
-		s.crashed() && r.storeTime >= s.syncedBefore() {
-		s.tracks.topics[topic] = true
-		return false
-	}
-	if _, known := s.tracks.deleted[topic]; !known {
-		s.plan.note(kindTopicDeleted, "", s.log.Path(r.LogOffset), r.LogOffset%s.log.Size,
-			"topic %s has no queues and is not in topics.json, so it was deleted; its records stay in the log, where `silo dump` shows them", topic)
-	}
-	s.tracks.deleted[topic] = r.End()
-	return true
-}
-
 // queueRecord takes in a record that belongs in a queue.
 func (s *surveyor) queueRecord(r *step) {
 	t := s.tracks.byQueue[r.queue]
@@ -294,7 +275,9 @@ func (s *surveyor) expect(t *track, entry consumequeue.Entry, logOffset int64, h
 // taken earlier ones.
 func (s *surveyor) begin(t *track, r *step) {
 	t.Min = r.queueOffset
-	if len(s.holes) > 0 {
+	if t.saved != nil && len(t.saved.Lost) > 0 && t.saved.Lost[0] == (record.Span{From: t.saved.Min, To: r.queueOffset}) && s.start == s.saved.LogStart {
+		t.Min = t.saved.Min // the damage that took them may have expired
+	} else if len(s.holes) > 0 {
 		first, _ := s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.start) }) // planQueues meets the error again
 		switch entry := t.disk.At(first); {
 		case entry.Present() && (s.holes.Contains(entry.LogOffset) || entry.SameRecord(r.Entry)):

@@ -28,6 +28,8 @@ type step struct {
 	storeTime   int64
 	hashes      []int32
 	due         int64 // of one of RocketMQ 5's timers
+	source      record.Source
+	deletes     string
 	gap         *commitlog.Gap
 
 	blank, queued, indexed, timed, sealed, staleSeal, cover bool
@@ -72,6 +74,9 @@ func (d *digester) digest(item commitlog.Item) step {
 		sealed:      item.Sealed,
 		staleSeal:   !item.Sealed && r.HasSeal(),
 		cover:       r.IsCover(),
+	}
+	if item.Sealed {
+		s.source, s.deletes = r.Source(), r.Deletes()
 	}
 	if topic == record.TimerTopic {
 		s.due, _ = strconv.ParseInt(string(r.Properties().Get(record.PropertyTimerDue)), 10, 64)

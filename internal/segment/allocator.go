@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -21,6 +22,7 @@ const reserveStep = 16 << 20
 type Allocator struct {
 	set   *Set
 	spare string
+	guard Guard
 
 	reserved atomic.Int64 // the log offset up to which segments exist and have space
 
@@ -30,8 +32,8 @@ type Allocator struct {
 }
 
 // NewAllocator returns an allocator for a log that ends at end.
-func NewAllocator(set *Set, spare string, end int64) *Allocator {
-	a := &Allocator{set: set, spare: spare}
+func NewAllocator(set *Set, spare string, guard Guard, end int64) *Allocator {
+	a := &Allocator{set: set, spare: spare, guard: guard}
 	a.reserved.Store(end)
 	return a
 }
@@ -52,6 +54,20 @@ func (a *Allocator) Reserve(end int64) error {
 	return nil
 }
 
+// Check fails if none of the log's disks has room for it.
+func (a *Allocator) Check() (err error) {
+	for _, dir := range a.set.Dirs {
+		if err = a.room(dir, 0); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (a *Allocator) room(dir string, more int64) error {
+	return a.guard.check(a.set.FS, dir, more, min(reserveStep, a.set.Size))
+}
+
 // Short reports whether Prepare has work to do for a log that ends at end.
 func (a *Allocator) Short(end int64) bool {
 	return a.reserved.Load()-end < min(reserveStep, a.set.Size/2)
@@ -66,7 +82,7 @@ func (a *Allocator) Prepare(end int64) {
 	case !a.Short(end):
 	case a.reserved.Load()%a.set.Size != 0:
 		_ = a.step()
-	case !a.spareReady && !a.noSpare:
+	case !a.spareReady && !a.noSpare && a.room(filepath.Dir(a.spare), 0) == nil:
 		// The old spare is unlinked, never reused: after a crash in the middle
 		// of a rename it may be a second name of a segment.
 		a.spareReady = vfs.Remove(a.set.FS, a.spare) == nil && a.create(a.spare) == nil
@@ -76,8 +92,12 @@ func (a *Allocator) Prepare(end int64) {
 func (a *Allocator) step() error {
 	from := a.reserved.Load()
 	start := a.set.Floor(from)
+	path := a.place(start)
+	if err := a.room(filepath.Dir(path), 0); err != nil {
+		return err
+	}
 	if from == start {
-		if err := a.add(start); err != nil {
+		if err := a.add(path); err != nil {
 			return err
 		}
 	}
@@ -94,9 +114,28 @@ func (a *Allocator) step() error {
 	return nil
 }
 
-// add puts an empty segment in place, unless one is there.
-func (a *Allocator) add(start int64) error {
+// place returns where a segment is. For a new one, directories take turns, but
+// those that have no room for all of it are passed over while another has.
+func (a *Allocator) place(start int64) string {
 	path := a.set.Path(start)
+	if len(a.set.Dirs) == 1 {
+		return path
+	}
+	if exists, err := vfs.Exists(a.set.FS, path); exists || err != nil {
+		return path
+	}
+	for _, more := range []int64{a.set.Size, 0} {
+		for turn := range int64(len(a.set.Dirs)) {
+			if dir := filepath.Dir(a.set.NewPath(start + turn*a.set.Size)); a.room(dir, more) == nil {
+				return filepath.Join(dir, Name(start))
+			}
+		}
+	}
+	return path
+}
+
+// add puts an empty segment in place, unless one is there.
+func (a *Allocator) add(path string) error {
 	if info, err := a.set.FS.Stat(path); err == nil && info.Size == a.set.Size {
 		return nil
 	}

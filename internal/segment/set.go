@@ -42,6 +42,20 @@ func (l Layout) Path(offset int64) string {
 	return l.NewPath(start)
 }
 
+// Space describes the emptiest of the log's disks.
+func (l Layout) Space() (emptiest vfs.Space, err error) {
+	for i, dir := range l.Dirs {
+		space, err := l.FS.Space(dir)
+		if err != nil {
+			return space, err
+		}
+		if i == 0 || space.Percent() < emptiest.Percent() {
+			emptiest = space
+		}
+	}
+	return emptiest, nil
+}
+
 // Handle is an open, mapped segment.
 type Handle = filecache.Handle[int64]
 
@@ -69,6 +83,18 @@ func NewSet(layout Layout, mode vfs.Mode) *Set {
 
 // Acquire returns the segment that starts at start.
 func (s *Set) Acquire(start int64) (*Handle, error) { return s.cache.Acquire(start, s.open) }
+
+// Remove removes a segment, durably. Those who have it open can read on.
+func (s *Set) Remove(start int64) error {
+	err := vfs.Remove(s.FS, s.Path(start))
+	s.cache.Forget(start)
+	for _, dir := range s.Dirs {
+		if err == nil {
+			err = s.FS.SyncDir(dir)
+		}
+	}
+	return err
+}
 
 // Close closes each segment once it is released.
 func (s *Set) Close() error { return s.cache.Close() }

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/seam"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -24,6 +27,7 @@ func (w *world) inspect() error {
 		return err
 	}
 	options := w.options()
+	options.Paused = true
 	if err := w.checkRemains(ctx, checkpoint.Dir{FS: process, Path: dir}); err != nil {
 		return err
 	}
@@ -50,6 +54,11 @@ func (w *world) inspect() error {
 	if err := w.checkQuarantine(ctx, process, present); err != nil {
 		return err
 	}
+	if w.services && w.rand.IntN(4) == 0 {
+		if err := w.inspectDelivery(ctx); err != nil {
+			return fmt.Errorf("delivering: %w", err)
+		}
+	}
 	if n := process.OpenFiles(); n != 0 {
 		return fmt.Errorf("%d files are left open", n)
 	}
@@ -58,7 +67,7 @@ func (w *world) inspect() error {
 
 // crashLeaves is the findings that a crash may cause. Any other means that
 // something recorded as synced was not, even if recovery can make up for it.
-var crashLeaves = []string{"torn-tail", "queue-behind", "empty-file", "wrong-length", "interrupted"}
+var crashLeaves = []string{"torn-tail", "queue-behind", "empty-file", "wrong-length", "interrupted", "progress-ahead"}
 
 // checkRemains looks at the store before recovery does, as RocketMQ would.
 func (w *world) checkRemains(ctx context.Context, home checkpoint.Dir) error {
@@ -123,7 +132,7 @@ func (w *world) inspectRepair(ctx context.Context, home checkpoint.Dir) error {
 		holds := func(q silo.QueueRange) bool {
 			return q.Queue == e.receipt.Queue && q.Min <= e.receipt.QueueOffset && e.receipt.QueueOffset < q.Max
 		}
-		if !slices.ContainsFunc(report.Lost(), holds) {
+		if !slices.ContainsFunc(report.Lost(), holds) && !w.ofDeletedTopic(e, home.FS) {
 			return fmt.Errorf("%v is not among the losses %v", e, report.Lost())
 		}
 		if !bytes.Contains(kept, e.remains) {
@@ -133,50 +142,64 @@ func (w *world) inspectRepair(ctx context.Context, home checkpoint.Dir) error {
 	return err
 }
 
+func (w *world) ofDeletedTopic(e *entry, fsys vfs.FS) bool {
+	log, err := w.readLog(seam.WithFS(context.Background(), fsys), 0, math.MaxInt64, true)
+	return err == nil && !log.current(e.receipt)
+}
+
 func (w *world) inspectOpen(ctx context.Context, options *silo.Options) (present map[*entry]bool, err error) {
 	store, err := silo.Open(ctx, dir, options)
 	if err != nil {
 		return nil, fmt.Errorf("opening: %w", err)
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	records, end, err := readLog(ctx, store, options)
+	log, err := w.readLog(ctx, store.Recovery().LogStart, store.Recovery().LogEnd, options.ReadOnly)
 	if err != nil {
 		return nil, err
 	}
-	if present, err = w.checkLog(records, end); err != nil {
+	if present, err = w.checkLog(log); err != nil {
 		return nil, err
 	}
-	return present, errors.Join(w.checkQueues(ctx, store, records), w.checkKeys(ctx, store, records))
+	for _, e := range w.entries {
+		present[e] = present[e] || log.expired(e)
+	}
+	current := slices.DeleteFunc(slices.Clone(log.records), func(r silo.Record) bool { return !log.current(r.Receipt()) })
+	return present, errors.Join(w.checkQueues(ctx, store, log, current), w.checkKeys(ctx, store, current), w.checkDelivery(log, false), w.checkProgress(ctx, store))
 }
 
-// readLog returns the messages of an open store, from its log alone.
-func readLog(ctx context.Context, store *silo.Store, options *silo.Options) (records []silo.Record, end silo.LogOffset, err error) {
-	end = store.Stats().LogEnd
-	for r, err := range silo.Dump(ctx, dir, options) {
-		if _, damage := errors.AsType[*silo.CorruptionError](err); damage && options.ReadOnly {
-			continue // a torn tail, or else checkLog misses a message
-		} else if err != nil {
-			return nil, 0, fmt.Errorf("dumping: %w", err)
-		}
-		if r.LogOffset < end && !isCover(r) {
-			records = append(records, r)
+// readLog returns a part of the log, from its files alone.
+func (w *world) readLog(ctx context.Context, start, end silo.LogOffset, mayBeTorn bool) (*shown, error) {
+	log := &shown{start: start, end: end, deleted: maps.Clone(w.deleted)}
+	for r, err := range silo.Dump(ctx, dir, w.options()) {
+		switch _, damage := errors.AsType[*silo.CorruptionError](err); {
+		case damage && mayBeTorn: // or else checkLog misses a message
+		case err != nil:
+			return nil, fmt.Errorf("dumping: %w", err)
+		case r.LogOffset >= end || isCover(r):
+		case deletes(r) != "":
+			log.deleted[deletes(r)] = r.LogOffset
+		default:
+			log.records = append(log.records, r)
 		}
 	}
-	return records, end, nil
+	return log, nil
 }
 
-func isCover(r silo.Record) bool { return r.Queue.Topic[0] == 'S' && r.Tag() == "" }
+func isCover(r silo.Record) bool { return record.Record(r.Bytes()).IsCover() }
 
-// checkQueues requires the queues to give exactly the log's records, and to step
-// over nothing but what was destroyed.
-func (w *world) checkQueues(ctx context.Context, store *silo.Store, records []silo.Record) error {
-	want := map[silo.Queue][]silo.LogOffset{}
+// checkQueues requires the queues to give exactly the log's records, to step over
+// nothing but what was destroyed, and to end after all that they have ever held.
+func (w *world) checkQueues(ctx context.Context, store *silo.Store, log *shown, records []silo.Record) error {
+	want, ends, lost := map[silo.Queue][]silo.LogOffset{}, map[silo.Queue]silo.QueueOffset{}, map[silo.Queue][]silo.QueueOffset{}
 	for _, r := range records {
-		want[r.Queue] = append(want[r.Queue], r.LogOffset)
+		want[r.Queue], ends[r.Queue] = append(want[r.Queue], r.LogOffset), r.QueueOffset+1
 	}
-	lost := map[silo.Queue][]silo.QueueOffset{}
-	for _, e := range w.harmed {
-		lost[e.receipt.Queue] = append(lost[e.receipt.Queue], e.receipt.QueueOffset)
+	for _, e := range w.entries {
+		if q := e.receipt.Queue; (e.harmed || log.expired(e)) && log.current(e.receipt) {
+			if ends[q] = max(ends[q], e.receipt.QueueOffset+1); e.harmed && e.receipt.QueueOffset >= store.Range(q).Min {
+				lost[q] = append(lost[q], e.receipt.QueueOffset)
+			}
+		}
 	}
 	for _, q := range store.Queues() {
 		page, err := store.Get(ctx, q.Queue, q.Min, &silo.GetOptions{MaxCount: 1 << 20, MaxBytes: 1 << 30})
@@ -193,14 +216,14 @@ func (w *world) checkQueues(ctx context.Context, store *silo.Store, records []si
 				skipped = append(skipped, offset)
 			}
 		}
-		if slices.Sort(lost[q.Queue]); !slices.Equal(got, want[q.Queue]) || !slices.Equal(skipped, lost[q.Queue]) || q.Min != 0 {
-			return fmt.Errorf("%v has the records at %v and steps over %v, want %v and %v", q, got, skipped, want[q.Queue], lost[q.Queue])
+		slices.Sort(lost[q.Queue])
+		if !slices.Equal(got, want[q.Queue]) || !slices.Equal(skipped, lost[q.Queue]) || q.Max != ends[q.Queue] || q.Min > 0 && log.start == 0 {
+			return fmt.Errorf("%v has the records at %v and steps over %v, want %v, %v and the end %d", q, got, skipped, want[q.Queue], lost[q.Queue], ends[q.Queue])
 		}
-		delete(want, q.Queue)
-		delete(lost, q.Queue)
+		delete(ends, q.Queue)
 	}
-	if len(want)+len(lost) > 0 {
-		return fmt.Errorf("there are no queues for the records %v and the lost offsets %v", want, lost)
+	if len(ends) > 0 {
+		return fmt.Errorf("the queues that end at %v are missing", ends)
 	}
 	return nil
 }
@@ -245,7 +268,7 @@ func (w *world) checkQuarantine(ctx context.Context, fsys vfs.FS, kept map[*entr
 		return err
 	}
 	for _, e := range w.entries {
-		if w.intact[e] && !kept[e] && !slices.Contains(w.harmed, e) {
+		if w.intact[e] && !kept[e] && !e.harmed {
 			return fmt.Errorf("%v was on the disk, and is neither in the log nor in the quarantine", e)
 		}
 	}
@@ -256,7 +279,7 @@ func (w *world) dumpFiles(ctx context.Context, fsys vfs.FS, dir string, found ma
 	files, err := vfs.List(fsys, dir)
 	for _, file := range files {
 		for r, err := range silo.Dump(ctx, filepath.Join(dir, file.Name), nil) {
-			if e, wrong := w.identify(r); err == nil && wrong == nil {
+			if e, wrong := w.identify(r); err == nil && wrong == nil && e.source == nil {
 				found[e] = true
 			}
 		}

@@ -27,7 +27,7 @@ func (w *world) decay() error {
 	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
 	// Only in what Silo knows that it encoded can it notice every change.
 	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool {
-		return int64(e.end()) > state.Mark.End || !state.Encoded.Contains(log.Floor(int64(e.receipt.LogOffset)))
+		return int64(e.end()) > state.Mark.End || int64(e.receipt.LogOffset) < state.LogStart || !state.Encoded.Contains(log.Floor(int64(e.receipt.LogOffset)))
 	})
 	switch kind := w.rand.IntN(8); {
 	case kind == 0:
@@ -39,7 +39,7 @@ func (w *world) decay() error {
 	case kind == 2 && state.Clean:
 		w.tracef("RocketMQ starts and stops")
 		return vfs.Replace(fsys, home.Join(checkpoint.LockFile), []byte("lock"))
-	case kind == 3 && w.exit == cleanExit && len(w.harmed) == 0:
+	case kind == 3 && w.exit == cleanExit && w.repairs == 0:
 		w.tracef("the store is copied to another disk, without Silo's own files and without a sync")
 		w.disk, w.foreign, w.cold = simfs.New(w.rand.Uint64()), true, false
 		clear(w.intact)
@@ -69,6 +69,10 @@ func (w *world) destroy(log segment.Layout, state *checkpoint.State, victim *ent
 	if w.rand.IntN(2) == 0 {
 		clear(garbage)
 	}
+	// A deletion that is under way may or may not survive the loss of its tombstone.
+	if slices.ContainsFunc(before, func(r silo.Record) bool { return deletes(r) != "" && log.Floor(int64(r.LogOffset)) == log.Floor(at) }) {
+		return nil
+	}
 	if start := log.Floor(at); start > state.LogStart && start+log.Size <= state.Mark.End && w.rand.IntN(5) == 0 {
 		w.tracef("the segment at %d is deleted", start)
 		err = fsys.Remove(log.Path(at))
@@ -90,8 +94,8 @@ func (w *world) destroy(log segment.Layout, state *checkpoint.State, victim *ent
 			return err
 		}
 		if e, _ := w.identify(r); !bytes.Equal(remains, r.Bytes()) {
-			e.placed, e.receipt, e.fate, e.remains = true, r.Receipt(), gone, bytes.Trim(remains, "\x00")
-			w.harmed, w.unreported = append(w.harmed, e), append(w.unreported, e)
+			e.placed, e.receipt, e.fate, e.harmed, e.remains = true, r.Receipt(), gone, true, bytes.Trim(remains, "\x00")
+			w.unreported = append(w.unreported, e)
 		}
 	}
 	w.damaged = true
@@ -105,7 +109,7 @@ func (w *world) locate(fsys vfs.FS) (found []silo.Record, err error) {
 		if err != nil || isCover(r) {
 			continue // a torn tail
 		}
-		if _, err := w.identify(r); err != nil {
+		if _, err := w.identify(r); err != nil && deletes(r) == "" {
 			return nil, err
 		}
 		found = append(found, r)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
 )
 
 // fate is what is promised of a message.
@@ -32,7 +33,13 @@ type entry struct {
 	fate    fate
 	placed  bool // receipt is known
 	receipt silo.Receipt
-	remains []byte // what harm has left of its record
+
+	// A delayed message has two entries: one as it waits, and one as it is delivered.
+	source, delivery *entry
+
+	deleted bool   // with its topic, as has been acknowledged
+	harmed  bool   // the simulation has destroyed its record; its queue offset stays taken
+	remains []byte // of that record
 }
 
 func (e *entry) String() string {
@@ -44,11 +51,15 @@ func (e *entry) end() silo.LogOffset { return e.receipt.LogOffset + silo.LogOffs
 // A ledger is what the store has promised so far.
 type ledger struct {
 	entries []*entry
-	// harmed is the messages whose bytes the simulation has destroyed. Their queue
-	// offsets stay taken.
-	harmed []*entry
-	// unreported is those of them that the next repair must list.
+	// unreported is the harmed ones that the next repair must list.
 	unreported []*entry
+	// deleted is where each topic's newest tombstone is that may be gone from the log.
+	deleted map[string]silo.LogOffset
+	// flushed is how far the group has durably come in each topic.
+	flushed map[string]silo.QueueOffset
+	// start is where the log started when it was last opened.
+	start     silo.LogOffset
+	mayExpire bool
 }
 
 var topics = []string{"orders", "payments"}
@@ -59,7 +70,7 @@ func randomQueue(r *rand.Rand) silo.Queue {
 
 func key(id int) string { return "k" + strconv.Itoa(id) }
 
-func (l *ledger) newEntry(r *rand.Rand) *entry {
+func (l *ledger) newEntry(r *rand.Rand, mayDelay bool) *entry {
 	e := &entry{id: len(l.entries), fate: possible}
 	// Zeros in a body look like sectors that were never written.
 	body := bytes.Repeat([]byte{[]byte{0, 'x', 0xDA}[r.IntN(3)]}, r.IntN([]int{20, 200, 1200}[r.IntN(3)]))
@@ -67,7 +78,11 @@ func (l *ledger) newEntry(r *rand.Rand) *entry {
 	if r.IntN(10) == 0 {
 		e.message.Properties = map[string]string{"WAIT": "false"}
 	}
-	l.entries = append(l.entries, e)
+	if l.entries = append(l.entries, e); mayDelay && r.IntN(5) == 0 {
+		e.message.DelayLevel = 1 + r.IntN(len(delayLevels))
+		e.delivery = &entry{id: e.id, message: e.message, fate: possible, source: e}
+		l.entries = append(l.entries, e.delivery)
+	}
 	return e
 }
 
@@ -81,9 +96,14 @@ func (l *ledger) identify(r silo.Record) (*entry, error) {
 	if id < 0 || id >= len(l.entries) {
 		return nil, fmt.Errorf("the record at log offset %d was never put", r.LogOffset)
 	}
-	e := l.entries[id]
+	e, queue := l.entries[id], l.entries[id].message.Queue
+	if e.delivery != nil && r.Queue == queue {
+		e = e.delivery
+	} else if e.delivery != nil {
+		queue = silo.Queue(record.LevelQueue(e.message.DelayLevel))
+	}
 	switch m := e.message; {
-	case r.Queue != m.Queue || !bytes.Equal(r.Body, m.Body) || r.Tag() != m.Tag || !slices.Equal(r.Keys(), m.Keys):
+	case r.Queue != queue || !bytes.Equal(r.Body, m.Body) || r.Tag() != m.Tag || !slices.Equal(r.Keys(), m.Keys):
 		return nil, fmt.Errorf("%v has changed", e)
 	case e.placed && !sameReceipt(e.receipt, r.Receipt()):
 		return nil, fmt.Errorf("%v has moved to %+v", e, r.Receipt())
@@ -132,47 +152,78 @@ func (l *ledger) loseCache() {
 	}
 }
 
+// forgetDeliveries lets the copies that may be lost be delivered again, elsewhere.
+func (l *ledger) forgetDeliveries() {
+	for _, e := range l.entries {
+		if e.source != nil && e.fate == possible {
+			e.placed = false
+		}
+	}
+}
+
+// shown is what a store's log holds.
+type shown struct {
+	start, end silo.LogOffset
+	records    []silo.Record             // the messages
+	deleted    map[string]silo.LogOffset // each topic's newest tombstone
+}
+
+func (s *shown) expired(e *entry) bool {
+	return e.placed && e.fate != gone && e.receipt.LogOffset < s.start
+}
+
+// current reports whether a record is of its topic's present life.
+func (s *shown) current(r silo.Receipt) bool { return r.LogOffset >= s.deleted[r.Queue.Topic] }
+
 // checkLog holds all that a log shows against the promises, and returns the
 // entries of its records.
-func (l *ledger) checkLog(records []silo.Record, end silo.LogOffset) (map[*entry]bool, error) {
+func (l *ledger) checkLog(log *shown) (map[*entry]bool, error) {
+	if log.start < l.start || log.start > l.start && !l.mayExpire {
+		return nil, fmt.Errorf("the log's start has moved from %d to %d", l.start, log.start)
+	}
 	present := map[*entry]bool{}
-	for _, r := range records {
+	for _, r := range log.records {
 		e, err := l.identify(r)
 		switch {
 		case err != nil:
 			return nil, err
-		case e.fate == gone || present[e]:
+		case e.fate == gone || present[e] || e.deleted && log.current(e.receipt):
 			return nil, fmt.Errorf("%v has come back, at log offset %d", e, r.LogOffset)
 		}
 		present[e] = true
 	}
 	for _, e := range l.entries {
 		switch {
-		case present[e] || e.fate == gone:
+		case present[e] || e.fate == gone || log.expired(e):
 		case e.fate != possible:
-			return nil, fmt.Errorf("%v is lost; the log ends at %d", e, end)
-		case e.placed && e.receipt.LogOffset < end:
-			return nil, fmt.Errorf("%v is missing from a log that goes on to %d", e, end)
+			return nil, fmt.Errorf("%v is lost; the log ends at %d", e, log.end)
+		case e.placed && e.receipt.LogOffset < log.end:
+			return nil, fmt.Errorf("%v is missing from a log that goes on to %d", e, log.end)
 		}
 	}
 	return present, nil
 }
 
-// adopt makes the ledger that of a store which has been opened and shows these records.
-func (l *ledger) adopt(records []silo.Record, end silo.LogOffset, promise fate) error {
-	present, err := l.checkLog(records, end)
+// adopt makes the ledger that of a store which has been opened and shows this log.
+func (l *ledger) adopt(log *shown, promise fate) error {
+	present, err := l.checkLog(log)
 	if err != nil {
 		return err
 	}
 	for _, e := range l.entries {
-		if !present[e] {
+		switch {
+		case present[e] || log.expired(e) || e.harmed:
+		case e.source != nil:
+			e.fate, e.placed = possible, false // it is delivered again
+		default:
 			e.fate = gone
 		}
 	}
-	for _, r := range records {
+	for _, r := range log.records {
 		if err := l.saw(r, promise); err != nil {
 			return err
 		}
 	}
+	l.start, l.deleted = log.start, log.deleted
 	return nil
 }

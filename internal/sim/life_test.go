@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strings"
@@ -27,6 +28,10 @@ type life struct {
 	crash, fault trigger
 	errno        syscall.Errno
 	faultCalls   int // how many calls fail once fault has fired
+
+	removals  bool           // messages may go at any time
+	deletions map[string]int // begun, by topic
+	committed map[string]silo.QueueOffset
 
 	struck        bool // so errors are to be expected
 	died, faulted bool
@@ -62,6 +67,7 @@ func (w *world) newTrigger(calls int) trigger {
 
 func (w *world) newLife() *life {
 	l := &life{world: w, mode: silo.FlushMode(w.rand.IntN(len(acknowledged))), crash: w.newTrigger(300)}
+	l.removals, l.deletions, l.committed = w.sizes.Retention.MaxBytes > 0, map[string]int{}, map[string]silo.QueueOffset{}
 	l.recovers, l.cutsPower = w.rand.IntN(6) == 0, w.rand.IntN(5) < 3
 	if w.rand.IntN(3) == 0 {
 		l.fault, l.crash.left = w.newTrigger(600), 3*l.crash.left
@@ -90,6 +96,9 @@ func classOf(path string) string {
 
 func (l *life) hook(call simfs.Call) error {
 	l.scheduler.wait(classOf(call.Path), call.Path+" "+string(call.Op), call.Offset)
+	if call.Op == simfs.OpRemove && classOf(call.Path) == checkpoint.LogDir {
+		l.fail(l.noteExpired())
+	}
 	err := l.decide(call)
 	if err != nil && l.damaged {
 		l.fail(l.noteRepaired())
@@ -175,9 +184,9 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	l.tracef("recovery: %+v", store.Recovery())
 	l.exit, l.recovered, l.foreign = uncleanExit, true, false
 	// A second process reads, so that this one gets no further meanwhile.
-	records, end, err := readLog(seam.WithFS(context.Background(), l.disk.Start(nil)), store, options)
+	log, err := l.readLog(seam.WithFS(context.Background(), l.disk.Start(nil)), store.Recovery().LogStart, store.Recovery().LogEnd, false)
 	if err == nil {
-		err = l.adopt(records, end, max(acknowledged[l.mode], survivesKill))
+		err = l.adopt(log, max(acknowledged[l.mode], survivesKill))
 	}
 	if err != nil {
 		l.fail(err)
@@ -193,6 +202,7 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	before := l.placed()
 	if err = store.Close(); err == nil {
 		madeDurable(before)
+		maps.Copy(l.flushed, l.committed)
 	}
 	return err
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -35,6 +37,9 @@ func (l *life) work(ctx context.Context, store *silo.Store) {
 
 func (c *client) run(ctx context.Context) {
 	operations := []func(context.Context) error{c.put, c.put, c.put, c.putBatch, c.pause, c.get, c.query, c.flush}
+	if c.services {
+		operations = slices.Concat(operations, operations, []func(context.Context) error{c.commit, c.commit, c.expire, c.deleteTopic})
+	}
 	for range c.rand.IntN(16) {
 		if c.step(); ctx.Err() != nil {
 			return
@@ -51,6 +56,9 @@ func (c *client) step() { c.scheduler.wait("client", c.name, 0) }
 
 func (c *client) pause(ctx context.Context) error {
 	before, length := c.placed(), time.Duration(c.rand.Int64N(int64(1500*time.Millisecond)))
+	if c.services && c.rand.IntN(8) == 0 {
+		length *= 10 // long enough for the chores
+	}
 	select {
 	case <-time.After(length):
 	case <-ctx.Done():
@@ -63,7 +71,7 @@ func (c *client) pause(ctx context.Context) error {
 }
 
 func (c *client) put(ctx context.Context) error {
-	e := c.newEntry(c.rand)
+	e := c.newEntry(c.rand, c.services)
 	receipt, err := c.store.Put(ctx, e.message)
 	c.step()
 	return c.conclude(ctx, []*entry{e}, []silo.Receipt{receipt}, err)
@@ -73,7 +81,7 @@ func (c *client) putBatch(ctx context.Context) error {
 	var entries []*entry
 	var messages []silo.Message
 	for range 2 + c.rand.IntN(2) {
-		e := c.newEntry(c.rand)
+		e := c.newEntry(c.rand, c.services)
 		entries, messages = append(entries, e), append(messages, e.message)
 	}
 	receipts, err := c.store.PutBatch(ctx, messages)
@@ -112,7 +120,7 @@ func (c *client) promisesOf(e *entry) bool {
 
 func (c *client) readBack(ctx context.Context, e *entry) error {
 	page, err := c.store.Get(ctx, e.receipt.Queue, e.receipt.QueueOffset, &silo.GetOptions{MaxCount: 1})
-	if err == nil && (len(page.Records) != 1 || page.Records[0].LogOffset != e.receipt.LogOffset) {
+	if err == nil && !c.removals && (len(page.Records) != 1 || page.Records[0].LogOffset != e.receipt.LogOffset) {
 		c.fail(fmt.Errorf("%v can't be read after its put", e))
 	}
 	return c.take(page.Records, err)
@@ -131,9 +139,9 @@ func (c *client) query(ctx context.Context) error {
 		return nil
 	}
 	e := c.entries[c.rand.IntN(len(c.entries))]
-	readable := e.fate > possible
+	readable := e.fate > possible && e.delivery == nil && e.receipt.LogOffset >= max(c.start, c.deleted[e.message.Queue.Topic])
 	found, err := c.store.Query(ctx, e.message.Queue.Topic, key(e.id), nil)
-	if err == nil && (len(found) > 1 || readable && len(found) == 0) {
+	if err == nil && (len(found) > 1 || readable && !c.removals && len(found) == 0) {
 		c.fail(fmt.Errorf("the key of %v finds %d messages", e, len(found)))
 	}
 	return c.take(found, err)
@@ -148,14 +156,22 @@ func (c *client) take(records []silo.Record, err error) error {
 			c.fail(err)
 		}
 	}
+	if c.removals && (errors.Is(err, silo.ErrExpired) || errors.Is(err, silo.ErrNotFound)) {
+		return nil
+	}
 	return err
 }
 
 func (c *client) flush(ctx context.Context) error {
-	before := c.placed()
+	before, committed := c.placed(), maps.Clone(c.committed)
 	err := c.store.Flush(ctx)
 	if c.step(); err == nil {
 		madeDurable(before)
+		for topic, next := range committed {
+			if c.deletions[topic] == 0 {
+				c.flushed[topic] = max(c.flushed[topic], next)
+			}
+		}
 	}
 	return err
 }

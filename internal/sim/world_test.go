@@ -23,6 +23,7 @@ type world struct {
 	disk      *simfs.Disk
 	scheduler *scheduler
 	sizes     silo.Options
+	services  bool                  // messages are delayed, expired and deleted too
 	story     []func(*life)         // what is left of the one under way
 	omit      func(simfs.Call) bool // the calls that a mutant does not make
 	tracef    func(format string, args ...any)
@@ -66,6 +67,11 @@ func newWorld(seed uint64) *world {
 			IndexSlots: []int{3, 150}[r.IntN(2)], IndexEntries: []int{16, 100}[r.IntN(2)],
 			FlushInterval: time.Duration(100+r.IntN(500)) * time.Millisecond,
 		},
+	}
+	w.deleted, w.flushed = map[string]silo.LogOffset{}, map[string]silo.QueueOffset{}
+	w.sizes.DelayLevels, w.services = delayLevels, r.IntN(3) > 0
+	if w.services && r.IntN(3) == 0 {
+		w.sizes.Retention.MaxBytes, w.mayExpire = 2*w.sizes.SegmentBytes, true
 	}
 	if r.IntN(6) == 0 {
 		w.sizes.LogDirs = []string{"/a/commitlog", "/b/commitlog"}
@@ -126,6 +132,10 @@ func (w *world) aftermath(l *life) error {
 	case w.syncFailed && w.rand.IntN(2) == 0:
 		w.tracef("the page cache is dropped")
 		w.disk.DropCaches()
+	}
+	w.forgetDeliveries()
+	if err := w.noteExpired(); err != nil {
+		return err
 	}
 	if err := w.inspect(); err != nil || !w.cold || w.damaged || w.rand.IntN(6) > 0 {
 		return err

@@ -57,6 +57,12 @@ type Space struct {
 	Used, Free int64
 }
 
+// Percent returns how much of the disk is in use, rounded up as df does.
+func (s Space) Percent() int {
+	total := max(s.Used+s.Free, 1)
+	return int((100*s.Used + total - 1) / total)
+}
+
 // File is an open file. It is safe for concurrent use.
 type File interface {
 	io.ReaderAt

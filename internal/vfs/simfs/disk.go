@@ -20,14 +20,22 @@ const sectorBytes = 512
 // Disk is the files, as the page cache and the device hold them. Processes come
 // and go on it.
 type Disk struct {
-	mu   sync.Mutex
-	root *node
-	rand *rand.Rand
+	mu       sync.Mutex
+	root     *node
+	rand     *rand.Rand
+	capacity int64
 }
 
 // New returns an empty disk whose choices follow from seed.
 func New(seed uint64) *Disk {
-	return &Disk{root: newDir(), rand: rand.New(rand.NewPCG(seed, 0))}
+	return &Disk{root: newDir(), rand: rand.New(rand.NewPCG(seed, 0)), capacity: 1 << 40}
+}
+
+// SetCapacity sets the size that Space reports. A file counts by its length.
+func (d *Disk) SetCapacity(bytes int64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.capacity = bytes
 }
 
 // versions is what something has held since it was synced: first the durable

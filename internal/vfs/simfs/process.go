@@ -217,7 +217,16 @@ func (p *Process) SyncDir(path string) error {
 	})
 }
 
-// Space implements vfs.FS. The disk is full only when a hook says so.
-func (p *Process) Space(path string) (vfs.Space, error) {
-	return vfs.Space{Free: 1 << 40}, p.do(Call{Op: OpRead, Path: path}, func() error { return nil }, nil)
+// Space implements vfs.FS. Whatever it says, only a hook makes a write fail.
+func (p *Process) Space(path string) (space vfs.Space, err error) {
+	err = p.do(Call{Op: OpRead, Path: path}, func() error {
+		p.disk.root.walk(map[*node]bool{}, func(n *node) {
+			if n.names == nil {
+				space.Used += n.length.current()
+			}
+		})
+		space.Free = max(p.disk.capacity-space.Used, 0)
+		return nil
+	}, nil)
+	return space, err
 }

@@ -1,0 +1,44 @@
+package keyindex
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/silo/silo/internal/vfs"
+)
+
+// Expired returns how many of the first files hold no key of a log that starts
+// at logStart. The last file always stays.
+func Expired(files []File, logStart int64) (n int) {
+	for n < len(files)-1 && files[n].EndOffset < logStart {
+		n++
+	}
+	return n
+}
+
+// Keep lets go of the files that are older than these. Calls of it, of Sweep and
+// of WriteOut do not overlap.
+func (x *Index) Keep(files []File) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(files) > 0 {
+		x.files = slices.DeleteFunc(x.files, func(file File) bool { return file.Name < files[0].Name })
+	}
+}
+
+// Sweep removes the files that are older than those in use, durably.
+func (x *Index) Sweep() error {
+	found, _, err := List(x.fs, x.dir)
+	if err != nil || len(found) == 0 || len(x.files) == 0 {
+		return err
+	}
+	for _, file := range found {
+		if file.Name < x.files[0].Name {
+			if err := vfs.Remove(x.fs, filepath.Join(x.dir, file.Name)); err != nil {
+				return err
+			}
+			x.cache.Forget(file.Name)
+		}
+	}
+	return x.fs.SyncDir(x.dir)
+}

@@ -1,0 +1,109 @@
+// Package meter counts calls and their latency by name, cheaply and in bounded memory.
+package meter
+
+import (
+	"math/bits"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Bucket i counts the calls that took less than 2^i units, and not less than half that.
+const (
+	unit    = 256 * time.Nanosecond
+	buckets = 30
+)
+
+// Reading is silo.Traffic, which documents it.
+type Reading struct {
+	Calls, Messages, Bytes int64
+	Elapsed                time.Duration
+	P50, P99, P999         time.Duration
+}
+
+// Meter counts one kind of call. It is safe for concurrent use.
+type Meter struct {
+	messages, bytes, elapsed atomic.Int64
+	latency                  [buckets]atomic.Int64
+}
+
+// Add counts a call.
+func (m *Meter) Add(messages, bytes int, elapsed time.Duration) {
+	m.messages.Add(int64(messages))
+	m.bytes.Add(int64(bytes))
+	m.elapsed.Add(int64(elapsed))
+	m.latency[min(bits.Len64(uint64(max(elapsed, 0)/unit)), buckets-1)].Add(1)
+}
+
+func read(meters ...*Meter) (r Reading) {
+	var latency [buckets]int64
+	for _, m := range meters {
+		r.Messages += m.messages.Load()
+		r.Bytes += m.bytes.Load()
+		r.Elapsed += time.Duration(m.elapsed.Load())
+		for i := range latency {
+			n := m.latency[i].Load()
+			latency[i], r.Calls = latency[i]+n, r.Calls+n
+		}
+	}
+	quantile := func(perMille int64) time.Duration {
+		left := (r.Calls*perMille + 999) / 1000
+		for i, n := range latency {
+			if left -= n; left <= 0 && n > 0 {
+				return unit << i
+			}
+		}
+		return 0
+	}
+	r.P50, r.P99, r.P999 = quantile(500), quantile(990), quantile(999)
+	return r
+}
+
+// maxNames bounds a table. Further names share one meter, which counts in the total only.
+const maxNames = 1 << 14
+
+// Table is meters by name. The zero Table is ready, and it is safe for concurrent use.
+type Table struct {
+	named sync.Map // of *Meter
+	count atomic.Int64
+	rest  Meter
+}
+
+// Of returns the meter of a name. "" has the shared one.
+func (t *Table) Of(name string) *Meter {
+	if m, found := t.named.Load(name); found {
+		return m.(*Meter)
+	}
+	if name == "" || t.count.Load() >= maxNames {
+		return &t.rest
+	}
+	m, loaded := t.named.LoadOrStore(strings.Clone(name), new(Meter))
+	if !loaded {
+		t.count.Add(1)
+	}
+	return m.(*Meter)
+}
+
+// Forget takes a name out of the table, and leaves its calls in the total.
+func (t *Table) Forget(name string) {
+	if found, loaded := t.named.LoadAndDelete(name); loaded {
+		m := found.(*Meter)
+		t.count.Add(-1)
+		t.rest.messages.Add(m.messages.Load())
+		t.rest.bytes.Add(m.bytes.Load())
+		t.rest.elapsed.Add(m.elapsed.Load())
+		for i := range m.latency {
+			t.rest.latency[i].Add(m.latency[i].Load())
+		}
+	}
+}
+
+// Read returns the total, and the reading of each name.
+func (t *Table) Read() (Reading, map[string]Reading) {
+	all, byName := []*Meter{&t.rest}, map[string]Reading{}
+	for name, m := range t.named.Range {
+		all, byName[name.(string)] = append(all, m.(*Meter)), read(m.(*Meter))
+	}
+	return read(all...), byName
+}

@@ -1,0 +1,83 @@
+package silo
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/silo/silo/internal/delay"
+	"github.com/silo/silo/internal/retention"
+)
+
+const (
+	progressInterval = 5 * time.Second
+	statusInterval   = time.Minute
+)
+
+// services is what a writable store does in the background, besides making itself durable.
+type services struct {
+	delivery  *delay.Service
+	retention *retention.Service
+
+	stop    context.CancelFunc // nil unless they have been started
+	running sync.WaitGroup
+}
+
+func (s *Store) assembleServices() {
+	s.delivery = &delay.Service{Source: s.source, Dispatcher: s.dispatcher, Levels: s.options.DelayLevels, Now: s.now, Logger: s.options.Logger}
+	s.retention = retention.New(s.source, s.dispatcher, s.now, s.options.Logger)
+}
+
+func (s *Store) startServices() {
+	ctx, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	s.every(ctx, progressInterval, "saving consumers' progress", s.groups.Save)
+	s.every(ctx, statusInterval, "logging the status", s.statusLogger())
+	if !s.options.Paused {
+		s.running.Go(func() { s.delivery.Run(ctx) })
+		s.every(ctx, retention.Interval, "retention", func() error {
+			_, err := s.retention.Apply(ctx, retention.Rule(s.options.Retention))
+			return err
+		})
+	}
+	if notify, from := s.options.OnArrival, LogOffset(s.dispatcher.Writer.Appended()); notify != nil {
+		s.running.Go(func() {
+			for r, err := range s.FollowLog(ctx, from) {
+				if err == nil {
+					notify(r.Receipt())
+				} else if s.usable(ctx) == nil {
+					s.options.Logger.Error("OnArrival misses messages", "error", err)
+				}
+			}
+		})
+	}
+}
+
+// every repeats a chore, and logs when it begins to fail.
+func (s *Store) every(ctx context.Context, interval time.Duration, name string, chore func() error) {
+	s.running.Go(func() {
+		for failing := false; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(interval):
+			}
+			err := chore()
+			if err != nil && !failing && ctx.Err() == nil {
+				s.options.Logger.Error(name+" fails, and is tried again", "dir", s.dir.Path, "error", err)
+			}
+			failing = err != nil
+		}
+	})
+}
+
+// stopWriting ends all that writes to the directory.
+func (s *Store) stopWriting() error {
+	if s.stop != nil {
+		s.stop()
+	}
+	s.running.Wait()
+	// Progress is saved before the store counts as closed, and the last checkpoint may change it again.
+	return errors.Join(s.retention.Close(), s.groups.Save(), s.dispatcher.Close(), s.groups.Close())
+}
