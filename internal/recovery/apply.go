@@ -33,7 +33,7 @@ type applier struct {
 func Apply(ctx context.Context, settings Settings, plan *Plan, lock *checkpoint.Lock) error {
 	a := &applier{Settings: settings, Plan: plan, lock: lock}
 	for _, stage := range []func(context.Context) error{
-		a.makeDirs, a.quarantine, a.proveLog, a.announce, a.mendLog, a.mendConfigs, a.rebuildDerived, a.conclude,
+		a.makeDirs, a.quarantine, a.proveLog, a.proveConfigs, a.announce, a.mendLog, a.mendConfigs, a.rebuildDerived, a.conclude,
 	} {
 		if err := context.Cause(ctx); err != nil {
 			return err
@@ -133,6 +133,27 @@ func (a *applier) proveLog(context.Context) error {
 		return err
 	}
 	return a.syncDirs(a.LogDirs...)
+}
+
+// proveConfigs syncs the JSON files of a store that is taken over. RocketMQ never
+// does, and a power cut could leave one empty, with its backup.
+func (a *applier) proveConfigs(context.Context) error {
+	if a.rebuild == nil {
+		return nil
+	}
+	dir := a.Dir.Join(checkpoint.ConfigDir)
+	entries, err := vfs.List(a.Dir.FS, dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name, ".json") && !entry.IsDir {
+			if err := vfs.With(a.Dir.FS, filepath.Join(dir, entry.Name), vfs.ReadWrite, vfs.File.Sync); err != nil {
+				return err
+			}
+		}
+	}
+	return a.syncDirs(dir)
 }
 
 func (a *applier) syncDirs(dirs ...string) error {
