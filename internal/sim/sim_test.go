@@ -1,8 +1,11 @@
 package sim
 
 import (
+	"errors"
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"testing"
@@ -16,6 +19,7 @@ var (
 	wantFaults  = flag.Int("faults", 50, "and at least this many lives with I/O faults")
 	firstSeed   = flag.Uint64("from", 1, "the first seed")
 	replaySeed  = flag.Uint64("seed", 0, "replay this seed alone, and print every call")
+	traceDir    = flag.String("traces", "", "keep the calls of each failing seed in this directory: on a busy machine a replay can differ")
 )
 
 // play runs one seed. A collection would change the order of the goroutines, so
@@ -29,13 +33,19 @@ func play(t *testing.T, seed uint64, omit func(simfs.Call) bool) (w *world, err 
 			err = fmt.Errorf("panic: %v", cause)
 		}
 	}()
+	var trace []byte
 	synctest.Test(t, func(t *testing.T) {
 		w = newWorld(seed)
 		if w.omit = omit; seed == *replaySeed {
 			w.tracef = t.Logf
+		} else if *traceDir != "" {
+			w.tracef = func(format string, args ...any) { trace = append(fmt.Appendf(trace, format, args...), '\n') }
 		}
 		err = w.run()
 	})
+	if err != nil && trace != nil {
+		err = errors.Join(err, os.WriteFile(filepath.Join(*traceDir, fmt.Sprint(seed)), trace, 0o644))
+	}
 	return w, err
 }
 
