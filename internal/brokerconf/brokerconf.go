@@ -31,6 +31,9 @@ type Config struct {
 	port   uint16
 	pooled bool
 
+	cleaning cleaning
+	logger   *slog.Logger
+
 	rootDir, logDirs, readOnlyLogDirs setting
 }
 
@@ -50,9 +53,9 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		return nil, err
 	}
 	if len(settings) == 0 {
-		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush")
+		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
-	config := &Config{store: silo.Options{Flush: silo.FlushAsync}}
+	config := &Config{store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), logger: logger}
 	var ignored []string
 	for _, s := range settings {
 		apply, known := keys[s.key]
@@ -82,6 +85,7 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 	options := c.store
 	options.ReadOnly = readOnly
+	options.Retention, options.FullPercent = c.cleaning.retention(), c.cleaning.full
 	if c.pooled && options.Flush == silo.FlushAsync {
 		options.Flush = silo.FlushBuffered
 	}

@@ -29,6 +29,7 @@ func options(text, dir string, readOnly bool) (silo.Options, string, error) {
 func TestValues(t *testing.T) {
 	async := silo.Options{Flush: silo.FlushAsync}
 	sync := silo.Options{Flush: silo.FlushSync, SegmentBytes: 65536}
+	cleaning := cmpopts.IgnoreFields(silo.Options{}, "Retention", "FullPercent") // they have tests of their own
 	for text, want := range map[string]silo.Options{
 		"":                                     async,
 		"flushDiskType=\nenableLmq=FALSE\n=\n": async,
@@ -47,7 +48,7 @@ func TestValues(t *testing.T) {
 		"brokerIP1=broker\nlistenPort=99": {Flush: silo.FlushAsync, StoreHost: netip.MustParseAddrPort("127.0.0.1:99")},
 	} {
 		got, _, err := options(text, "store", false)
-		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{})); err != nil || diff != "" {
+		if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.AddrPort{}), cleaning); err != nil || diff != "" {
 			t.Errorf("%q: %v\n%s", text, err, diff)
 		}
 	}
@@ -67,6 +68,15 @@ func TestRefusals(t *testing.T) {
 		{"maxIndexNum=0", "from 1", silo.ErrInvalid},
 		{"messageDelayLevel=1s,5s", "divided by spaces", silo.ErrInvalid},
 		{"messageDelayLevel=999999999999d", "delays", silo.ErrInvalid},
+		{"fileReservedTime=-1", "hours from 0", silo.ErrInvalid},
+		{"fileReservedTime=3d", "hours from 0", silo.ErrInvalid},
+		{"deleteWhen=24", "from 00 to 23", silo.ErrInvalid},
+		{"deleteWhen=04,16", "semicolons", silo.ErrInvalid},
+		{"deleteWhen=04:00", "semicolons", silo.ErrInvalid},
+		{"deleteWhen=;", "semicolons", silo.ErrInvalid},
+		{"diskSpaceWarningLevelRatio=0.9", "whole percentage from 35 to 90", silo.ErrInvalid},
+		{"diskMaxUsedSpaceRatio=75%", "digits alone", silo.ErrInvalid},
+		{"cleanFileForciblyEnable=no", "true or false", silo.ErrInvalid},
 		{"brokerIP1=10.0.0.1:10911", "without a port", silo.ErrInvalid},
 		{"listenPort=70000", "65535", silo.ErrInvalid},
 		{`storePathRootDir=C:\users`, "backslash", silo.ErrInvalid},

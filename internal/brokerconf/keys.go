@@ -42,6 +42,13 @@ var keys = map[string]rule{
 	"syncFlushTimeout":         milliseconds(func(c *Config, d time.Duration) { c.store.SyncTimeout = d }),
 	"messageDelayLevel":        delayLevels,
 
+	"fileReservedTime":            fileReservedTime,
+	"deleteWhen":                  deleteWhen,
+	"diskMaxUsedSpaceRatio":       watermark(10, 95, func(c *Config, n int) { c.cleaning.early = n }),
+	"diskSpaceCleanForciblyRatio": watermark(30, 85, func(c *Config, n int) { c.cleaning.force = n }),
+	"diskSpaceWarningLevelRatio":  watermark(35, 90, func(c *Config, n int) { c.cleaning.full = n }),
+	"cleanFileForciblyEnable":     flag(func(c *Config, on bool) { c.cleaning.mayForce = on }),
+
 	"brokerIP1":  brokerIP,
 	"listenPort": listenPort,
 	"brokerRole": brokerRole,
