@@ -48,7 +48,7 @@ func (a *app) onStore(command *cobra.Command, files int, run func(ctx context.Co
 			return fmt.Errorf("unexpected argument %q", args[1+files])
 		}
 		// An unset shell variable must not widen a command to the whole store.
-		for _, name := range []string{"config", "topic", "id", "from", "since", "until"} {
+		for _, name := range []string{"config", "topic", "group", "id", "from", "since", "until"} {
 			if flag := command.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 				return fmt.Errorf("--%s is empty", name)
 			}
@@ -75,7 +75,7 @@ func (a *app) options(readOnly bool) (*silo.Options, error) {
 			return nil, err
 		}
 	}
-	options.Paused = true
+	options.Paused = true // a look at a store, or its rescue, must not deliver or expire anything
 	options.Logger = a.console.Logger(slog.LevelWarn)
 	options.Progress = a.console.Bytes
 	return &options, nil

@@ -8,12 +8,14 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/vfs"
 )
 
 type statsJSON struct {
 	Exit               silo.Exit      `json:"exit"`
 	Writer             string         `json:"writer"`
 	Messages           int64          `json:"messages"`
+	Delayed            int64          `json:"delayed"`
 	Topics             int            `json:"topics"`
 	Queues             int            `json:"queues"`
 	FirstTimestamp     int64          `json:"firstTimestamp"`
@@ -29,6 +31,8 @@ type statsJSON struct {
 	IndexFiles         int            `json:"indexFiles"`
 	IndexSlots         int            `json:"indexSlots"`
 	IndexEntries       int            `json:"indexEntries"`
+	DiskUsedBytes      int64          `json:"diskUsedBytes"`
+	DiskFreeBytes      int64          `json:"diskFreeBytes"`
 }
 
 func (a *app) statsCommand() *cobra.Command {
@@ -38,7 +42,8 @@ func (a *app) statsCommand() *cobra.Command {
 		Long: `Show what the store holds, its file sizes and how it was last closed.
 
 The sync lag is the part of the log not known to be on disk. The checkpoint lag
-is the part whose queue and index entries are not known to be on disk.`,
+is the part whose queue and index entries are not known to be on disk. Of several
+log disks, the emptiest is shown.`,
 		Example: `  silo stats ~/store`,
 	}
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
@@ -50,18 +55,20 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 	after := func(offset silo.LogOffset) int64 { return int64(max(0, s.LogEnd-max(offset, s.LogStart))) }
 	if a.json {
 		return a.printJSON(statsJSON{
-			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Topics: s.Topics, Queues: s.Queues,
+			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Delayed: s.Delayed, Topics: s.Topics, Queues: s.Queues,
 			FirstTimestamp: millis(s.FirstTime), LastTimestamp: millis(s.LastTime),
 			LogStart: s.LogStart, LogEnd: s.LogEnd, LogBytes: after(s.LogStart),
 			SyncLagBytes: after(s.Synced), CheckpointLagBytes: after(s.Checkpointed),
 			Segments: s.Segments, SegmentBytes: s.SegmentBytes, QueueFileBytes: s.QueueFileBytes,
 			IndexFiles: s.IndexFiles, IndexSlots: s.IndexSlots, IndexEntries: s.IndexEntries,
+			DiskUsedBytes: s.DiskUsed, DiskFreeBytes: s.DiskFree,
 		})
 	}
 	return a.printFields([][2]string{
 		{"state", describeExit(report)},
 		{"holds", fmt.Sprintf("%s in %s of %s",
 			display.Count(s.Messages, "message"), display.Count(s.Queues, "queue"), display.Count(s.Topics, "topic"))},
+		{"delayed", display.Count(s.Delayed, "message") + " not yet delivered"},
 		{"oldest", display.Time(s.FirstTime)},
 		{"newest", display.Time(s.LastTime)},
 		{"commit log", fmt.Sprintf("%s, from offset %d to %d", display.Bytes(after(s.LogStart)), s.LogStart, s.LogEnd)},
@@ -70,5 +77,13 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 		{"index files", fmt.Sprintf("%d, of %d slots and %d entries each", s.IndexFiles, s.IndexSlots, s.IndexEntries)},
 		{"sync lag", display.Bytes(after(s.Synced))},
 		{"checkpoint lag", display.Bytes(after(s.Checkpointed))},
+		{"disk", describeDisk(vfs.Space{Used: s.DiskUsed, Free: s.DiskFree})},
 	})
+}
+
+func describeDisk(space vfs.Space) string {
+	if space == (vfs.Space{}) {
+		return "unknown"
+	}
+	return fmt.Sprintf("%d%% in use, %s free", space.Percent(), display.Bytes(space.Free))
 }
