@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/silo/silo"
 )
@@ -124,4 +125,77 @@ func ExampleStore_Submit() {
 	}
 	fmt.Println(store.Range(silo.Queue{Topic: "readings"}).Max, "messages are on the disk")
 	// Output: 1000 messages are on the disk
+}
+
+// A consumer commits after it has handled a message, so a crash can repeat one but
+// never skips one.
+func ExampleStore_Commit() {
+	ctx := context.Background()
+	dir, err := os.MkdirTemp("", "silo-example-")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	orders := silo.Queue{Topic: "orders"}
+
+	// Each run stands for one life of a program, which handles one message.
+	run := func(arrivals ...silo.Message) (err error) {
+		store, err := silo.Open(ctx, dir, nil)
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, store.Close()) }() // Close saves the progress
+		if _, err := store.PutBatch(ctx, arrivals); err != nil {
+			return err
+		}
+		next, _, err := store.Committed(ctx, "billing", orders)
+		if err != nil {
+			return err
+		}
+		for record, err := range store.Follow(ctx, orders, next) {
+			if err != nil {
+				return err
+			}
+			fmt.Printf("billed %d: %s\n", record.QueueOffset, record.Body)
+			return store.Commit(ctx, "billing", orders, record.QueueOffset+1) // a real one would go on
+		}
+		return nil
+	}
+	if err := run(silo.Message{Queue: orders, Body: []byte("two teas")}, silo.Message{Queue: orders, Body: []byte("one scone")}); err != nil {
+		log.Panic(err)
+	}
+	fmt.Println("restart")
+	if err := run(); err != nil {
+		log.Panic(err)
+	}
+	// Output:
+	// billed 0: two teas
+	// restart
+	// billed 1: one scone
+}
+
+// A delayed message takes its place in its queue once it is due.
+func ExampleMessage_delayed() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	reminders := silo.Queue{Topic: "reminders"}
+	// By default, level 1 is one second. Options.DelayLevels sets another table.
+	receipt, err := store.Put(ctx, silo.Message{Queue: reminders, DelayLevel: 1, Body: []byte("the tea has brewed")})
+	if err != nil {
+		log.Panic(err)
+	}
+	fmt.Println("waits in", receipt.Queue)
+
+	page, err := store.Get(ctx, reminders, 0, &silo.GetOptions{Wait: time.Minute})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, record := range page.Records {
+		fmt.Printf("%s: %s\n", record.Queue, record.Body)
+	}
+	// Output:
+	// waits in SCHEDULE_TOPIC_XXXX/0
+	// reminders/0: the tea has brewed
 }
