@@ -68,4 +68,46 @@
       </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <!-- For the releases of which Maven Central has more than the store. -->
+    <profile>
+      <id>servers</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-broker</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-namesrv</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-client</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-tools</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-compiler-plugin</artifactId>
+            <configuration>
+              <includes combine.children="append">
+                <include>server/common/**/*.java</include>
+                <include>server/v${rocketmq.major}/**/*.java</include>
+              </includes>
+            </configuration>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +30,20 @@ const (
 // Versions lists the releases that Silo is tested against.
 func Versions() []Version { return []Version{V4, V5} }
 
-// Classpath returns the class path of the driver and of that release's jars.
+// The newest release of each line for which Maven Central also has the broker,
+// the name server, the client and the tools.
+const (
+	ServerV4 Version = "4.9.7"
+	ServerV5 Version = "5.5.0"
+)
+
+// ServerVersions lists the releases that can run as servers and clients.
+func ServerVersions() []Version { return []Version{ServerV4, ServerV5} }
+
+func (v Version) hasServers() bool { return slices.Contains(ServerVersions(), v) }
+
+// Classpath returns the class path of the driver and of that release's jars,
+// which for [ServerVersions] include the client and the tools.
 // It runs Maven only if the Java sources changed since the last build.
 func Classpath(ctx context.Context, v Version) (string, error) {
 	project, err := projectDir()
@@ -74,6 +88,9 @@ func compile(ctx context.Context, project string, v Version) error {
 	major, _, _ := strings.Cut(string(v), ".")
 	cmd := exec.CommandContext(ctx, "mvn", "--quiet", "--batch-mode", "compile",
 		"-Drocketmq.version="+string(v), "-Drocketmq.major="+major)
+	if v.hasServers() {
+		cmd.Args = append(cmd.Args, "--activate-profiles=servers")
+	}
 	cmd.Dir = project
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the driver for RocketMQ %s (needs Maven and JDK 17): %w\n%s", v, err, out)

@@ -23,6 +23,16 @@ const (
 // quickStart suits tests, whose JVMs live for a few seconds.
 var quickStart = []string{"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"}
 
+// logbackV4 is the twin of rmq.logback.xml. RocketMQ 4's programs do not start without it.
+const logbackV4 = `<configuration>
+  <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
+    <target>System.err</target>
+    <encoder><pattern>%level %logger: %msg%n</pattern></encoder>
+  </appender>
+  <root level="${silo.log:-ERROR}"><appender-ref ref="stderr"/></root>
+</configuration>
+`
+
 // A jvm is a Java process that answers each line of JSON with another.
 type jvm struct {
 	cmd  *exec.Cmd
@@ -34,12 +44,29 @@ type jvm struct {
 	replies  *bufio.Reader
 }
 
-// startJVM runs mainClass until it is killed or ctx ends.
-func startJVM(ctx context.Context, v Version, flags []string, mainClass string) (_ *jvm, err error) {
+// Command returns a JVM, not yet started, that runs a class on the release's
+// [Classpath], such as mqadmin's. It keeps its files in home, and resolves no
+// name but this machine's. nil flags give a small heap and a quick start.
+func Command(ctx context.Context, v Version, home string, flags []string, mainClass string, args ...string) (*exec.Cmd, error) {
 	classpath, err := Classpath(ctx, v)
 	if err != nil {
 		return nil, err
 	}
+	confined, err := confine(home)
+	if err != nil {
+		return nil, err
+	}
+	if flags == nil {
+		flags = quickStart
+	}
+	cmd := exec.CommandContext(ctx, "java", slices.Concat(confined, flags, []string{"-cp", classpath, mainClass}, args)...)
+	cmd.Dir = home
+	cmd.Env = append(os.Environ(), "NAMESRV_ADDR=") // the caller's may name a real cluster
+	return cmd, nil
+}
+
+// startJVM runs mainClass until it is killed or ctx ends.
+func startJVM(ctx context.Context, v Version, flags []string, mainClass string) (_ *jvm, err error) {
 	home, err := os.MkdirTemp("", "silo-jvm-")
 	if err != nil {
 		return nil, err
@@ -49,7 +76,7 @@ func startJVM(ctx context.Context, v Version, flags []string, mainClass string) 
 			_ = os.RemoveAll(home)
 		}
 	}()
-	confined, err := confine(home)
+	cmd, err := Command(ctx, v, home, flags, mainClass)
 	if err != nil {
 		return nil, err
 	}
@@ -59,11 +86,7 @@ func startJVM(ctx context.Context, v Version, flags []string, mainClass string) 
 	}
 	defer func() { _ = log.Close() }()
 
-	if flags == nil {
-		flags = quickStart
-	}
-	cmd := exec.CommandContext(ctx, "java", slices.Concat(confined, flags, []string{"-cp", classpath, mainClass})...)
-	cmd.Dir, cmd.Stderr = home, log
+	cmd.Stderr = log
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
@@ -94,12 +117,22 @@ func confine(home string) ([]string, error) {
 	if err := os.WriteFile(hosts, []byte("127.0.0.1 localhost "+hostname+"\n"), 0o644); err != nil {
 		return nil, err
 	}
+	if err := os.MkdirAll(filepath.Join(home, "conf"), 0o755); err != nil {
+		return nil, err
+	}
+	for _, program := range []string{"broker", "namesrv", "tools"} {
+		if err := os.WriteFile(filepath.Join(home, "conf", "logback_"+program+".xml"), []byte(logbackV4), 0o644); err != nil {
+			return nil, err
+		}
+	}
 	return []string{
 		"--add-opens=java.base/java.nio=ALL-UNNAMED",
 		"--add-opens=java.base/jdk.internal.ref=ALL-UNNAMED",
 		"--add-opens=java.base/sun.nio.ch=ALL-UNNAMED",
 		"-XX:-UsePerfData",
 		"-Duser.home=" + home,
+		"-Drocketmq.home.dir=" + home,
+		"-Drmq.logback.configurationFile=rmq.logback.xml",
 		"-Djava.io.tmpdir=" + home,
 		"-Djdk.net.hosts.file=" + hosts,
 		"-Drocketmq.namesrv.domain=127.0.0.1",
@@ -125,6 +158,12 @@ func call[T any](j *jvm, req request) (T, error) {
 		err = fmt.Errorf("rocketmq %s: %w\n%s", req.Op, err, j.logTail())
 	}
 	return reply.Result, err
+}
+
+func (j *jvm) stop() error {
+	defer j.kill()
+	_, err := call[bool](j, request{Op: "stop"})
+	return err
 }
 
 func (j *jvm) exchange(req request, reply any) error {

@@ -6,11 +6,12 @@ import (
 	"time"
 )
 
-// Settings are fields of MessageStoreConfig, named and written as in
-// broker.conf. One that the release does not have is an error.
+// Settings are named and written as in broker.conf. For a store they are fields
+// of MessageStoreConfig, and one that the release does not have is an error. A
+// server takes any key of its file, and ignores those that it does not know.
 type Settings map[string]string
 
-// Config says how to run a store.
+// Config says how to run a store or a server.
 type Config struct {
 	Version  Version
 	Settings Settings
@@ -55,11 +56,7 @@ func Open(ctx context.Context, dir string, config Config) (*Store, error) {
 }
 
 // Stop shuts the store down cleanly and ends the JVM.
-func (s *Store) Stop() error {
-	defer s.jvm.kill()
-	_, err := call[bool](s.jvm, request{Op: "stop"})
-	return err
-}
+func (s *Store) Stop() error { return s.jvm.stop() }
 
 // Kill sends SIGKILL and waits for the JVM to end; a call in progress fails.
 // After Stop or Kill it does nothing.

@@ -27,6 +27,11 @@ final class Store {
 
     final DefaultMessageStore inner;
 
+    /** Wraps the store of a broker. */
+    Store(DefaultMessageStore inner) {
+        this.inner = inner;
+    }
+
     Store(String dir, Map<String, String> settings) throws Exception {
         var config = new MessageStoreConfig();
         config.setStorePathRootDir(dir);

@@ -16,23 +16,26 @@ import java.util.Map;
  * Serves one store to the Go package rocketmq. Each line of standard input is a JSON request, and is
  * answered by one line of standard output: {"result": ...} or {"error": "..."}.
  */
-public final class StoreDriver {
-    private record Request(
+public class StoreDriver {
+    record Request(
         String op, String dir, Map<String, String> settings, List<Msg> messages,
         String topic, int queueId, String tag, String key, long time, Load load) {}
 
-    private Store store;
+    Store store;
 
     public static void main(String[] args) throws IOException {
+        new StoreDriver().run();
+    }
+
+    final void run() throws IOException {
         var replies = new PrintStream(new FileOutputStream(FileDescriptor.out), true, UTF_8);
         System.setOut(System.err); // RocketMQ prints there too.
         var requests = new BufferedReader(new InputStreamReader(System.in, UTF_8));
         var gson = new Gson();
-        var driver = new StoreDriver();
         for (String line; (line = requests.readLine()) != null; ) {
             Map<String, Object> reply;
             try {
-                reply = Map.of("result", driver.serve(gson.fromJson(line, Request.class)));
+                reply = Map.of("result", serve(gson.fromJson(line, Request.class)));
             } catch (Throwable e) {
                 e.printStackTrace();
                 reply = Map.of("error", e.toString());
@@ -43,7 +46,7 @@ public final class StoreDriver {
         Runtime.getRuntime().halt(0);
     }
 
-    private Object serve(Request r) throws Exception {
+    Object serve(Request r) throws Exception {
         return switch (r.op) {
             case "open" -> {
                 store = new Store(r.dir, r.settings == null ? Map.of() : r.settings);

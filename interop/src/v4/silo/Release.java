@@ -16,8 +16,13 @@ final class Release {
     static DefaultMessageStore newStore(MessageStoreConfig config, BrokerConfig broker) throws Exception {
         var stats = new BrokerStatsManager(broker.getBrokerClusterName(), false);
         var store = new DefaultMessageStore(config, stats, (topic, queue, offset, tags, time, bits, properties) -> {}, broker);
-        Fields.listenOnLoopback(store.getHaService(), config.getHaListenPort());
+        replicateOnLoopback(store);
         return store;
+    }
+
+    /** Must come before the store starts. */
+    static void replicateOnLoopback(DefaultMessageStore store) throws Exception {
+        Fields.listenOnLoopback(store.getHaService(), store.getMessageStoreConfig().getHaListenPort());
     }
 
     static void trimQueues(DefaultMessageStore store) throws Exception {

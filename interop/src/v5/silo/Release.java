@@ -18,15 +18,20 @@ final class Release {
     static DefaultMessageStore newStore(MessageStoreConfig config, BrokerConfig broker) throws Exception {
         var stats = new BrokerStatsManager(broker.getBrokerClusterName(), false);
         var store = new DefaultMessageStore(config, stats, null, broker, new ConcurrentHashMap<>());
+        replicateOnLoopback(store);
+        return store;
+    }
+
+    /** Must come before the store starts. */
+    static void replicateOnLoopback(DefaultMessageStore store) throws Exception {
         // The listener is both made and bound inside the store's start, so only a subclass gets between.
         Fields.set(store, "haService", new DefaultHAService() {
             @Override
             public void start() throws Exception {
-                Fields.listenOnLoopback(this, config.getHaListenPort());
+                Fields.listenOnLoopback(this, store.getMessageStoreConfig().getHaListenPort());
                 super.start();
             }
         });
-        return store;
     }
 
     static void trimQueues(DefaultMessageStore store) throws Exception {

@@ -1,0 +1,145 @@
+package rocketmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+)
+
+const loopback = "127.0.0.1"
+
+// A NameServer is RocketMQ's name server in a JVM of its own.
+type NameServer struct {
+	Addr string // on 127.0.0.1
+	jvm  *jvm
+}
+
+// StartNameServer returns once the name server listens, on a free port unless
+// listenPort is set. The caller must call Stop or Kill. The JVM is also killed
+// when ctx ends.
+func StartNameServer(ctx context.Context, config Config) (*NameServer, error) {
+	port, err := choosePort(config.Settings)
+	if err != nil {
+		return nil, err
+	}
+	j, err := startServer(ctx, "nameServer", config, Settings{}, Settings{"listenPort": strconv.Itoa(port), "bindAddress": loopback})
+	if err != nil {
+		return nil, err
+	}
+	return &NameServer{Addr: address(port), jvm: j}, nil
+}
+
+// Stop shuts the name server down cleanly and ends the JVM.
+func (s *NameServer) Stop() error { return s.jvm.stop() }
+
+// Kill sends SIGKILL and waits for the JVM to end. After Stop or Kill it does nothing.
+func (s *NameServer) Kill() { s.jvm.kill() }
+
+// A Broker is RocketMQ's broker in a JVM of its own. The methods of Store reach
+// its store directly, and Stop and Kill end the whole broker.
+type Broker struct {
+	*Store
+	Addr            string // for clients, on 127.0.0.1
+	ReplicationAddr string // for replicas
+}
+
+// StartBroker returns once a broker serves the store in dir, and has tried to
+// register with the name servers of the setting namesrvAddr, if there is one.
+// It takes free ports unless listenPort is set. The caller must call Stop or
+// Kill. The JVM is also killed when ctx ends.
+func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	port, err := choosePort(config.Settings)
+	if err != nil {
+		return nil, err
+	}
+	defaults := Settings{
+		"brokerName":         "broker-a",
+		"storePathCommitLog": filepath.Join(dir, "commitlog"),
+		// A full or slow test machine must not expire or refuse messages.
+		"cleanFileForciblyEnable":     "false",
+		"osPageCacheBusyTimeOutMills": "60000",
+		"syncFlushTimeout":            "60000",
+		"brokerFastFailureEnable":     "false",
+	}
+	j, err := startServer(ctx, "broker", config, defaults, Settings{
+		"storePathRootDir": dir,
+		"listenPort":       strconv.Itoa(port),
+		"haListenPort":     strconv.Itoa(port + replicationPortShift),
+		"bindAddress":      loopback, "brokerIP1": loopback, "brokerIP2": loopback,
+		// The start-up code overwrites the system property with this key.
+		"rmqAddressServerDomain": loopback, "fetchNamesrvAddrByAddressServer": "false",
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Broker{Store: &Store{j}, Addr: address(port), ReplicationAddr: address(port + replicationPortShift)}, nil
+}
+
+// startServer lays the caller's settings over defaults, and refuses those that contradict fixed.
+func startServer(ctx context.Context, op string, config Config, defaults, fixed Settings) (*jvm, error) {
+	if !config.Version.hasServers() {
+		return nil, fmt.Errorf("there are no servers of RocketMQ %q; use one of %v", config.Version, ServerVersions())
+	}
+	settings := maps.Clone(defaults)
+	maps.Copy(settings, config.Settings)
+	for key, value := range fixed {
+		if given, ok := settings[key]; ok && given != value {
+			return nil, fmt.Errorf("the setting %s is %s, and must be %s; leave it out", key, given, value)
+		}
+		settings[key] = value
+	}
+	j, err := startJVM(ctx, config.Version, config.JVMFlags, "silo.ServerDriver")
+	if err != nil {
+		return nil, err
+	}
+	if _, err := call[bool](j, request{Op: op, Settings: settings}); err != nil {
+		j.kill()
+		return nil, err
+	}
+	return j, nil
+}
+
+// A broker derives two more ports from listenPort, so the kernel can't choose
+// for it. The candidates lie below those that the kernel hands out.
+const (
+	fastPortShift        = -2
+	replicationPortShift = 1
+
+	firstPort, portBlocks, portsPerBlock = 20_002, 3_000, 4
+)
+
+// Blocks are taken in turn, so that no two servers of a process race for one.
+var (
+	firstBlock  = rand.Int64N(portBlocks)
+	blocksTaken atomic.Int64
+)
+
+func choosePort(settings Settings) (int, error) {
+	if given, ok := settings["listenPort"]; ok {
+		return strconv.Atoi(given)
+	}
+	for range 100 {
+		port := firstPort + int((firstBlock+blocksTaken.Add(1))%portBlocks)*portsPerBlock
+		if isFree(port) && isFree(port+fastPortShift) && isFree(port+replicationPortShift) {
+			return port, nil
+		}
+	}
+	return 0, errors.New("found no free ports on " + loopback)
+}
+
+func isFree(port int) bool {
+	listener, err := net.Listen("tcp", address(port))
+	return err == nil && listener.Close() == nil
+}
+
+func address(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }

@@ -1,0 +1,81 @@
+package rocketmq
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func TestServersFormAClusterOnLoopback(t *testing.T) {
+	for _, v := range ServerVersions() {
+		t.Run(string(v), func(t *testing.T) {
+			t.Parallel()
+			names, err := StartNameServer(t.Context(), Config{Version: v})
+			must(t, err)
+			defer names.Kill()
+			dir := t.TempDir()
+			broker, err := StartBroker(t.Context(), dir, Config{Version: v, Settings: Settings{
+				"namesrvAddr": names.Addr, "mappedFileSizeCommitLog": "65536",
+			}})
+			must(t, err)
+			defer broker.Kill()
+			wantLoopbackListeners(t, names.jvm, 1)
+			wantLoopbackListeners(t, broker.jvm, 3)
+
+			admin, err := Command(t.Context(), v, t.TempDir(), nil, "org.apache.rocketmq.tools.command.MQAdminStartup", "clusterList", "-n", names.Addr)
+			must(t, err)
+			if out, err := admin.CombinedOutput(); err != nil || !strings.Contains(string(out), broker.Addr) {
+				t.Fatalf("mqadmin does not list %s: %v\n%s", broker.Addr, err, out)
+			}
+
+			must(t, broker.Stop())
+			must(t, names.Stop())
+			if _, err := os.Stat(filepath.Join(dir, "abort")); !errors.Is(err, fs.ErrNotExist) {
+				t.Fatalf("the stop was not clean: Stat(abort) = %v", err)
+			}
+		})
+	}
+}
+
+// wantLoopbackListeners goes by the kernel's table of sockets, where there is one.
+func wantLoopbackListeners(t *testing.T, j *jvm, want int) {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		return
+	}
+	proc := fmt.Sprintf("/proc/%d/", j.cmd.Process.Pid)
+	descriptors, err := os.ReadDir(proc + "fd")
+	must(t, err)
+	owned := map[string]bool{}
+	for _, descriptor := range descriptors {
+		target, _ := os.Readlink(proc + "fd/" + descriptor.Name()) // it may be closed by now
+		owned[target] = true
+	}
+	listeners := map[string]bool{}
+	for _, name := range []string{"net/tcp", "net/tcp6"} {
+		table, _ := os.ReadFile(proc + name) // the kernel may lack IPv6
+		for line := range strings.Lines(string(table)) {
+			const local, state, inode, listening = 1, 3, 9, "0A"
+			if f := strings.Fields(line); f[state] == listening && owned["socket:["+f[inode]+"]"] {
+				if listeners[f[local]] = true; !strings.Contains(f[local], "0100007F:") {
+					t.Errorf("the server listens on %s, which is not 127.0.0.1", f[local])
+				}
+			}
+		}
+	}
+	if len(listeners) != want {
+		t.Errorf("the server listens on %v, want %d ports", listeners, want)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,64 @@
+package silo;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.Properties;
+import org.apache.rocketmq.broker.BrokerController;
+import org.apache.rocketmq.broker.BrokerStartup;
+import org.apache.rocketmq.namesrv.NamesrvController;
+import org.apache.rocketmq.store.DefaultMessageStore;
+
+/** Runs a name server or a broker from RocketMQ's own start-up code. A broker also serves a store's requests. */
+public final class ServerDriver extends StoreDriver {
+    private Runnable shutdown;
+
+    public static void main(String[] args) throws IOException {
+        new ServerDriver().run();
+    }
+
+    @Override
+    Object serve(Request r) throws Exception {
+        switch (r.op()) {
+            case "nameServer" -> startNameServer(arguments(r.settings()));
+            case "broker" -> startBroker(arguments(r.settings()));
+            case "stop" -> shutdown.run();
+            default -> {
+                return super.serve(r);
+            }
+        }
+        return true;
+    }
+
+    private void startNameServer(String[] args) throws Exception {
+        NamesrvController server = Servers.newNameServer(args);
+        if (!server.initialize()) {
+            throw new IllegalStateException("the name server cannot initialize");
+        }
+        Servers.listenOnLoopback(server);
+        server.start();
+        shutdown = server::shutdown;
+    }
+
+    private void startBroker(String[] args) throws Exception {
+        BrokerController broker = BrokerStartup.createBrokerController(args);
+        var inner = (DefaultMessageStore) broker.getMessageStore();
+        Servers.listenOnLoopback(broker);
+        Release.replicateOnLoopback(inner);
+        broker.start();
+        store = new Store(inner);
+        shutdown = broker::shutdown;
+    }
+
+    /** Writes the settings to a file in the working directory, and returns the arguments that name it. */
+    private static String[] arguments(Map<String, String> settings) throws IOException {
+        var properties = new Properties();
+        properties.putAll(settings);
+        Path file = Path.of("server.conf").toAbsolutePath();
+        try (var out = Files.newOutputStream(file)) {
+            properties.store(out, null);
+        }
+        return new String[] {"-c", file.toString()};
+    }
+}
