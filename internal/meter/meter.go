@@ -68,6 +68,8 @@ type Table struct {
 	named sync.Map // of *Meter
 	count atomic.Int64
 	rest  Meter
+
+	moving sync.Mutex // so that Read counts a meter once while Forget moves it to rest
 }
 
 // Of returns the meter of a name. "" has the shared one.
@@ -87,6 +89,8 @@ func (t *Table) Of(name string) *Meter {
 
 // Forget takes a name out of the table, and leaves its calls in the total.
 func (t *Table) Forget(name string) {
+	t.moving.Lock()
+	defer t.moving.Unlock()
 	if found, loaded := t.named.LoadAndDelete(name); loaded {
 		m := found.(*Meter)
 		t.count.Add(-1)
@@ -101,6 +105,8 @@ func (t *Table) Forget(name string) {
 
 // Read returns the total, and the reading of each name.
 func (t *Table) Read() (Reading, map[string]Reading) {
+	t.moving.Lock()
+	defer t.moving.Unlock()
 	all, byName := []*Meter{&t.rest}, map[string]Reading{}
 	for name, m := range t.named.Range {
 		all, byName[name.(string)] = append(all, m.(*Meter)), read(m.(*Meter))
