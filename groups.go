@@ -2,6 +2,7 @@ package silo
 
 import (
 	"context"
+	"math"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/progress"
@@ -29,7 +30,7 @@ func (s *Store) Commit(ctx context.Context, group string, q Queue, next QueueOff
 		return err
 	} else if err := record.ValidateGroup(group); err != nil {
 		return err
-	} else if !record.StorableTopic(q.Topic) || q.ID < 0 {
+	} else if !record.StorableTopic(q.Topic) || q.ID < 0 || q.ID > math.MaxInt32 {
 		return fault.Invalid("%.140q is not the name of a queue", q.String())
 	}
 	// Checked under the table's lock, a commit can't outlive the deletion of its

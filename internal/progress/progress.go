@@ -88,6 +88,9 @@ func (f *file) save() error {
 		f.dirty = true
 		f.mu.Unlock()
 	}
+	if fault.NoSpace(err) {
+		return fault.New(fault.ErrDiskFull, "the disk is full, so %s can't be saved; free some space: %w", f.name, err)
+	}
 	return err
 }
 
