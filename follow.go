@@ -22,15 +22,25 @@ const pollInterval = 50 * time.Millisecond
 //
 // If messages have expired before it comes to them, it yields [ErrExpired], and
 // goes on with the oldest that is left. Any other error is its last, such as
-// that of the context, or [ErrClosed].
+// that of the context, [ErrClosed], or [ErrNotFound] once the topic is deleted.
 func (s *Store) Follow(ctx context.Context, q Queue, from QueueOffset) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		opts := GetOptions{MaxCount: entriesPerRead}
 		if s.dispatcher != nil {
 			opts.Wait = time.Hour
 		}
+		followed := s.queues.Get(record.Queue(q))
 		for next := from; ; {
 			page, err := s.Get(ctx, q, next, &opts)
+			// If the topic has been made again, next means another message.
+			if queue := s.queues.Get(record.Queue(q)); queue != followed {
+				if followed != nil && next > 0 {
+					yield(Record{}, fault.New(ErrNotFound, "the topic of queue %s has been deleted; if it is made again, it starts at offset 0", q))
+					return
+				}
+				followed = queue
+				continue
+			}
 			for _, r := range page.Records {
 				if !yield(r, nil) {
 					return
@@ -66,13 +76,20 @@ func (s *Store) followLog(ctx context.Context, from int64, wanted func(record.Re
 		}
 		return more && s.usable(ctx) == nil
 	}
-	for more {
+	kept, passed := s.state().LogStart, min(from, s.log.End())
+	for segments := s.log.Segments; more; {
+		// A segment that another process removes takes up the disk while it is open here.
+		for ; s.dispatcher == nil && kept+segments.Size <= passed; kept += segments.Size {
+			segments.Forget(kept)
+		}
 		next, err := s.scanOnce(ctx, &scanner, from, visit)
 		if err != nil && more {
 			more = yield(Record{}, exported(err)) && errors.Is(err, ErrExpired) && next < s.log.Start()
 			next = s.log.Start()
 		}
-		from = next
+		if next > from {
+			from, passed = next, next
+		}
 	}
 }
 

@@ -120,6 +120,14 @@ func (s *Store) forgetTopic(topic string) error {
 	return s.groups.Forget(func(other, _ string) bool { return other == topic })
 }
 
+// noticeRemovals is a read-only store's [fetch.Source.Refresh].
+func (s *Store) noticeRemovals(topic string) {
+	s.noticeExpiry()
+	if state, _ := s.dir.ReadState(); state != nil && state.DeletedBefore(topic) > s.state().DeletedBefore(topic) {
+		s.queues.Drop(topic)
+	}
+}
+
 // current reports whether a record has not been deleted with its topic.
 func (s *Store) current(r record.Record) bool {
 	state := s.state()

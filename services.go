@@ -32,6 +32,7 @@ func (s *Store) assembleServices() {
 func (s *Store) startServices() {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
+	from := LogOffset(s.dispatcher.Writer.Appended()) // before anything is delivered
 	s.every(ctx, progressInterval, "saving consumers' progress", s.groups.Save)
 	s.every(ctx, statusInterval, "logging the status", s.statusLogger())
 	if !s.options.Paused {
@@ -41,7 +42,7 @@ func (s *Store) startServices() {
 			return err
 		})
 	}
-	if notify, from := s.options.OnArrival, LogOffset(s.dispatcher.Writer.Appended()); notify != nil {
+	if notify := s.options.OnArrival; notify != nil {
 		s.running.Go(func() {
 			for r, err := range s.FollowLog(ctx, from) {
 				if err == nil {

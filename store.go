@@ -189,7 +189,7 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 	}
 	s.source = fetch.Source{Log: s.log, Queues: s.queues, Closed: s.closed}
 	if lock == nil {
-		s.surveyed = plan
+		s.surveyed, s.source.Refresh = plan, s.noticeRemovals
 	} else {
 		s.dispatcher = dispatch.Start(dispatch.Config{
 			Dir: dir, State: state, Tip: plan.Tip, Delivered: plan.Delivered, Log: s.log, Queues: s.queues, Index: s.index,

@@ -160,7 +160,8 @@ func (w *Writer) Admit(ctx context.Context) error {
 
 // Place returns the offset at which size bytes of records will be appended, and
 // makes sure of the space. They must fit an empty segment, with its blank.
-func (w *Writer) Place(size int) (int64, error) {
+// Records that are owed may use the disk guard's margin.
+func (w *Writer) Place(size int, owed bool) (int64, error) {
 	if err := w.Err(); err != nil {
 		return 0, err
 	}
@@ -168,7 +169,7 @@ func (w *Writer) Place(size int) (int64, error) {
 	if boundary := w.log.Segments.Floor(offset) + w.log.Segments.Size; offset+int64(size)+record.BlankSize > boundary {
 		offset = boundary
 	}
-	if err := w.allocator.Reserve(offset + int64(size) + record.BlankSize); fault.NoSpace(err) {
+	if err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); fault.NoSpace(err) {
 		return 0, NoSpace(err)
 	} else if err != nil {
 		return 0, fmt.Errorf("making room in the log: %w", err)

@@ -87,8 +87,8 @@ func (f *Files) removeBefore(q record.Queue, offset int64) error {
 	return err
 }
 
-// Drop takes a topic's queues out of the set. Only the appender calls it, and no
-// WriteOut may be under way.
+// Drop takes a topic's queues out of the set. No Append, Ensure or WriteOut may be
+// under way.
 func (s *Set) Drop(topic string) {
 	dropped := slices.DeleteFunc(slices.Clone(s.All()), func(q *Queue) bool { return q.Name.Topic != topic })
 	s.mu.Lock()

@@ -145,9 +145,13 @@ func (d *Dispatcher) unwritten() int64 {
 	return max(d.config.Queues.Unwritten(), d.config.Index.Unwritten())
 }
 
-// admit waits until memory has room for more.
-func (d *Dispatcher) admit(ctx context.Context) error {
-	if err := d.Err(); err != nil {
+// admit waits until memory has room for more. The disk guard lets through what is owed.
+func (d *Dispatcher) admit(ctx context.Context, owed bool) error {
+	refusal := d.Err
+	if owed {
+		refusal = d.stuck
+	}
+	if err := refusal(); err != nil {
 		return err
 	}
 	if d.unwritten() >= hurryUnwritten {
@@ -155,7 +159,7 @@ func (d *Dispatcher) admit(ctx context.Context) error {
 	}
 	for d.unwritten() >= maxUnwritten {
 		settled := d.settled.Next()
-		if err := d.Err(); err != nil || d.unwritten() < maxUnwritten {
+		if err := refusal(); err != nil || d.unwritten() < maxUnwritten {
 			return err
 		}
 		d.marker.bell.Ring()
@@ -174,7 +178,8 @@ func (d *Dispatcher) admit(ctx context.Context) error {
 // and the index. now is the time in Unix milliseconds. Unless the error is
 // fault.ErrMaybeStored, a batch that fails has taken no offset.
 func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
-	if err := d.admit(ctx); err != nil {
+	owed := b.Delivers.Level > 0
+	if err := d.admit(ctx, owed); err != nil {
 		return err
 	}
 	if err := d.lockFor(ctx, b); err != nil {
@@ -187,7 +192,7 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 	if err := d.checkOrigins(b); err != nil {
 		return err
 	}
-	start, err := d.Writer.Place(len(b.data))
+	start, err := d.Writer.Place(len(b.data), owed)
 	if err != nil {
 		return err
 	}

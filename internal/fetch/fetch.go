@@ -19,6 +19,9 @@ type Source struct {
 	Log    *commitlog.Log
 	Queues *consumequeue.Set
 	Closed <-chan struct{}
+	// Refresh, in a read-only store, lets go of what another process has expired,
+	// and of the topic if it has deleted that.
+	Refresh func(topic string)
 }
 
 // Extent returns a queue, which is nil if it has never had a message, and what
@@ -51,11 +54,14 @@ func (s Source) Of(reader *commitlog.Reader, queue *consumequeue.Queue, offset i
 	} else if err == nil && (!r.In(queue.Name) || r.QueueOffset() != offset || !r.Queued()) {
 		err = queue.Damage(offset, "points at another message")
 	}
-	// What looks like damage may have been removed under the reader.
-	switch {
-	case err == nil:
+	if err == nil {
 		return r, nil
-	case offset < queue.Extent(0).Min || s.Queues.Get(queue.Name) != queue:
+	}
+	// What looks like damage may have been removed under the reader.
+	if s.Refresh != nil {
+		s.Refresh(queue.Name.Topic)
+	}
+	if offset < queue.Extent(0).Min || s.Queues.Get(queue.Name) != queue {
 		return nil, fault.New(fault.ErrExpired, "offset %d of queue %s has expired, or its topic has been deleted", offset, queue.Name)
 	}
 	return nil, err

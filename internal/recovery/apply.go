@@ -136,9 +136,10 @@ func (a *applier) proveLog(context.Context) error {
 }
 
 // proveConfigs syncs the JSON files of a store that is taken over. RocketMQ never
-// does, and a power cut could leave one empty, with its backup.
+// does, and a power cut could leave one empty, with its backup. After a crash too,
+// a power cut could bring back an older one, with progress past a queue's end.
 func (a *applier) proveConfigs(context.Context) error {
-	if a.rebuild == nil {
+	if a.rebuild == nil && a.Exit == ExitClean {
 		return nil
 	}
 	dir := a.Dir.Join(checkpoint.ConfigDir)

@@ -44,12 +44,16 @@ func (s *surveyor) deleteTopic(r *step) {
 }
 
 // finishDeletion plans to remove what is left of a queue that got no record after its tombstone.
-func (s *surveyor) finishDeletion(t *track) {
+func (s *surveyor) finishDeletion(t *track) error {
 	if !t.hasDir || s.plan.rebuild == nil || s.live {
-		return
+		return nil
 	}
-	s.plan.note(kindInterrupted, fault.CureRecover, consumequeue.QueueDir(s.files.Dir, t.Queue), 0, "the deletion of topic %s is unfinished", t.Queue.Topic)
+	files, strays, err := s.listQueue(t.Queue)
+	if s.noteStrays(strays); len(files) > 0 || len(strays) == 0 { // stray files keep their directory
+		s.plan.note(kindInterrupted, fault.CureRecover, consumequeue.QueueDir(s.files.Dir, t.Queue), 0, "the deletion of topic %s is unfinished", t.Queue.Topic)
+	}
 	s.plan.rebuild.queues = append(s.plan.rebuild.queues, queueFix{Extent: t.Extent, deleted: true, sound: true})
+	return err
 }
 
 func (ts *tracks) deletions(logStart int64) (deletions []checkpoint.Deletion) {

@@ -141,8 +141,7 @@ func (s *surveyor) checkFiles(t *track, synced int64) (problem string, at int64,
 // finishTrack ends a queue after a walk through the whole log.
 func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error {
 	if t.deleted && !t.begun {
-		s.finishDeletion(t)
-		return nil
+		return s.finishDeletion(t)
 	}
 	if !t.begun {
 		if err := s.beginEmpty(t); err != nil {

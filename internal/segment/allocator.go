@@ -39,15 +39,15 @@ func NewAllocator(set *Set, spare string, guard Guard, end int64) *Allocator {
 }
 
 // Reserve makes sure that the segments up to end exist and have disk space up
-// to there. It makes nothing durable.
-func (a *Allocator) Reserve(end int64) error {
+// to there. It makes nothing durable. What is owed may use the guard's margin.
+func (a *Allocator) Reserve(end int64, owed bool) error {
 	if end <= a.reserved.Load() {
 		return nil
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for a.reserved.Load() < end {
-		if err := a.step(); err != nil {
+		if err := a.step(owed); err != nil {
 			return err
 		}
 	}
@@ -81,7 +81,7 @@ func (a *Allocator) Prepare(end int64) {
 	switch {
 	case !a.Short(end):
 	case a.reserved.Load()%a.set.Size != 0:
-		_ = a.step()
+		_ = a.step(false)
 	case !a.spareReady && !a.noSpare && a.room(filepath.Dir(a.spare), 0) == nil:
 		// The old spare is unlinked, never reused: after a crash in the middle
 		// of a rename it may be a second name of a segment.
@@ -89,11 +89,12 @@ func (a *Allocator) Prepare(end int64) {
 	}
 }
 
-func (a *Allocator) step() error {
+func (a *Allocator) step(owed bool) error {
 	from := a.reserved.Load()
 	start := a.set.Floor(from)
 	path := a.place(start)
-	if err := a.room(filepath.Dir(path), 0); err != nil {
+	dir, step := filepath.Dir(path), min(reserveStep, a.set.Size)
+	if err := a.room(dir, 0); err != nil && (!owed || lenient(step).check(a.set.FS, dir, 0, step) != nil) {
 		return err
 	}
 	if from == start {

@@ -17,6 +17,11 @@ type Guard struct {
 // The default floor is this, or on a small disk a twentieth of it.
 const defaultMinFree = 64 << 20
 
+// lenient returns the guard for what the store owes, the copies of delayed messages.
+// They hold back expiry until they are written, so a disk that refused them would
+// stay full. After its last step, half a step is left for the state and the queues.
+func lenient(step int64) Guard { return Guard{MinFree: step + step/2} }
+
 // check fails if the disk of dir is too full to take more bytes. The floor is
 // never below step, the amount in which space is taken.
 func (g Guard) check(fsys vfs.FS, dir string, more, step int64) error {

@@ -84,10 +84,13 @@ func NewSet(layout Layout, mode vfs.Mode) *Set {
 // Acquire returns the segment that starts at start.
 func (s *Set) Acquire(start int64) (*Handle, error) { return s.cache.Acquire(start, s.open) }
 
+// Forget closes a segment once nobody uses it. Acquire opens it again.
+func (s *Set) Forget(start int64) { s.cache.Forget(start) }
+
 // Remove removes a segment, durably. Those who have it open can read on.
 func (s *Set) Remove(start int64) error {
 	err := vfs.Remove(s.FS, s.Path(start))
-	s.cache.Forget(start)
+	s.Forget(start)
 	for _, dir := range s.Dirs {
 		if err == nil {
 			err = s.FS.SyncDir(dir)
