@@ -76,6 +76,9 @@ type level struct {
 	queue   *consumequeue.Queue
 	entries consumequeue.Entries
 	failing bool
+
+	searched int64 // a record boundary that no waiting message lies before
+	warned   bool  // of a bad entry
 }
 
 func (l *level) run(ctx context.Context) {
@@ -120,7 +123,7 @@ func (l *level) round(ctx context.Context) (wait time.Duration, err error) {
 	}
 	batch := dispatch.NewBatch()
 	defer batch.Release()
-	wait, err = l.gather(batch, extent.Min, entries)
+	wait, err = l.gather(ctx, batch, extent.Min, entries)
 	if len(batch.Items) == 0 {
 		return wait, l.giveUpIfHopeless(extent.Min, err)
 	}
@@ -133,7 +136,7 @@ func (l *level) round(ctx context.Context) (wait time.Duration, err error) {
 }
 
 // gather adds the copies of the messages that are due, from the first on.
-func (l *level) gather(batch *dispatch.Batch, first int64, entries consumequeue.Entries) (wait time.Duration, err error) {
+func (l *level) gather(ctx context.Context, batch *dispatch.Batch, first int64, entries consumequeue.Entries) (wait time.Duration, err error) {
 	reader := l.Source.Log.Reuser()
 	defer reader.Release()
 	room := int(l.Source.Log.Segments.Size - record.BlankSize)
@@ -144,6 +147,10 @@ func (l *level) gather(batch *dispatch.Batch, first int64, entries consumequeue.
 			break
 		}
 		r, err := l.Source.Of(&reader, l.queue, source.Offset, entry)
+		if err != nil && i == 0 && isDamage(err) {
+			r, err = l.search(ctx, &reader, source.Offset, err)
+			entry = consumequeue.Entry{} // its due time can't be believed either
+		}
 		if err != nil {
 			return 0, err
 		}
@@ -175,9 +182,8 @@ func (l *level) dueAt(r record.Record, entry consumequeue.Entry) time.Time {
 // giveUpIfHopeless passes over a message that no later try would deliver, so that
 // it does not block its level. It returns any other error.
 func (l *level) giveUpIfHopeless(offset int64, err error) error {
-	_, damaged := errors.AsType[*fault.Corruption](err)
 	switch {
-	case damaged || errors.Is(err, errUndeliverable):
+	case isDamage(err) || errors.Is(err, errUndeliverable):
 		l.Skipped.Add(1)
 		l.Logger.Error("a delayed message can't be delivered, and is passed over", "queue", l.queue.Name, "offset", offset, "error", err)
 	case !errors.Is(err, dispatch.ErrTopicDeleted):
