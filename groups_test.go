@@ -66,6 +66,7 @@ func TestAConsumerResumes(t *testing.T) {
 				end(r)
 				r.open()
 				r.wantCommitted("billing", second, 1)
+				r.wantCommitted("audit", second, 2)
 				r.wantPositions(
 					silo.Position{Group: "audit", Queue: second, Next: 2, Lag: 3},
 					silo.Position{Group: "billing", Queue: second, Next: 1, Lag: 4},
