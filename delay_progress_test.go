@@ -2,6 +2,7 @@ package silo_test
 
 import (
 	"fmt"
+	"log/slog"
 	"path"
 	"strings"
 	"sync/atomic"
@@ -208,5 +209,25 @@ func TestDelayProgressBeyondTheQueueIsMovedBack(t *testing.T) {
 		r.pass(longDelay + delayLateness)
 		r.want(1, 5)
 		r.want(2, 2)
+	})
+}
+
+func TestDamagedDueTimeIsLoggedWithACureThatWorks(t *testing.T) {
+	const queueDir, queueFile = "consumequeue/SCHEDULE_TOPIC_XXXX/0", "/00000000000000000000"
+	withDelayRig(t, small(silo.FlushSync), 1, func(r *delayRig) {
+		r.put(1, 4)
+		r.close()
+		r.overwrite(queueDir+queueFile, 20+15, []byte{0xff}) // the second is due in years
+		var log strings.Builder
+		r.opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		r.open()
+		r.pass(longDelay)
+		r.close()
+		wantEqual(r.t, "warnings", strings.Count(log.String(), "waits longer than its delay"), 1)
+		r.remove(queueDir + queueFile)
+		r.remove(queueDir)
+		r.open()
+		r.pass(delayLateness)
+		r.want(1, 4)
 	})
 }

@@ -24,6 +24,7 @@ const (
 	batchEntries = 256
 	batchBytes   = 256 << 10
 	retryPause   = time.Second
+	overdue      = time.Second // more than the rounding of store times explains
 )
 
 // Service is the delivery of one store.
@@ -78,7 +79,8 @@ type level struct {
 	failing bool
 
 	searched int64 // a record boundary that no waiting message lies before
-	warned   bool  // of a bad entry
+
+	warnedOfEntry, warnedOfWait bool
 }
 
 func (l *level) run(ctx context.Context) {
@@ -90,6 +92,11 @@ func (l *level) run(ctx context.Context) {
 			return
 		case err != nil && !l.failing:
 			l.Logger.Error("delayed messages can't be delivered for now", "level", l.number, "error", err)
+		case wait > l.delay()+overdue && !l.warnedOfWait:
+			// No checksum covers a due time, so damage looks like an earlier table.
+			l.warnedOfWait = true
+			l.Logger.Warn("a level waits longer than its delay; unless messageDelayLevel was shortened, stop the store and remove this queue's directory, which is then rebuilt",
+				"queue", l.queue.Name, "delay", l.delay(), "wait", wait)
 		}
 		if l.failing = err != nil; l.failing {
 			wait = retryPause
@@ -169,10 +176,12 @@ func (l *level) gather(ctx context.Context, batch *dispatch.Batch, first int64, 
 	return 0, nil
 }
 
+func (l *level) delay() time.Duration { return l.Levels[min(l.number, len(l.Levels))-1] }
+
 // dueAt keeps the delay that a message was given, whatever the table says now.
 func (l *level) dueAt(r record.Record, entry consumequeue.Entry) time.Time {
 	const longest = 100 * 365 * 24 * time.Hour
-	delay := l.Levels[min(l.number, len(l.Levels))-1]
+	delay := l.delay()
 	if millis := entry.TagCode - r.StoreTime(); !entry.Extended() && millis >= 0 && millis < longest.Milliseconds() {
 		delay = time.Duration(millis) * time.Millisecond
 	}

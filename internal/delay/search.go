@@ -45,8 +45,8 @@ func (l *level) search(ctx context.Context, reader *commitlog.Reader, offset int
 	case found == nil || found.QueueOffset() != offset:
 		return nil, damage
 	}
-	if !l.warned {
-		l.warned = true
+	if !l.warnedOfEntry {
+		l.warnedOfEntry = true
 		l.Logger.Error("a queue of delayed messages is damaged, and they are delivered from the log", "queue", l.queue.Name, "error", damage)
 	}
 	return found, nil
