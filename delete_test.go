@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,7 +30,7 @@ func (r *rig) fillDoomed() {
 func (r *rig) wantDoomedGone() {
 	r.t.Helper()
 	wantEqual(r.t, "queues", r.Queues(), []silo.QueueRange{{Queue: orders, Range: silo.Range{Max: 3}}})
-	wantEqual(r.t, "queue directories", strings.Contains(fmt.Sprint(r.list("consumequeue")), doomed.Topic), false)
+	wantEqual(r.t, "queue directories", r.list("consumequeue/doomed"), nil)
 	r.wantFound(doomed.Topic, 0)
 	r.wantHeld(orders, 0, 3)
 	wantError(r.t, errorOf(r.Lookup(r.t.Context(), 0)), silo.ErrNotFound)
@@ -50,6 +49,7 @@ func TestADeletedTopicStaysDeleted(t *testing.T) {
 					restart(r)
 					r.open()
 					r.wantDoomedGone()
+					wantEqual(t, "topic directories", r.list("consumequeue"), []string{"orders"})
 
 					again := r.fill(doomed, 2)
 					must(t, r.Flush(t.Context()))

@@ -180,6 +180,7 @@ func TestADamagedSegmentExpiresWithTheNext(t *testing.T) {
 				r.fill(orders, 1)
 				r.stepClock(time.Hour)
 				r.fill(orders, 7)
+				r.pass(2 * time.Second)
 				must(t, vfs.With(r.files, rigDir+"/commitlog/"+firstFile, vfs.ReadWrite, func(file vfs.File) error {
 					return vfs.WriteZeros(file, at+56, at+64) // its store time
 				}))
@@ -347,6 +348,8 @@ func readOldest(ctx context.Context, store *silo.Store, q silo.Queue) error {
 		r, err := store.Lookup(ctx, page.Records[0].LogOffset)
 		if err == nil {
 			err = check(r)
+		} else if errors.Is(err, silo.ErrNotFound) && store.Range(q).Min > from {
+			err = nil // Lookup may say either of a message that has just gone
 		}
 		results = append(results, err)
 	}
