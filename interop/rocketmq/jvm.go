@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -61,7 +62,8 @@ func Command(ctx context.Context, v Version, home string, flags []string, mainCl
 	}
 	cmd := exec.CommandContext(ctx, "java", slices.Concat(confined, flags, []string{"-cp", classpath, mainClass}, args)...)
 	cmd.Dir = home
-	cmd.Env = append(os.Environ(), "NAMESRV_ADDR=") // the caller's may name a real cluster
+	// The caller's may name a real cluster.
+	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(v string) bool { return strings.HasPrefix(v, "NAMESRV_ADDR=") })
 	return cmd, nil
 }
 

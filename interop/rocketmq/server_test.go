@@ -42,6 +42,18 @@ func TestServersFormAClusterOnLoopback(t *testing.T) {
 	}
 }
 
+func TestBrokerRunsWithoutANameServer(t *testing.T) {
+	t.Parallel()
+	broker, err := StartBroker(t.Context(), t.TempDir(), Config{Version: ServerV4, Settings: Settings{"mappedFileSizeCommitLog": "65536"}})
+	must(t, err)
+	defer broker.Kill()
+	_, err = broker.Put(Message{Topic: "orders", Body: []byte("one")})
+	must(t, err)
+	if messages, err := broker.Read("orders", 0, ""); err != nil || len(messages) != 1 {
+		t.Fatalf("Read = %v, %v; want one message", messages, err)
+	}
+}
+
 // wantLoopbackListeners goes by the kernel's table of sockets, where there is one.
 func wantLoopbackListeners(t *testing.T, j *jvm, want int) {
 	t.Helper()
