@@ -90,7 +90,8 @@ func TestFixturesReadOnly(t *testing.T) {
 
 func TestFixturesAdopt(t *testing.T) {
 	fixtureEach(t, func(t *testing.T, f *fixture) {
-		store := fixtureOpen(t, f.dir, &silo.Options{Flush: silo.FlushAsync})
+		// The fixtures' delayed messages have long been due.
+		store := fixtureOpen(t, f.dir, &silo.Options{Flush: silo.FlushAsync, Paused: true})
 		exit := silo.ExitClean
 		if f.Killed {
 			exit = silo.ExitCrashed
@@ -106,7 +107,7 @@ func TestFixturesAdopt(t *testing.T) {
 		f.check(t, store)
 		fixtureMust(t, store.Close())
 		fixtureVerify(t, f.dir)
-		f.check(t, fixtureOpen(t, f.dir, nil))
+		f.check(t, fixtureOpen(t, f.dir, &silo.Options{Paused: true}))
 	})
 }
 
