@@ -172,7 +172,6 @@ func (p *pager) checkRange() error {
 
 // explain tells a message that has gone from under the reader from a damaged one.
 func (p *pager) explain(err error) error {
-	p.store.noticeExpiry()
 	p.page.Range = p.store.Range(p.queue)
 	return cmp.Or(p.checkRange(), err)
 }
