@@ -177,3 +177,40 @@ func TestForgottenProgressDoesNotReturn(t *testing.T) {
 		wantEqual(t, "where the group resumes", next, 0)
 	}
 }
+
+func TestDelayedMessagesWaitForAMissingSegment(t *testing.T) {
+	opts := small(silo.FlushSync)
+	opts.DelayLevels = []time.Duration{time.Minute}
+	inRig(t, opts, func(t *testing.T, r *rig) {
+		const segment = rigDir + "/commitlog/" + firstFile
+		later := silo.Queue{Topic: "later"}
+		for range 5 {
+			mustPut(t, r.Store, silo.Message{Queue: later, DelayLevel: 1})
+		}
+		r.fill(orders, 300) // until the first segment is no longer kept open
+		r.pass(time.Second)
+		must(t, r.files.Rename(segment, "/away"))
+		r.pass(2 * time.Minute)
+		wantEqual(t, "delivered without the segment", r.Range(later).Max, 0)
+		must(t, r.files.Rename("/away", segment))
+		r.pass(2 * time.Second)
+		wantEqual(t, "delivered", len(readQueue(t, r.Store, later)), 5)
+	})
+}
+
+// A snapshot or a hard link keeps the space of a removed file.
+func TestForcedExpiryStopsWhenItFreesNothing(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		r.fill(orders, 80)
+		r.disk.SetCapacity(r.usedBytes() * 100 / 90)
+		r.setHook(func(call simfs.Call) error {
+			if call.Op == simfs.OpRemove && strings.Contains(call.Path, "/commitlog/") {
+				r.write("../snapshot/"+path.Base(call.Path), strings.Repeat("x", smallSegment))
+			}
+			return nil
+		})
+		r.pass(2 * time.Second)
+		r.wantExpiry(silo.Retention{ForcePercent: 80}, 1)
+		wantEqual(t, "warnings", len(r.logged.with("has freed no space")), 1)
+	})
+}

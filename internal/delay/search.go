@@ -10,9 +10,10 @@ import (
 	"github.com/silo/silo/internal/record"
 )
 
+// isDamage leaves out a missing segment, which comes back when its disk is mounted.
 func isDamage(err error) bool {
-	_, damaged := errors.AsType[*fault.Corruption](err)
-	return damaged
+	damage, damaged := errors.AsType[*fault.Corruption](err)
+	return damaged && damage.Reason != commitlog.ErrMissing.Error()
 }
 
 // search looks in the log for the level's next message, which its entry does not

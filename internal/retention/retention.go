@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -98,9 +99,26 @@ func (s *Service) apply(ctx context.Context, rule Rule) error {
 	if err := s.expire(ctx, start, false); err != nil {
 		return err
 	}
-	for n := 0; n < maxForced && log.Start() < limit && s.fullerThan(rule.ForcePercent); n++ {
-		if err := s.expire(ctx, log.Start()+size, true); err != nil {
+	return s.force(ctx, limit, rule.ForcePercent)
+}
+
+// force removes segments before limit while the disk is too full, and that helps.
+func (s *Service) force(ctx context.Context, limit int64, percent int) error {
+	log := s.source.Log
+	for n := 0; n < maxForced && log.Start() < limit && s.fullerThan(percent); n++ {
+		dir := filepath.Dir(log.Segments.Path(log.Start()))
+		before, err := log.Segments.FS.Space(dir)
+		if err != nil {
 			return err
+		}
+		if err := s.expire(ctx, log.Start()+log.Segments.Size, true); err != nil {
+			return err
+		}
+		if after, err := log.Segments.FS.Space(dir); err != nil {
+			return err
+		} else if after.Used >= before.Used {
+			s.logger.Warn("deleting a segment has freed no space, so no more go in this round; a snapshot, a link or a reader may hold it, or the disk fills as fast", "dir", dir)
+			break
 		}
 	}
 	return nil
