@@ -64,7 +64,7 @@ func (s *Set) Apply(cut Cut) {
 }
 
 // Sweep removes the files that queues with these extents do not need. The next
-// Sync makes that durable.
+// Sync makes that durable. Calls do not overlap.
 func (s *Set) Sweep(extents []Extent) error {
 	for _, extent := range extents {
 		// The topic may have been deleted and made again since.
@@ -72,8 +72,13 @@ func (s *Set) Sweep(extents []Extent) error {
 			if err := s.files.removeBefore(extent.Queue, s.files.FirstFile(extent)); err != nil {
 				return err
 			}
+			// A dead process may have removed them, and not synced that.
+			if !s.swept {
+				s.files.namesChanged(extent.Queue)
+			}
 		}
 	}
+	s.swept = true
 	return nil
 }
 

@@ -26,6 +26,7 @@ type Set struct {
 
 	files     *Files
 	unwritten atomic.Int64
+	swept     bool // a Sweep has finished
 
 	mu     sync.RWMutex
 	queues map[record.Queue]*Queue

@@ -114,7 +114,8 @@ func (s *surveyor) checkFiles(t *track, synced int64) (problem string, at int64,
 		start = min(start, t.files[0].Start)
 	}
 	for ; start < synced*entry; start += size {
-		if file, _ := segment.Find(t.files, start); file.Length != size {
+		// A rebuild cuts the last file at the queue's end, and may have died before growing it again.
+		if file, _ := segment.Find(t.files, start); file.Length != size && (!s.saved.Rebuilding || start+file.Length != t.Max*entry) {
 			return "a file is missing, or has the wrong length", start / entry, nil
 		}
 	}

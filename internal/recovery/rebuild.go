@@ -3,6 +3,7 @@ package recovery
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"slices"
 
 	"github.com/silo/silo/internal/checkpoint"
@@ -150,13 +151,20 @@ func (r *rebuilder) add(w *entryWriter, next *step) error {
 	}
 	entry := next.Entry
 	if next.timed {
-		if old := w.disk.At(next.queueOffset); agree(old, next) {
+		if old := w.disk.At(next.queueOffset); agree(old, next) && !tornFrom(old.TagCode, next.TagCode) {
 			entry = old
 		}
 	}
 	w.entries = w.entries.Append(entry)
 	r.buffered++
 	return w.disk.Err()
+}
+
+// tornFrom reports whether a due time is what a write of want leaves if it is cut
+// short: its first bytes, and then zeros. That is an earlier time, not an earlier table's.
+func tornFrom(due, want int64) bool {
+	unwritten := bits.TrailingZeros64(uint64(due)) &^ 7
+	return due == want>>unwritten<<unwritten
 }
 
 func (r *rebuilder) flush(w *entryWriter) error {
@@ -234,5 +242,10 @@ func (r *rebuilder) sync() error {
 			return err
 		}
 	}
-	return r.syncDirs(r.Dir.Join(checkpoint.IndexDir))
+	// What a dead process removed is not seen here, and a power cut could bring it back.
+	dirs := []string{r.Dir.Join(checkpoint.IndexDir), r.files.Dir}
+	for _, deletion := range r.State.Deleted {
+		dirs = append(dirs, r.Dir.Join(checkpoint.QueueDir, deletion.Topic))
+	}
+	return r.syncDirs(dirs...)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/keyindex"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -60,7 +61,9 @@ func (inv *inventory) settleSizes() error {
 
 // detectSizes returns the sizes that the files show, and zeros for the others.
 func (inv *inventory) detectSizes() (found checkpoint.Sizes, err error) {
-	found.Segment = runSize(inv.segments, inv.Sizes.Segment, inv.saved.Sizes.Segment)
+	if found.Segment, err = inv.detectSegmentSize(); err != nil {
+		return found, err
+	}
 	var queueFiles []segment.Info
 	for _, q := range inv.queueDirs[:min(len(inv.queueDirs), sampledQueues)] {
 		files, _, err := inv.listQueue(q)
@@ -73,6 +76,24 @@ func (inv *inventory) detectSizes() (found checkpoint.Sizes, err error) {
 	found.QueueFile = runSize(queueFiles, inv.Sizes.QueueFile, inv.saved.Sizes.QueueFile)
 	found.Index, err = inv.detectGeometry()
 	return found, err
+}
+
+// detectSegmentSize tells a log whose only file has been cut short from a new log
+// of smaller segments: the first still has the record that the state names.
+func (inv *inventory) detectSegmentSize() (int64, error) {
+	saved, mark := inv.saved.Sizes.Segment, inv.saved.Mark
+	size := runSize(inv.segments, inv.Sizes.Segment, saved)
+	if size >= saved || len(inv.segments) != 1 || mark.Last == checkpoint.NoRecord {
+		return size, nil
+	}
+	asSaved := *inv
+	asSaved.log = segment.Layout{FS: inv.Dir.FS, Dirs: inv.LogDirs, Size: saved}
+	_, err := asSaved.recordAt(mark.Last, func(r record.Record) {
+		if record.CRC(r) == mark.CRC {
+			size = saved
+		}
+	})
+	return size, err
 }
 
 // runSize returns the length that the files of a run are meant to have, or 0.
