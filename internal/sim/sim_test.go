@@ -44,7 +44,7 @@ func play(t *testing.T, seed uint64, omit func(simfs.Call) bool) (w *world, err 
 		err = w.run()
 	})
 	if err != nil && trace != nil {
-		err = errors.Join(err, os.WriteFile(filepath.Join(*traceDir, fmt.Sprint(seed)), trace, 0o644))
+		err = errors.Join(err, os.MkdirAll(*traceDir, 0o755), os.WriteFile(filepath.Join(*traceDir, fmt.Sprint(seed)), trace, 0o644))
 	}
 	return w, err
 }
