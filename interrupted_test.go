@@ -133,3 +133,21 @@ func TestRemovedQueueFilesDoNotReturn(t *testing.T) {
 		})
 	}
 }
+
+func TestRepairListsTheFirstMessagesOfAQueueThatNoCheckpointHas(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		fresh := silo.Queue{Topic: "fresh"}
+		r.fill(orders, 2*perSegment)
+		r.wantExpiry(allButLastSegment, 1)
+		r.fill(fresh, perSegment+1)
+		must(t, r.Flush(t.Context()))
+		r.pass(0)
+		r.cutPower()
+		wantEqual(t, "topics with files", r.list("consumequeue"), []string{orders.Topic})
+		r.remove("commitlog/00000000000000008192")
+
+		report, err := silo.Repair(r.start(), rigDir, nil)
+		must(t, err)
+		wantEqual(t, "lost", report.Lost(), []silo.QueueRange{{Queue: fresh, Range: silo.Range{Max: perSegment}}})
+	})
+}

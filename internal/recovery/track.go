@@ -283,8 +283,8 @@ func (s *surveyor) begin(t *track, r *step) {
 		case entry.Present() && (s.holes.Contains(entry.LogOffset) || entry.SameRecord(r.Entry)):
 		case t.saved != nil && (s.trusted && s.start == s.saved.LogStart || t.saved.Lost.Contains(t.saved.Min)):
 			first = t.saved.Min
-		case s.start == 0:
-			first = 0
+		case s.start == 0, t.saved == nil && s.reached && s.start == s.saved.LogStart:
+			first = 0 // none of its messages can have expired
 		default:
 			first = r.queueOffset
 		}
