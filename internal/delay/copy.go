@@ -22,29 +22,42 @@ func copyOf(r record.Record, source record.Source, room int, scratch record.Prop
 		Body: r.Body(), Flag: r.Flag(), SysFlag: r.SysFlag(), BornTime: r.BornTime(), BornHost: r.BornHost(),
 		StoreHost: r.StoreHost(), ReconsumeTimes: r.ReconsumeTimes(), PreparedOffset: r.PreparedOffset(),
 	}
-	topic, id := r.Properties().Get(record.PropertyRealTopic), r.Properties().Get(record.PropertyRealQueue)
+	properties, topic, id := keptProperties(r, scratch, true)
 	number, err := strconv.ParseUint(string(id), 10, 31)
 	draft.Queue = record.Queue{Topic: string(topic), ID: int(number)}
 	if err != nil || !record.StorableTopic(topic) || draft.Queue.Topic == record.ScheduleTopic || draft.Queue.Topic == record.HalfTopic {
 		return draft, fmt.Errorf("%w (%.140q, %.20q)", errUndeliverable, topic, id)
 	}
-	for _, try := range [...]struct{ routing, named bool }{{true, true}, {false, true}, {false, false}} {
-		p := scratch[:0]
-		for name, value := range r.Properties().All() {
-			if !record.Hidden(string(name)) && (try.routing || !isRouting(string(name))) {
-				p = p.AddBytes(name, value)
-			}
-		}
-		if try.named {
-			p = p.AddSource(source)
-		}
-		if draft.Properties = p; len(p)+record.SealSize <= record.MaxPropertiesBytes && draft.Size() <= room {
-			return draft, nil
-		}
+	fits := func(p record.Properties) bool {
+		draft.Properties = p
+		return len(p)+record.SealSize <= record.MaxPropertiesBytes && draft.Size() <= room
+	}
+	if fits(properties.AddSource(source)) {
+		return draft, nil
+	}
+	if properties, _, _ = keptProperties(r, scratch, false); fits(properties.AddSource(source)) || fits(properties) {
+		return draft, nil
 	}
 	return draft, fmt.Errorf("%w: its copy is too large", errUndeliverable)
 }
 
-func isRouting(name string) bool {
-	return name == record.PropertyDelay || name == record.PropertyRealTopic || name == record.PropertyRealQueue
+// keptProperties returns the properties of r's copy and, from the same pass, where it goes.
+func keptProperties(r record.Record, scratch record.Properties, routing bool) (kept record.Properties, topic, id []byte) {
+	kept = scratch[:0]
+	for name, value := range r.Properties().All() {
+		keep := routing
+		switch string(name) {
+		case record.PropertyRealTopic:
+			topic = value
+		case record.PropertyRealQueue:
+			id = value
+		case record.PropertyDelay:
+		default:
+			keep = !record.Hidden(string(name))
+		}
+		if keep {
+			kept = kept.AddBytes(name, value)
+		}
+	}
+	return kept, topic, id
 }
