@@ -11,8 +11,8 @@ import (
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
 // it. From then on, unless it is delayed, gets and queries find it.
 //
-// If the error is [ErrMaybeStored], the message may be in the store. Any other
-// error means that it is not.
+// If the error is [ErrMaybeStored], the message may be in the store, and the
+// receipt, unless it is zero, says where. Any other error means that it is not.
 func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
 	batch := dispatch.NewBatch()
 	defer batch.Release()
@@ -24,7 +24,7 @@ func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
 	if !m.waits() {
 		s.dispatcher.Hasten()
 	} else if err := s.acknowledge(ctx, receipt); err != nil {
-		return Receipt{}, s.traffic.refused(err)
+		return receipt, s.traffic.refused(err)
 	}
 	s.traffic.put([]Receipt{receipt}, time.Since(began))
 	return receipt, nil
@@ -66,6 +66,9 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 	s.dispatcher.Hasten()
 	return pending, nil
 }
+
+// Receipts says where the messages will be, if they are acknowledged.
+func (p Pending) Receipts() []Receipt { return p.receipts }
 
 // Wait returns when the messages are acknowledged. Every error is [ErrMaybeStored].
 // Call it once: that is when [Store.Stats] counts them.

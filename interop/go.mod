@@ -8,5 +8,5 @@ require (
 	github.com/google/go-cmp v0.7.0
 	github.com/silo/silo v0.0.0
 	golang.org/x/sync v0.25.0
-	golang.org/x/sys v0.50.0
+	golang.org/x/sys v0.51.0
 )

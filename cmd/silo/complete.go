@@ -26,6 +26,8 @@ func addCompletions(command *cobra.Command, files int) {
 		complete := cobra.NoFileCompletions
 		if flag.Name == "topic" || flag.Name == "queue" {
 			complete = completeFromQueues(flag.Name == "queue")
+		} else if strings.Contains(flag.Usage, "`FILE`") {
+			return
 		}
 		_ = command.RegisterFlagCompletionFunc(flag.Name, complete) // it fails for unknown or repeated flags only
 	})

@@ -25,10 +25,11 @@ type Config struct {
 	// Replica says that the store copies another's log (brokerRole=SLAVE), so
 	// that a message put into it would make the two differ.
 	Replica bool
+	Broker  Broker
+	// Unserved says why no broker can be run with the file, if that is so.
+	Unserved error
 
 	store  silo.Options
-	ip     netip.Addr
-	port   uint16
 	pooled bool
 
 	cleaning cleaning
@@ -55,7 +56,8 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 	if len(settings) == 0 {
 		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
-	config := &Config{store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), logger: logger}
+	config := &Config{store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), logger: logger, Broker: DefaultBroker()}
+	config.Broker.Name = defaultName()
 	var ignored []string
 	for _, s := range settings {
 		apply, known := keys[s.key]
@@ -89,9 +91,10 @@ func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 	if c.pooled && options.Flush == silo.FlushAsync {
 		options.Flush = silo.FlushBuffered
 	}
-	if c.ip.IsValid() || c.port != 0 {
+	// Work on a directory must not wait for, or depend on, the lookup of a name.
+	if ip, _ := netip.ParseAddr(c.Broker.Host); ip.IsValid() || c.Broker.Port != defaultPort {
 		loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-		options.StoreHost = netip.AddrPortFrom(cmp.Or(c.ip, loopback), cmp.Or(c.port, defaultPort))
+		options.StoreHost = netip.AddrPortFrom(cmp.Or(ip, loopback), cmp.Or(c.Broker.Port, defaultPort))
 	}
 	var err error
 	options.LogDirs, err = c.placeLog(dir, readOnly)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
 )
 
 // A rule checks a key's value, which is not empty, and puts it into effect.
@@ -49,9 +50,28 @@ var keys = map[string]rule{
 	"diskSpaceWarningLevelRatio":  watermark(35, 90, func(c *Config, n int) { c.cleaning.full = n }),
 	"cleanFileForciblyEnable":     flag(func(c *Config, on bool) { c.cleaning.mayForce = on }),
 
-	"brokerIP1":  brokerIP,
+	"brokerIP1":  host(func(c *Config, host string) { c.Broker.Host = host }),
 	"listenPort": listenPort,
 	"brokerRole": brokerRole,
+
+	"brokerName":        name(func(c *Config, name string) { c.Broker.Name = name }),
+	"brokerClusterName": name(func(c *Config, name string) { c.Broker.Cluster = name }),
+	"bindAddress":       host(func(c *Config, host string) { c.Broker.BindHost = host }),
+	"brokerPermission":  number(7, func(c *Config, n int64) { c.Broker.Permission = protocol.Perm(n) }),
+
+	"autoCreateTopicEnable":       flag(func(c *Config, on bool) { c.Broker.CreateTopics = on }),
+	"autoCreateSubscriptionGroup": flag(func(c *Config, on bool) { c.Broker.CreateGroups = on }),
+	"defaultTopicQueueNums":       count("queues", func(c *Config, n int) { c.Broker.TemplateQueues = n }),
+	"traceTopicEnable":            flag(func(c *Config, on bool) { c.Broker.Trace = on }),
+	"enablePropertyFilter":        always(false),
+
+	"aclEnable":             flag(func(c *Config, on bool) { c.Broker.ACL = on }),
+	"authenticationEnabled": unserved("ACL 2.0; use aclEnable=true and plain_acl.yml"),
+	"authorizationEnabled":  unserved("ACL 2.0; use aclEnable=true and plain_acl.yml"),
+
+	"transactionTimeOut":       milliseconds(func(c *Config, d time.Duration) { c.Broker.TransactionTimeout = d }),
+	"transactionCheckInterval": milliseconds(func(c *Config, d time.Duration) { c.Broker.CheckInterval = d }),
+	"transactionCheckMax":      number(math.MaxInt32, func(c *Config, n int64) { c.Broker.MaxChecks = int(n) }),
 
 	"checkCRCOnRecover":     always(true),
 	"enabledAppendPropCRC":  always(true),
@@ -167,16 +187,17 @@ func brokerRole(c *Config, s setting) error {
 
 var hostName = regexp.MustCompile(`^[\w.-]*[A-Za-z][\w.-]*$`)
 
-func brokerIP(c *Config, s setting) error {
-	ip, err := netip.ParseAddr(strings.Trim(s.value, "[]"))
-	switch {
-	case err == nil:
-		c.ip = ip.Unmap().WithZone("")
+func host(set func(*Config, string)) rule {
+	return func(c *Config, s setting) error {
+		if ip, err := netip.ParseAddr(strings.Trim(s.value, "[]")); err == nil {
+			set(c, ip.Unmap().WithZone("").String())
+		} else if hostName.MatchString(s.value) {
+			set(c, s.value)
+		} else {
+			return s.want("an IP address without a port, such as 192.0.2.7")
+		}
 		return nil
-	case hostName.MatchString(s.value):
-		return errNoEffect // work on a directory must not wait for, or depend on, a name lookup
 	}
-	return s.want("an IP address without a port, such as 192.0.2.7")
 }
 
 func listenPort(c *Config, s setting) error {
@@ -184,7 +205,7 @@ func listenPort(c *Config, s setting) error {
 	if err != nil {
 		return s.want("a port number up to 65535")
 	}
-	c.port = uint16(port)
+	c.Broker.Port = uint16(port)
 	return nil
 }
 

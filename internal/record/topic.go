@@ -16,8 +16,15 @@ const (
 const (
 	ScheduleTopic = "SCHEDULE_TOPIC_XXXX"
 	HalfTopic     = "RMQ_SYS_TRANS_HALF_TOPIC"
+	OpTopic       = "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+	GivenUpTopic  = "TRANS_CHECK_MAX_TIME_TOPIC"
+	TraceTopic    = "RMQ_SYS_TRACE_TOPIC"
+	TemplateTopic = "TBW102"
+	SelfTestTopic = "SELF_TEST_TOPIC"
+	MovedTopic    = "OFFSET_MOVED_EVENT"
 	TimerTopic    = "rmq_sys_wheel_timer"
 	RetryPrefix   = "%RETRY%"
+	DeadPrefix    = "%DLQ%"
 	LMQPrefix     = "%LMQ%"
 )
 
@@ -83,8 +90,13 @@ func StorableTopic[Text string | []byte](topic Text) bool {
 // IsSystemTopic reports whether a broker keeps topic for its own use.
 func IsSystemTopic(topic string) bool {
 	switch topic {
-	case ScheduleTopic, "TBW102", "SELF_TEST_TOPIC", "OFFSET_MOVED_EVENT", "TRANS_CHECK_MAX_TIME_TOPIC":
+	case ScheduleTopic, TemplateTopic, SelfTestTopic, MovedTopic, GivenUpTopic:
 		return true
 	}
 	return strings.HasPrefix(topic, "RMQ_SYS_") || strings.HasPrefix(topic, "rmq_sys_")
+}
+
+// HoldsOthers reports whether a topic's messages are bound for the one in their REAL_TOPIC.
+func HoldsOthers(topic string) bool {
+	return topic == ScheduleTopic || topic == HalfTopic || topic == GivenUpTopic || topic == TimerTopic
 }

@@ -1,0 +1,189 @@
+// Package broker puts RocketMQ's remoting protocol in front of a [silo.Store]: one
+// call starts a broker and a name server that RocketMQ's own clients and mqadmin
+// work with.
+//
+//	b, err := broker.Start(ctx, broker.Config{Dir: t.TempDir(), Topics: []string{"orders"}})
+//	...
+//	defer b.Close()
+//	// Give b.NamesrvAddr() to the clients.
+//
+// docs/broker.md says what is served, and within which limits.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/catalog"
+	"github.com/silo/silo/internal/inside"
+	"github.com/silo/silo/internal/members"
+	"github.com/silo/silo/internal/namesrv"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/remoting"
+	"github.com/silo/silo/internal/transaction"
+)
+
+// Broker is a running broker and name server. It is safe for concurrent use.
+type Broker struct {
+	settings *settings
+	ports    ports
+	began    time.Time
+
+	store        *silo.Store
+	parts        inside.Parts
+	topics       *catalog.Table[protocol.Topic]
+	groups       *catalog.Table[protocol.Group]
+	transactions *transaction.Service
+	names        *namesrv.Server
+
+	access       access
+	members      *members.Registry
+	locks        members.Locks
+	resets       resets
+	rates        rates
+	parked       atomic.Int64
+	damageLogged atomic.Int64 // in which minute of the broker's life
+	deleting     sync.Map     // the names of the topics that are being deleted
+
+	server, nameServer *remoting.Server
+	web                *http.Server
+
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	closing  sync.Once
+	closeErr error
+}
+
+// Start opens the store, recovers it if need be, and returns when clients are
+// served. The context bounds the start, not the broker's life.
+func Start(ctx context.Context, config Config) (*Broker, error) {
+	s, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{settings: s, began: time.Now(), access: access{path: s.ACLFile}}
+	b.members = members.NewRegistry(b.announce)
+	if _, err := b.access.reload(); err != nil {
+		return nil, err
+	}
+	if b.ports, err = s.listen(ctx); err != nil {
+		return nil, err
+	}
+	s.store.StoreHost = b.ports.storeHost
+	if b.store, err = silo.Open(ctx, s.Dir, &s.store); err != nil {
+		b.ports.close()
+		return nil, err
+	}
+	if err := b.load(ctx); err != nil {
+		b.ports.close()
+		return nil, errors.Join(err, b.store.Close())
+	}
+	b.serve()
+	return b, nil
+}
+
+// load reads what the broker keeps beside the store's own files.
+func (b *Broker) load(ctx context.Context) (err error) {
+	b.parts = inside.Of(b.store)
+	if b.names, err = namesrv.New(b.parts.Dir, b.access.admin); err != nil {
+		return err
+	}
+	if b.groups, err = catalog.OpenGroups(b.parts.Dir); err != nil {
+		return err
+	}
+	if b.topics, err = catalog.OpenTopics(b.parts.Dir, b.register); err != nil {
+		return err
+	}
+	if err := b.seedTopics(); err != nil {
+		return err
+	}
+	b.register()
+	b.transactions, err = transaction.Load(ctx, b.store, b.transactionConfig())
+	return err
+}
+
+// choreInterval is how often silent clients are dropped and rates are sampled.
+const choreInterval = 5 * time.Second
+
+func (b *Broker) serve() {
+	s := b.settings
+	config := remoting.Config{Handler: b.handle, Gone: b.members.Gone, TLS: s.tls, RequireTLS: s.TLSRequired, Logger: s.Logger}
+	b.server = remoting.NewServer(config)
+	b.server.Serve(b.ports.broker)
+	config.Handler, config.Gone = b.names.Handle, b.names.Gone
+	b.nameServer = remoting.NewServer(config)
+	if b.ports.namesrv != nil {
+		b.nameServer.Serve(b.ports.namesrv)
+	}
+	b.serveHTTP()
+
+	ctx, stop := context.WithCancel(context.Background())
+	b.stop = stop
+	b.every(ctx, s.conf.CheckInterval, "checking transactions", b.transactions.Check)
+	b.every(ctx, choreInterval, "reading the access control list again (the last good one holds)", b.reloadAccess)
+	b.every(ctx, choreInterval, "housekeeping", func(context.Context) error {
+		b.members.Expire()
+		b.locks.Expire()
+		b.names.Expire()
+		b.rates.sample(b.store.Stats(), time.Now())
+		return nil
+	})
+}
+
+// every repeats a chore, and logs each new way in which it fails.
+func (b *Broker) every(ctx context.Context, interval time.Duration, name string, chore func(context.Context) error) {
+	b.running.Go(func() {
+		for last := ""; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(interval):
+			}
+			if err := chore(ctx); err == nil {
+				last = ""
+			} else if ctx.Err() == nil && err.Error() != last {
+				last = err.Error()
+				b.settings.Logger.Error(name+" fails, and is tried again", "error", err)
+			}
+		}
+	})
+}
+
+// Addr returns the broker's address, as clients are told it.
+func (b *Broker) Addr() string { return b.ports.advertised }
+
+// NamesrvAddr returns the name server's address, which is what clients are given.
+func (b *Broker) NamesrvAddr() string { return reachable(b.ports.namesrv) }
+
+// HTTPAddr returns the address of [Config.HTTP], or "".
+func (b *Broker) HTTPAddr() string { return reachable(b.ports.http) }
+
+// Store returns the broker's store, to read or to put to. Only [Broker.Close] may
+// close it. Clients find a topic once it has been created for them, by
+// [Config.Topics] or otherwise, and at the latest after a restart.
+func (b *Broker) Store() *silo.Store { return b.store }
+
+// Close answers the requests under way, ends every connection, and closes the
+// store cleanly. Further calls return the same result.
+func (b *Broker) Close() error {
+	b.closing.Do(func() {
+		b.stop()
+		b.nameServer.Close()
+		b.server.Close()
+		if b.web != nil {
+			_ = b.web.Close() // it fails only if the listener has
+		}
+		b.running.Wait()
+		ctx, cancel := context.WithTimeout(context.Background(), b.settings.store.SyncTimeout)
+		defer cancel()
+		progressErr := b.transactions.SaveProgress(ctx)
+		b.closeErr = cmp.Or(b.store.Close(), progressErr)
+	})
+	return b.closeErr
+}

@@ -1,0 +1,213 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/members"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+func checkClientID(id string) error {
+	if id == "" || len(id) > members.MaxIDBytes {
+		return fault.Invalid("a client's id must have 1 to %d bytes", members.MaxIDBytes)
+	}
+	return nil
+}
+
+// heartbeat takes in what it can: one client's groups share it, and one that is
+// refused must not cut off the others.
+func (b *Broker) heartbeat(c call) (reply, error) {
+	var beat protocol.Heartbeat
+	if err := protocol.Decode(c.Request, &beat); err != nil {
+		return reply{}, err
+	} else if err := checkClientID(beat.ClientID); err != nil {
+		return reply{}, err
+	}
+	member := members.Member{Peer: c.Peer, ClientID: beat.ClientID, Language: c.Language, Version: c.Version, Account: c.account.Key()}
+	var refusal error
+	for _, producer := range beat.Producers {
+		err := record.ValidateGroup(producer.Group)
+		if err == nil {
+			err = b.members.JoinProducers(producer.Group, member)
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	for _, consumer := range beat.Consumers {
+		refusal = cmp.Or(refusal, b.joinConsumers(c, consumer, member))
+	}
+	return reply{}, refusal
+}
+
+func (b *Broker) joinConsumers(c call, consumer protocol.Consumer, member members.Member) error {
+	err := c.account.Group(consumer.Group)
+	for _, subscription := range consumer.Subscriptions {
+		err = cmp.Or(err, c.account.Topic(subscription.Topic, acl.Subscribe))
+	}
+	if err != nil {
+		return err
+	}
+	g, err := b.group(consumer.Group)
+	if err != nil {
+		return err
+	}
+	// The consumer looks its route up next, and tools find the group by it.
+	if t := retryTopic(g); len(t.Name) <= record.MaxRetryTopicBytes {
+		_, err = b.ensureTopic(t)
+	}
+	return cmp.Or(b.members.JoinConsumers(consumer, member), err)
+}
+
+// announce has a group's members divide its queues again, now.
+func (b *Broker) announce(group string, all []members.Member) {
+	if g, _ := b.groups.Get(group); g.NotifyChanges {
+		for _, m := range all {
+			m.Peer.Notify(remoting.Command{Code: remoting.MembersChanged, Fields: remoting.Fields{remoting.Text("consumerGroup", group)}})
+		}
+	}
+}
+
+func (b *Broker) unregister(c call) (reply, error) {
+	b.members.Leave(members.Group{Name: c.Fields.Get("producerGroup")}, c.Peer)
+	b.members.Leave(members.Group{Name: c.Fields.Get("consumerGroup"), Consumes: true}, c.Peer)
+	return reply{}, nil
+}
+
+// consumers returns the members of the group that the request names.
+func (b *Broker) consumers(c call, none remoting.Code) ([]members.Member, error) {
+	name := c.Text("consumerGroup")
+	all := b.members.Members(members.Group{Name: name, Consumes: true})
+	if err := c.allowed(mayKnowGroup(c.account, name)); err != nil {
+		return nil, err
+	} else if len(all) == 0 {
+		return nil, remoting.Errorf(none, "no consumer of group %.255s is online", name)
+	}
+	return all, nil
+}
+
+func (b *Broker) consumerList(c call) (reply, error) {
+	all, err := b.consumers(c, remoting.SystemError)
+	if err != nil {
+		return reply{}, err
+	}
+	var ids []string
+	for _, m := range all {
+		ids = append(ids, m.ClientID)
+	}
+	return protocol.Reply(protocol.Members{"consumerIdList": slices.Compact(ids)})
+}
+
+func connections(all []members.Member) (list []protocol.Members) {
+	for _, m := range all {
+		list = append(list, protocol.Members{"clientId": m.ClientID, "clientAddr": m.Peer.Addr().String(), "language": m.Language, "version": m.Version})
+	}
+	return list
+}
+
+func (b *Broker) consumerConnections(c call) (reply, error) {
+	all, err := b.consumers(c, remoting.ConsumerNotOnline)
+	if err != nil {
+		return reply{}, err
+	}
+	consumer, _ := b.members.Consumer(c.Text("consumerGroup"))
+	table := map[string]protocol.Subscription{}
+	for _, subscription := range consumer.Subscriptions {
+		table[subscription.Topic] = subscription
+	}
+	return protocol.Reply(protocol.Members{
+		"connectionSet": connections(all), "subscriptionTable": table,
+		"consumeType": consumer.Type, "messageModel": consumer.Model, "consumeFromWhere": consumer.From,
+	})
+}
+
+func (b *Broker) producerConnections(c call) (reply, error) {
+	all := b.members.Members(members.Group{Name: c.Text("producerGroup")})
+	if len(all) == 0 {
+		return reply{}, c.allowed(remoting.Errorf(remoting.SystemError, "no producer of group %.255s is online", c.Text("producerGroup")))
+	}
+	return protocol.Reply(protocol.Members{"connectionSet": connections(all)})
+}
+
+// checkClientConfig lets a consumer whose filter is not served fail at its start.
+func (b *Broker) checkClientConfig(c call) (reply, error) {
+	var body struct {
+		Subscription protocol.Subscription `json:"subscriptionData"`
+	}
+	err := protocol.Decode(c.Request, &body)
+	if err == nil {
+		_, err = body.Subscription.Tags()
+	}
+	return reply{}, err
+}
+
+// lockQueues locks or unlocks.
+func (b *Broker) lockQueues(c call) (reply, error) {
+	var body struct {
+		Group    string           `json:"consumerGroup"`
+		ClientID string           `json:"clientId"`
+		Queues   []protocol.Queue `json:"mqSet"`
+	}
+	if err := protocol.Decode(c.Request, &body); err != nil {
+		return reply{}, err
+	} else if err := cmp.Or(record.ValidateGroup(body.Group), checkClientID(body.ClientID), c.account.Group(body.Group)); err != nil {
+		return reply{}, err
+	}
+	granted := []protocol.Queue{}
+	for _, q := range body.Queues {
+		own := protocol.Queue{Topic: q.Topic, QueueID: q.QueueID}
+		if c.Code == remoting.UnlockQueues {
+			b.locks.Unlock(body.Group, body.ClientID, own)
+		} else if record.StorableTopic(q.Topic) && c.account.Topic(q.Topic, acl.Subscribe) == nil && b.locks.Lock(body.Group, body.ClientID, own) {
+			granted = append(granted, q)
+		}
+	}
+	if c.Code == remoting.UnlockQueues {
+		return reply{}, nil
+	}
+	return protocol.Reply(protocol.Members{"lockOKMQSet": granted})
+}
+
+const relayTimeout = 10 * time.Second
+
+// relay passes an administrator's request on to a consumer, and its answer back.
+func (b *Broker) relay(c call) (reply, error) {
+	id := c.Text("clientId")
+	all, err := b.consumers(c, remoting.SystemError)
+	i := slices.IndexFunc(all, func(m members.Member) bool { return m.ClientID == id })
+	if err != nil {
+		return reply{}, err
+	} else if i < 0 {
+		return refuse(remoting.SystemError, "the consumer %.255s is not online", id)
+	}
+	question := remoting.Command{Code: c.Code, Fields: remoting.Fields{
+		remoting.Text("consumerGroup", c.Text("consumerGroup")), remoting.Text("clientId", id),
+		remoting.Bool("jstackEnable", c.Bool("jstackEnable")), remoting.Text("brokerName", b.settings.conf.Name),
+	}}
+	if c.Code == remoting.ConsumeDirectly {
+		_, offset, err := record.ParseID(c.Text("msgId"))
+		if err != nil {
+			return reply{}, err
+		}
+		r, err := b.lookUp(c, offset)
+		if err != nil {
+			return reply{}, err
+		}
+		question.Body, question.Fields = r.Bytes(), append(question.Fields, remoting.Text("msgId", c.Text("msgId")))
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), relayTimeout)
+	defer cancel()
+	answer, err := all[i].Peer.Ask(ctx, question)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return refuse(remoting.ConsumerTimeout, "the consumer %s has not answered within %v", id, relayTimeout)
+	} else if err != nil {
+		return reply{}, err
+	}
+	return reply{Code: answer.Code, Remark: answer.Remark, Fields: answer.Fields, Body: answer.Body}, nil
+}

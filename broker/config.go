@@ -1,0 +1,150 @@
+package broker
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/brokerconf"
+	"github.com/silo/silo/internal/catalog"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+)
+
+// Config says how to run a broker. It mirrors the flags of `silo serve`. Only Dir
+// is required.
+type Config struct {
+	// Dir is the store's directory. It is made if it is new.
+	Dir string
+	// ConfigFile is a RocketMQ broker.conf. With one, whatever neither it nor this
+	// Config sets is as in RocketMQ: the ports, async flush, expiry after 72 hours.
+	ConfigFile string
+	// Store is the store's options where there is no ConfigFile. The broker sets
+	// StoreHost, and Logger if that is nil.
+	Store *silo.Options
+
+	// Listen and NamesrvListen are HOST:PORT. The defaults are free ports on 127.0.0.1.
+	Listen, NamesrvListen string
+	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
+	Advertise string
+	// Topics are created unless they exist. Each is NAME, with 4 queues, or NAME:QUEUES.
+	Topics []string
+
+	// ACLFile is a plain_acl.yml, and is read again when it changes. Without one,
+	// whoever can connect may do anything.
+	ACLFile string
+	// TLSCert and TLSKey are PEM files. With them, both ports take TLS as well, or
+	// with TLSRequired nothing else.
+	TLSCert, TLSKey string
+	TLSRequired     bool
+
+	// HTTP is the HOST:PORT of /metrics and /healthz, which are off by default.
+	// Pprof adds /debug/pprof/ there.
+	HTTP  string
+	Pprof bool
+
+	// Logger is told what the broker and its store do. By default nothing is logged.
+	Logger *slog.Logger
+}
+
+const (
+	defaultQueues = 4 // what clients ask for when they create a topic by sending
+	// defaultSyncTimeout is RocketMQ's.
+	defaultSyncTimeout = 5 * time.Second
+)
+
+// settings is a Config with its files read and its defaults filled in.
+type settings struct {
+	Config
+	conf   brokerconf.Broker
+	store  silo.Options
+	topics []protocol.Topic
+	tls    *tls.Config
+}
+
+func (c Config) resolve() (*settings, error) {
+	s := &settings{Config: c, conf: brokerconf.DefaultBroker()}
+	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
+	switch {
+	case c.Dir == "":
+		return nil, fault.Invalid("the broker needs a directory; set Dir")
+	case c.Store != nil && c.ConfigFile != "":
+		return nil, fault.Invalid("both Store and ConfigFile say how to open the store; give one")
+	case c.Store != nil && (c.Store.ReadOnly || c.Store.Paused):
+		return nil, fault.Invalid("a broker's store can be neither ReadOnly nor Paused")
+	case c.Pprof && c.HTTP == "":
+		return nil, fault.Invalid("pprof is served over HTTP; give an address for that too (--http)")
+	case c.Store != nil:
+		s.store = *c.Store
+	}
+	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	s.store.Logger = cmp.Or(s.store.Logger, s.Logger)
+	s.store.SyncTimeout = cmp.Or(s.store.SyncTimeout, defaultSyncTimeout)
+	return s, nil
+}
+
+func (s *settings) readConfigFile() error {
+	if s.ConfigFile == "" {
+		return nil
+	}
+	file, err := brokerconf.Load(s.ConfigFile, s.Logger)
+	if err != nil {
+		return err
+	}
+	if s.conf = file.Broker; s.conf.ACL {
+		// That is where RocketMQ ships it.
+		s.ACLFile = cmp.Or(s.ACLFile, filepath.Join(filepath.Dir(s.ConfigFile), "plain_acl.yml"))
+	}
+	s.store, err = file.Options(s.Dir, false)
+	return cmp.Or(file.Unserved, err)
+}
+
+func (s *settings) readTopics() error {
+	for _, text := range s.Topics {
+		name, count, counted := strings.Cut(text, ":")
+		topic := protocol.NewTopic(name, defaultQueues)
+		if n, err := strconv.Atoi(count); counted && (err != nil || n < 1 || n > catalog.MaxQueues) {
+			return fault.Invalid("the topic %q must be NAME or NAME:QUEUES, with 1 to %d queues", text, catalog.MaxQueues)
+		} else if counted {
+			topic = protocol.NewTopic(name, n)
+		}
+		if err := checkUserTopic(name); err != nil {
+			return err
+		}
+		s.topics = append(s.topics, topic)
+	}
+	return nil
+}
+
+// checkUserTopic says why a topic can't be created or deleted on request.
+func checkUserTopic(name string) error {
+	if record.IsSystemTopic(name) && name != record.TraceTopic {
+		return fault.Invalid("the topic %.140s is the broker's own; choose another name", name)
+	}
+	return record.ValidateTopic(name)
+}
+
+func (s *settings) readCertificate() error {
+	if s.TLSCert == "" && s.TLSKey == "" && !s.TLSRequired {
+		return nil
+	} else if s.TLSCert == "" || s.TLSKey == "" {
+		return fault.Invalid("TLS needs both a certificate and its key (--tls-cert, --tls-key)")
+	}
+	certificate, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
+	if err != nil {
+		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCert, s.TLSKey, err)
+	}
+	s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	return nil
+}

@@ -1,0 +1,140 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/silo/silo/internal/fault"
+)
+
+const (
+	loopback    = "127.0.0.1"
+	namesrvPort = 9876
+)
+
+// ports is where a broker listens. They are taken before the store is opened,
+// which writes the broker's address into every record.
+type ports struct {
+	broker, namesrv, http net.Listener // the last two may be nil
+
+	advertised string
+	storeHost  netip.AddrPort
+}
+
+func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
+
+func (s *settings) listen(ctx context.Context) (p ports, err error) {
+	host, brokerAt, namesrvAt := cmp.Or(s.conf.BindHost, s.conf.Host, loopback), 0, 0
+	if s.ConfigFile != "" {
+		brokerAt, namesrvAt = int(s.conf.Port), namesrvPort
+	}
+	for _, port := range []struct {
+		listener            *net.Listener
+		what, flag, address string
+	}{
+		{&p.broker, "broker", "--listen", cmp.Or(s.Listen, hostPort(host, brokerAt))},
+		{&p.namesrv, "name server", "--namesrv-listen", cmp.Or(s.NamesrvListen, hostPort(host, namesrvAt))},
+		{&p.http, "HTTP server", "--http", s.HTTP},
+	} {
+		if port.address == "" {
+			continue
+		}
+		if *port.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", port.address); err != nil {
+			p.close()
+			return p, fmt.Errorf("the %s can't listen on %s: %w; %s %s HOST:PORT", port.what, port.address, cause(err), listenCure(err), port.flag)
+		}
+		if at := addrOf(*port.listener); !at.Addr().IsLoopback() && (s.ACLFile == "" || port.listener == &p.http) {
+			s.Logger.Warn("the "+port.what+" listens beyond loopback without access control (ACL), and serves whoever can reach it", "address", at)
+		}
+	}
+	if err = s.advertise(ctx, &p); err != nil {
+		p.close()
+	}
+	return p, err
+}
+
+func cause(err error) error {
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
+func listenCure(err error) string {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return "stop what listens there, or choose another port with"
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return "that is no address of this machine, so choose one with"
+	}
+	return "give"
+}
+
+func addrOf(listener net.Listener) netip.AddrPort {
+	at := listener.Addr().(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
+}
+
+// reachable returns the address at which this machine reaches a listener.
+func reachable(listener net.Listener) string {
+	if listener == nil {
+		return ""
+	}
+	at := addrOf(listener)
+	if at.Addr().IsUnspecified() {
+		return hostPort(loopback, int(at.Port()))
+	}
+	return at.String()
+}
+
+// advertise settles the address in routes and in message ids, both of which clients dial.
+func (s *settings) advertise(ctx context.Context, p *ports) error {
+	at := addrOf(p.broker)
+	given := s.Advertise
+	if given == "" && (s.Listen == "" || at.Addr().IsUnspecified()) {
+		given = s.conf.Host
+	}
+	if given == "" {
+		if given = reachable(p.broker); at.Addr().IsUnspecified() {
+			s.Logger.Warn("clients are sent to " + given + ", which works on this machine only; name its address with --advertise")
+		}
+	}
+	host, portText, err := net.SplitHostPort(given)
+	if err != nil {
+		host, portText = strings.Trim(given, "[]"), strconv.Itoa(int(at.Port()))
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil || port == 0 || host == "" {
+		return fault.Invalid("the address to advertise is %q; give HOST or HOST:PORT", given)
+	}
+	found, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return fmt.Errorf("the address to advertise must go into message ids as a number: %w", err)
+	}
+	ip := found[0].Unmap()
+	for _, other := range found {
+		if !ip.Is4() && other.Unmap().Is4() {
+			ip = other.Unmap()
+		}
+	}
+	if ip.IsUnspecified() {
+		return fault.Invalid("clients can't dial %s; advertise an address of this machine", given)
+	}
+	p.advertised, p.storeHost = hostPort(host, int(port)), netip.AddrPortFrom(ip, uint16(port))
+	return nil
+}
+
+func (p *ports) close() {
+	for _, listener := range []net.Listener{p.broker, p.namesrv, p.http} {
+		if listener != nil {
+			_ = listener.Close() // nothing has been accepted
+		}
+	}
+}

@@ -1,0 +1,186 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+// The bits of a pull's sysFlag.
+const (
+	pullCommits = 1 << iota
+	pullMayPark
+	pullSubscribes
+)
+
+const (
+	maxPullCount = 1024
+	maxPullBytes = 256 << 10
+	maxParked    = 50_000
+	maxParkTime  = time.Minute
+)
+
+// puller is one pull under way.
+type puller struct {
+	*Broker
+	call
+	position
+	from    silo.QueueOffset
+	options silo.GetOptions
+	park    time.Duration
+}
+
+func (b *Broker) pull(c call) (reply, error) {
+	p := &puller{Broker: b, call: c, position: position{c.Text("consumerGroup"), c.queue()}, from: silo.QueueOffset(c.Int64("queueOffset"))}
+	flags, commit := c.Int("sysFlag"), c.Int64Or("commitOffset", -1)
+	p.options = silo.GetOptions{Group: p.position.group, MaxCount: min(max(c.Int("maxMsgNums"), 1), maxPullCount), MaxBytes: maxPullBytes}
+	if flags&pullMayPark != 0 {
+		p.park = time.Duration(min(c.Int64Or("suspendTimeoutMillis", 0), maxParkTime.Milliseconds())) * time.Millisecond
+	}
+	if err := c.allowed(c.account.Group(p.position.group), c.account.Topic(p.position.queue.Topic, acl.Subscribe)); err != nil {
+		return reply{}, err
+	}
+	g, err := p.checkSource()
+	if err == nil {
+		p.options.Tags, err = p.filter(g, flags&pullSubscribes != 0)
+	}
+	if err != nil {
+		return reply{}, err
+	}
+	if flags&pullCommits != 0 && commit >= 0 {
+		_ = b.commit(c.Context(), p.position, silo.QueueOffset(commit)) // the answer tells a client that is out of range
+	}
+	return remoting.Later(p.answer)
+}
+
+func (p *puller) checkSource() (protocol.Group, error) {
+	q := p.position.queue
+	g, err := p.Broker.group(p.position.group)
+	t, topicErr := p.topic(q.Topic)
+	switch err = cmp.Or(err, topicErr); {
+	case err != nil:
+	case !g.MayConsume:
+		err = remoting.Errorf(remoting.NoPermission, "the group %s is barred from consuming (consumeEnable)", g.Name)
+	case t.Perm&p.settings.conf.Permission&protocol.Read == 0:
+		err = remoting.Errorf(remoting.NoPermission, "the topic %s, or the broker, lacks the permission to be read", t.Name)
+	case q.ID < 0 || q.ID >= t.ReadQueues:
+		err = fault.Invalid("topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, q.ID)
+	}
+	return g, err
+}
+
+// filter returns the tags that the request asks for, or else the group's heartbeats.
+func (p *puller) filter(g protocol.Group, own bool) ([]string, error) {
+	if own {
+		return protocol.Subscription{Type: p.Fields.Get("expressionType"), Expression: p.Fields.Get("subscription")}.Tags()
+	}
+	consumer, _ := p.members.Consumer(g.Name)
+	subscription, found := p.members.Subscription(g.Name, p.position.queue.Topic)
+	switch {
+	case !found:
+		return nil, remoting.Errorf(remoting.SubscriptionNotExist, "no heartbeat of group %s has subscribed to %s yet", g.Name, p.position.queue.Topic)
+	case consumer.Broadcasts() && !g.MayBroadcast:
+		return nil, remoting.Errorf(remoting.NoPermission, "the group %s is barred from broadcasting (consumeBroadcastEnable)", g.Name)
+	case subscription.Version < p.Int64Or("subVersion", 0):
+		return nil, remoting.Errorf(remoting.SubscriptionStale, "no heartbeat of group %s has brought this subscription yet", g.Name)
+	}
+	return subscription.Tags()
+}
+
+func (p *puller) answer() (reply, error) {
+	r, err := p.look(false)
+	if err != nil || p.park <= 0 || r.Code != remoting.PullNotFound {
+		return r, err
+	}
+	defer p.parked.Add(-1)
+	if p.parked.Add(1) > maxParked {
+		return refuse(remoting.SystemBusy, "%d pulls are waiting, which is the limit; try again", maxParked)
+	}
+	timer := time.NewTimer(p.park)
+	defer timer.Stop()
+	for arrived := true; arrived && err == nil && r.Code == remoting.PullNotFound; {
+		p.DropBuffer()
+		if arrived, err = p.parts.Source.Await(p.Context(), record.Queue(p.position.queue), int64(p.from), timer.C); err != nil {
+			return r, nil // the connection or the broker is closing
+		}
+		r, err = p.look(true)
+	}
+	return r, err
+}
+
+// look reads from p.from on. A parked pull stays so while nothing matches, and
+// moves past what it has examined.
+func (p *puller) look(parked bool) (reply, error) {
+	q := p.position.queue
+	held := p.store.Range(q)
+	if next, reset := p.resets.take(p.position); reset && next != p.from {
+		return pulled(remoting.PullOffsetMoved, "OFFSET_RESET", next, held, nil), nil
+	} else if p.from == held.Max {
+		return pulled(remoting.PullNotFound, endStatus(held, "OFFSET_OVERFLOW_ONE"), p.from, held, nil), nil
+	} else if p.from < 0 {
+		return pulled(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL", held.Min, held, nil), nil
+	}
+
+	// The records are checked where they lie, and copied once, into the answer.
+	body, err := p.Buffer()
+	if err != nil {
+		return reply{}, err
+	}
+	var next silo.QueueOffset
+	copied := false
+	err = p.store.View(p.Context(), q, p.from, &p.options, func(page silo.Page) error {
+		for _, r := range page.Records {
+			*body = append(*body, r.Bytes()...)
+		}
+		next, held, copied = page.Next, page.Range, true
+		return nil
+	})
+	switch {
+	case !copied:
+		return reply{}, err
+	case len(*body) > 0 && (err == nil || next > p.from && !errors.Is(err, silo.ErrExpired)):
+		return pulled(remoting.Success, "FOUND", next, held, *body), nil // the next pull meets the error
+	case errors.Is(err, silo.ErrExpired):
+		return pulled(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL", next, held, nil), nil
+	case errors.Is(err, silo.ErrNotFound):
+		return pulled(remoting.PullOffsetMoved, endStatus(held, "OFFSET_OVERFLOW_BADLY"), next, held, nil), nil
+	case err != nil:
+		return reply{}, p.readFailure(err)
+	case next == held.Max && parked:
+		p.from = next
+		return pulled(remoting.PullNotFound, "NO_MATCHED_MESSAGE", next, held, nil), nil
+	}
+	return pulled(remoting.PullRetryImmediately, "NO_MATCHED_MESSAGE", next, held, nil), nil
+}
+
+func endStatus(held silo.Range, otherwise string) string {
+	if held.Max == 0 {
+		return "NO_MESSAGE_IN_QUEUE"
+	}
+	return otherwise
+}
+
+func pulled(code remoting.Code, status string, next silo.QueueOffset, held silo.Range, body []byte) reply {
+	return reply{Code: code, Remark: status, Body: body, Fields: remoting.Fields{
+		remoting.Int("nextBeginOffset", next), remoting.Int("minOffset", held.Min), remoting.Int("maxOffset", held.Max),
+		remoting.Int("suggestWhichBrokerId", protocol.MasterID),
+	}}
+}
+
+// readFailure tells the operator of damage too, once a minute at most: the
+// consumer that meets it asks again and again.
+func (b *Broker) readFailure(err error) error {
+	if _, damaged := errors.AsType[*silo.CorruptionError](err); damaged {
+		if minute := int64(time.Since(b.began)/time.Minute) + 1; b.damageLogged.Swap(minute) != minute {
+			b.settings.Logger.Error("a read has met damage", "error", err)
+		}
+	}
+	return err
+}

@@ -1,0 +1,74 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+const (
+	propertyRetryTopic = "RETRY_TOPIC"
+	propertyOriginID   = "ORIGIN_MESSAGE_ID"
+	// firstRetryLevel is 10 seconds by RocketMQ's table.
+	firstRetryLevel = 3
+)
+
+// sendBack stores a message that a consumer has failed at again, for its group alone.
+func (b *Broker) sendBack(c call) (reply, error) {
+	name, offset, level := c.Text("group"), c.Int64("offset"), c.Int("delayLevel")
+	if err := c.allowed(c.account.Group(name), b.checkSendable(record.RetryPrefix+name)); err != nil {
+		return reply{}, err
+	}
+	g, err := b.group(name)
+	if err != nil || g.RetryQueues <= 0 {
+		return reply{}, err
+	}
+	failed, err := b.lookUp(c, offset)
+	limit := c.IntOr("maxReconsumeTimes", g.MaxRetries)
+	if err := c.allowed(err); err != nil {
+		return reply{}, err
+	} else if record.HoldsOthers(failed.Queue.Topic) {
+		return refuse(remoting.SystemError, "the message at log offset %d has not been delivered, and so can't be sent back", offset)
+	}
+
+	m := failed.Message()
+	if m.Properties == nil {
+		m.Properties = map[string]string{}
+	}
+	m.Properties[propertyRetryTopic] = cmp.Or(m.Properties[propertyRetryTopic], failed.Queue.Topic)
+	m.Properties[propertyOriginID] = cmp.Or(m.Properties[propertyOriginID], failed.Receipt().ID())
+	// The consumer moves past the original on the answer, so the copy must be as safe as that.
+	for _, stale := range []string{record.PropertyWait, record.PropertyRealTopic, record.PropertyRealQueue} {
+		delete(m.Properties, stale)
+	}
+	m.DelayLevel = cmp.Or(level, firstRetryLevel+max(int(m.ReconsumeTimes), 0))
+	if err := b.divert(&m, g, int(m.ReconsumeTimes) >= limit || level < 0); err != nil {
+		return reply{}, err
+	}
+	m.ReconsumeTimes++
+
+	ctx, cancel := context.WithTimeout(c.Context(), admitTimeout)
+	defer cancel()
+	pending, err := b.store.Submit(ctx, m)
+	return b.acknowledge(pending, err, nil)
+}
+
+// divert points a message at a group's retry topic, or at its dead letters.
+func (b *Broker) divert(m *silo.Message, g protocol.Group, dead bool) error {
+	wanted := retryTopic(g)
+	if dead {
+		wanted, m.DelayLevel = protocol.NewTopic(record.DeadPrefix+g.Name, 1), 0
+	}
+	t, err := b.ensureTopic(wanted)
+	m.Queue = silo.Queue{Topic: t.Name, ID: rand.IntN(max(min(t.ReadQueues, t.WriteQueues), 1))}
+	return err
+}
+
+func retryTopic(g protocol.Group) protocol.Topic {
+	return protocol.NewTopic(record.RetryPrefix+g.Name, max(g.RetryQueues, 1))
+}

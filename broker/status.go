@@ -1,0 +1,134 @@
+package broker
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/remoting"
+)
+
+// rates turns the store's counts into what mqadmin shows.
+type rates struct {
+	mu        sync.Mutex
+	last      silo.Stats
+	sampled   time.Time
+	put, got  float64 // messages a second, between the last two samples
+	byGroup   map[string]float64
+	today     tally // at the last midnight
+	yesterday tally // at the one before
+}
+
+type tally struct{ put, got int64 }
+
+func (r *rates) sample(now silo.Stats, at time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.sampled.IsZero() {
+		rate := func(now, last silo.Traffic) float64 {
+			return float64(max(now.Messages-last.Messages, 0)) / at.Sub(r.sampled).Seconds()
+		}
+		r.put, r.got, r.byGroup = rate(now.Puts, r.last.Puts), rate(now.Gets, r.last.Gets), map[string]float64{}
+		for group, gets := range now.GetsByGroup {
+			r.byGroup[group] = rate(gets, r.last.GetsByGroup[group])
+		}
+		if at.YearDay() != r.sampled.YearDay() {
+			r.yesterday, r.today = r.today, tally{now.Puts.Messages, now.Gets.Messages}
+		}
+	}
+	r.last, r.sampled = now, at
+}
+
+func (r *rates) ofGroup(group string) float64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.byGroup[group]
+}
+
+// brokerStatus uses RocketMQ's names. It has the figures of thread pools too,
+// which mqadmin insists on; requests wait in no such pool here.
+func (b *Broker) brokerStatus(call) (reply, error) {
+	stats, counts := b.store.Stats(), b.server.Counts()
+	b.rates.mu.Lock()
+	put, got, today, yesterday := b.rates.put, b.rates.got, b.rates.today, b.rates.yesterday
+	b.rates.mu.Unlock()
+	// RocketMQ gives each rate over three spans of time, and tools read the first.
+	thrice := func(rate float64) string { return fmt.Sprintf("%.2f %.2f %.2f", rate, rate, rate) }
+	earliest := int64(-1)
+	if !stats.FirstTime.IsZero() {
+		earliest = stats.FirstTime.UnixMilli()
+	}
+	table := map[string]string{}
+	for name, value := range map[string]any{
+		"brokerVersion": remoting.Version, "brokerVersionDesc": remoting.VersionName, "brokerActive": stats.WriteError == nil,
+		"bootTimestamp": b.began.UnixMilli(), "runtime": time.Since(b.began).Round(time.Second),
+
+		"putTps": thrice(put), "getTransferedTps": thrice(got), "getTransferredTps": thrice(got),
+		"putMessageTimesTotal": stats.Puts.Messages, "putMessageSizeTotal": stats.Puts.Bytes, "putMessageFailedTimes": stats.FailedPuts,
+		"msgPutTotalYesterdayMorning": yesterday.put, "msgPutTotalTodayMorning": today.put, "msgPutTotalTodayNow": stats.Puts.Messages,
+		"msgGetTotalYesterdayMorning": yesterday.got, "msgGetTotalTodayMorning": today.got, "msgGetTotalTodayNow": stats.Gets.Messages,
+
+		"commitLogMinOffset": stats.LogStart, "commitLogMaxOffset": stats.Appended, "earliestMessageTimeStamp": earliest,
+		"commitLogDiskRatio":  fmt.Sprintf("%.4f", float64(stats.DiskUsed)/float64(max(stats.DiskUsed+stats.DiskFree, 1))),
+		"dispatchBehindBytes": 0, "remainHowManyDataToFlush": stats.Appended - stats.Synced,
+
+		"sendThreadPoolQueueSize": 0, "sendThreadPoolQueueHeadWaitTimeMills": 0,
+		"pullThreadPoolQueueSize": 0, "pullThreadPoolQueueHeadWaitTimeMills": 0, "pageCacheLockTimeMills": 0,
+
+		"siloConnections": counts.Connections, "siloParkedPulls": b.parked.Load(),
+		"siloDelayedMessages": stats.Delayed, "siloOpenTransactions": b.transactions.Open(),
+	} {
+		table[name] = fmt.Sprint(value)
+	}
+	return protocol.Reply(protocol.Members{"table": table})
+}
+
+// brokerConfig gives the settings in effect, as lines of a broker.conf.
+func (b *Broker) brokerConfig(call) (reply, error) {
+	s, stats := b.settings, b.store.Stats()
+	flush := "ASYNC_FLUSH"
+	if s.store.Flush == silo.FlushSync {
+		flush = "SYNC_FLUSH"
+	}
+	var levels []string
+	for _, delay := range b.parts.DelayLevels {
+		levels = append(levels, levelText(delay))
+	}
+	values := map[string]any{
+		"brokerName": s.conf.Name, "brokerClusterName": s.conf.Cluster, "brokerPermission": int(s.conf.Permission),
+		"brokerIP1": b.ports.storeHost.Addr(), "listenPort": addrOf(b.ports.broker).Port(),
+		"autoCreateTopicEnable": s.conf.CreateTopics, "autoCreateSubscriptionGroup": s.conf.CreateGroups,
+		"defaultTopicQueueNums": s.conf.TemplateQueues, "traceTopicEnable": s.conf.Trace,
+		"aclEnable": s.ACLFile != "", "enablePropertyFilter": false,
+		"transactionTimeOut": s.conf.TransactionTimeout.Milliseconds(), "transactionCheckInterval": s.conf.CheckInterval.Milliseconds(),
+		"transactionCheckMax": s.conf.MaxChecks,
+
+		"storePathRootDir": s.Dir, "flushDiskType": flush, "transientStorePoolEnable": s.store.Flush == silo.FlushBuffered,
+		"syncFlushTimeout": s.store.SyncTimeout.Milliseconds(), "messageDelayLevel": strings.Join(levels, " "), "maxMessageSize": b.parts.MaxBodyBytes,
+		"mappedFileSizeCommitLog": stats.SegmentBytes, "mappedFileSizeConsumeQueue": stats.QueueFileBytes,
+		"maxHashSlotNum": stats.IndexSlots, "maxIndexNum": stats.IndexEntries,
+	}
+	if age := s.store.Retention.MaxAge; age > 0 {
+		values["fileReservedTime"] = int(age.Hours())
+	}
+	var body []byte
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		body = fmt.Appendf(body, "%s=%s\n", key, strings.ReplaceAll(fmt.Sprint(values[key]), `\`, `\\`))
+	}
+	version := protocol.Encode(protocol.DataVersion{Timestamp: b.began.UnixMilli()})
+	return reply{Body: body, Fields: remoting.Fields{remoting.Text("version", string(version))}}, nil
+}
+
+func levelText(delay time.Duration) string {
+	for _, unit := range []string{"h", "m", "s"} {
+		if size, _ := time.ParseDuration("1" + unit); delay >= size && delay%size == 0 {
+			return fmt.Sprint(int64(delay/size), unit)
+		}
+	}
+	return delay.String()
+}

@@ -1,0 +1,195 @@
+package broker
+
+import (
+	"cmp"
+	"maps"
+	"strings"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/catalog"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+type topicEdit = catalog.Edit[protocol.Topic]
+
+// seedTopics adds the topics that clients and tools count on, those that were
+// asked for, and those that were put to without a broker.
+func (b *Broker) seedTopics() error {
+	conf := &b.settings.conf
+	err := b.topics.Edit(func(e *topicEdit) error {
+		inheriting := func(name string, queues int) {
+			t := protocol.NewTopic(name, queues)
+			t.Perm |= protocol.Inherit
+			e.Add(name, t)
+		}
+		// Tools find a cluster's brokers by these two.
+		inheriting(conf.Cluster, 16)
+		inheriting(conf.Name, 1)
+		if conf.CreateTopics {
+			inheriting(record.TemplateTopic, conf.TemplateQueues)
+		} else {
+			e.Delete(record.TemplateTopic)
+		}
+		e.Add(record.ScheduleTopic, protocol.NewTopic(record.ScheduleTopic, len(b.parts.DelayLevels)))
+		e.Add(record.GivenUpTopic, protocol.NewTopic(record.GivenUpTopic, 1))
+		if conf.Trace {
+			e.Add(record.TraceTopic, protocol.NewTopic(record.TraceTopic, 1))
+		}
+		stored := map[string]int{}
+		for _, q := range b.store.Queues() {
+			stored[q.Queue.Topic] = min(q.Queue.ID+1, catalog.MaxQueues)
+		}
+		for _, t := range b.settings.topics {
+			e.Add(t.Name, protocol.NewTopic(t.Name, max(t.Queues(), stored[t.Name])))
+		}
+		for name, queues := range stored {
+			if !record.IsSystemTopic(name) {
+				e.Add(name, protocol.NewTopic(name, queues))
+			}
+		}
+		return nil
+	})
+	if fault.NoSpace(err) {
+		b.settings.Logger.Error("the broker starts with the topics that it has had", "error", err)
+		return nil
+	}
+	return err
+}
+
+func (b *Broker) topic(name string) (protocol.Topic, error) {
+	t, found := b.topics.Get(name)
+	if !found {
+		return t, remoting.Errorf(remoting.TopicNotExist, "the broker has no topic %.255s; create it first", name)
+	}
+	return t, nil
+}
+
+// ensureTopic returns the topic of that name, and creates it like this if there is none.
+func (b *Broker) ensureTopic(t protocol.Topic) (protocol.Topic, error) {
+	if known, found := b.topics.Get(t.Name); found {
+		return known, nil
+	}
+	err := b.topics.Edit(func(e *topicEdit) error {
+		if err := cmp.Or(record.ValidateTopic(t.Name), b.checkNotDeleting(t.Name)); err != nil {
+			return err
+		}
+		e.Add(t.Name, t)
+		t, _ = e.Get(t.Name)
+		return nil
+	})
+	return t, err
+}
+
+func (b *Broker) checkNotDeleting(name string) error {
+	if _, deleting := b.deleting.Load(name); deleting {
+		return remoting.Errorf(remoting.TopicNotExist, "the topic %s is being deleted; try again", name)
+	}
+	return nil
+}
+
+// topicToSend creates the topic from the template that the producer names, if it may.
+func (b *Broker) topicToSend(name, templateName string, queues int) (protocol.Topic, error) {
+	t, err := b.topic(name)
+	template, found := b.topics.Get(templateName)
+	if err == nil || !found || template.Perm&protocol.Inherit == 0 || !b.settings.conf.CreateTopics {
+		return t, err
+	}
+	t = protocol.NewTopic(name, max(min(queues, template.WriteQueues), 1))
+	t.Perm = template.Perm &^ protocol.Inherit
+	return b.ensureTopic(t)
+}
+
+func (b *Broker) updateTopic(c call) (reply, error) {
+	t := protocol.NewTopic(c.Text("topic"), 0)
+	t.ReadQueues, t.WriteQueues, t.Perm = c.Int("readQueueNums"), c.Int("writeQueueNums"), protocol.Perm(c.Int("perm"))
+	t.SysFlag, t.Order, t.FilterType = c.IntOr("topicSysFlag", 0), c.Bool("order"), cmp.Or(c.Fields.Get("topicFilterType"), t.FilterType)
+	if err := c.allowed(checkUserTopic(t.Name)); err != nil {
+		return reply{}, err
+	}
+	return reply{}, b.topics.Edit(func(e *topicEdit) error {
+		old, _ := e.Get(t.Name)
+		maps.Copy(t.Attributes, old.Attributes)
+		if err := cmp.Or(changeAttributes(t.Attributes, c.Fields.Get("attributes")), b.checkNotDeleting(t.Name)); err != nil {
+			return err
+		}
+		e.Set(t.Name, t)
+		return nil
+	})
+}
+
+// changeAttributes applies a list such as +name=value,-name.
+func changeAttributes(attributes map[string]string, changes string) error {
+	for _, change := range strings.FieldsFunc(changes, func(c rune) bool { return c == ',' }) {
+		switch name, value, valued := strings.Cut(change[1:], "="); {
+		case change[0] == '+' && valued:
+			attributes[name] = value
+		case change[0] == '-' && !valued:
+			delete(attributes, name)
+		default:
+			return fault.Invalid("the attribute %.80q must be +NAME=VALUE or -NAME", change)
+		}
+	}
+	return nil
+}
+
+// deleteTopic takes the topic from the clients first. If a crash comes before its
+// messages have gone too, the next start gives it back.
+func (b *Broker) deleteTopic(c call) (reply, error) {
+	name := c.Text("topic")
+	if err := c.allowed(checkUserTopic(name)); err != nil {
+		return reply{}, err
+	}
+	if _, already := b.deleting.LoadOrStore(name, true); already {
+		return refuse(remoting.SystemBusy, "the topic %s is being deleted already", name)
+	}
+	defer b.deleting.Delete(name)
+	if err := b.topics.Edit(func(e *topicEdit) error { e.Delete(name); return nil }); err != nil {
+		return reply{}, err
+	}
+	b.resets.forget(func(at position) bool { return at.queue.Topic == name })
+	b.settings.Logger.Info("a topic is deleted", "topic", name, "by", c.Peer.Addr())
+	return reply{}, b.store.DeleteTopic(c.Context(), name)
+}
+
+// mayKnow says why an account may not learn of a topic's queues and offsets.
+func mayKnow(account *acl.Account, topic string) error {
+	if account.Admin() == nil {
+		return nil
+	}
+	return account.Topic(topic, acl.Publish|acl.Subscribe)
+}
+
+func (b *Broker) topicConfig(c call) (reply, error) {
+	t, err := b.topic(c.Text("topic"))
+	if err := c.allowed(mayKnow(c.account, c.Text("topic")), err); err != nil {
+		return reply{}, err
+	}
+	return reply{Body: jsonfile.From(t).Compact()}, nil
+}
+
+func (b *Broker) allTopics(call) (reply, error) {
+	return reply{Body: b.topics.Document().Compact()}, nil
+}
+
+func (b *Broker) topicStats(c call) (reply, error) {
+	t, err := b.topic(c.Text("topic"))
+	if err := c.allowed(mayKnow(c.account, c.Text("topic")), err); err != nil {
+		return reply{}, err
+	}
+	table := map[protocol.QueueKey]protocol.Members{}
+	for id := range t.Queues() {
+		q := silo.Queue{Topic: t.Name, ID: id}
+		held := b.store.Range(q)
+		last, err := b.storeTime(c.Context(), q, held.Max-1)
+		if err != nil {
+			return reply{}, err
+		}
+		table[b.queueKey(q)] = protocol.Members{"minOffset": held.Min, "maxOffset": held.Max, "lastUpdateTimestamp": last}
+	}
+	return protocol.Reply(protocol.Members{"offsetTable": table})
+}

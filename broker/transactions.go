@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/members"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+	"github.com/silo/silo/internal/transaction"
+)
+
+// maxTransactionAge is RocketMQ's default retention.
+const maxTransactionAge = 72 * time.Hour
+
+func (b *Broker) transactionConfig() transaction.Config {
+	s := b.settings
+	return transaction.Config{
+		Timeout: s.conf.TransactionTimeout, MaxChecks: s.conf.MaxChecks, SegmentBytes: b.parts.Source.Log.Segments.Size,
+		// Before the message could expire, but not before it has had its chances.
+		MaxAge: max(min(cmp.Or(s.store.Retention.MaxAge*9/10, maxTransactionAge), maxTransactionAge), time.Hour/2),
+		Ask:    b.askProducer, Logger: s.Logger,
+	}
+}
+
+func (b *Broker) endTransaction(c call) (reply, error) {
+	group, outcome := c.Text("producerGroup"), c.Int("commitOrRollback")
+	logOffset, queueOffset := c.Int64("commitLogOffset"), c.Int64("tranStateTableOffset")
+	if err := c.allowed(); err != nil || outcome == 0 { // the producer does not know yet
+		return reply{}, err
+	} else if outcome != record.TransactionCommit && outcome != record.TransactionRollback {
+		return refuse(remoting.InvalidParameter, "commitOrRollback is %d; it must be 8, 12 or 0", outcome)
+	}
+	ctx, cancel := context.WithTimeout(c.Context(), admitTimeout)
+	defer cancel()
+	half, err := b.store.Lookup(ctx, silo.LogOffset(logOffset))
+	if err != nil {
+		return reply{}, err
+	}
+	destination, err := transaction.Destination(half)
+	if err != nil || half.Property(transaction.PropertyGroup) != group || int64(half.QueueOffset) != queueOffset {
+		return refuse(remoting.SystemError, "group %.255s has no transaction at offset %d and log offset %d", group, queueOffset, logOffset)
+	}
+	if err := c.account.Topic(destination.Topic, acl.Publish); err != nil {
+		return reply{}, err
+	}
+	pending, err := b.transactions.End(ctx, half, outcome == record.TransactionCommit)
+	return b.acknowledge(pending, err, nil)
+}
+
+// askProducer picks among the group's producers that could have sent the message,
+// since the question shows it to them.
+func (b *Broker) askProducer(q transaction.Question) bool {
+	id := q.Half.Property(record.PropertyUniqueKey)
+	question := remoting.Command{Code: remoting.CheckTransaction, Body: q.Record, Fields: remoting.Fields{
+		remoting.Int("tranStateTableOffset", q.Half.QueueOffset), remoting.Int("commitLogOffset", q.Half.LogOffset),
+		remoting.Text("offsetMsgId", q.Half.Receipt().ID()), remoting.Text("msgId", id), remoting.Text("transactionId", id),
+		remoting.Text("topic", q.Destination.Topic), remoting.Text("bname", b.settings.conf.Name),
+	}}
+	producers := b.members.Members(members.Group{Name: q.Half.Property(transaction.PropertyGroup)})
+	for _, i := range rand.Perm(len(producers)) {
+		key := producers[i].Account
+		account := b.access.list.Load().Account(key)
+		if (account != nil || key == "") && account.Topic(q.Destination.Topic, acl.Publish) == nil && producers[i].Peer.Notify(question) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/broker"
+	"github.com/silo/silo/internal/display"
+)
+
+func (a *app) serveCommand() *cobra.Command {
+	var config broker.Config
+	var verbose bool
+	command := &cobra.Command{
+		Use:   "serve DIR",
+		Short: "Run a broker and a name server for RocketMQ's clients",
+		Long: `Run a broker and a name server on the store in DIR, which is made if it is new,
+until SIGINT or SIGTERM. Give clients the name server's address.
+
+Without --config, a message is on the disk when its send is answered, and nothing
+expires. With it, RocketMQ's defaults apply: async flush, and expiry after 72 hours.
+
+Both listen on 127.0.0.1, unless a flag or brokerIP1 says otherwise.`,
+		Example: `  silo serve ./data --topic orders
+  silo serve ~/store --config broker.conf
+  silo serve ./data --listen 0.0.0.0:10911 --namesrv-listen 0.0.0.0:9876 --advertise 192.0.2.7 --acl plain_acl.yml`,
+	}
+	flags := command.Flags()
+	flags.StringVar(&config.Listen, "listen", "", "the broker's `HOST:PORT` (default 127.0.0.1:10911)")
+	flags.StringVar(&config.NamesrvListen, "namesrv-listen", "", "the name server's `HOST:PORT` (default 127.0.0.1:9876)")
+	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST[:PORT]` at which clients reach the broker, if not that of --listen")
+	flags.StringSliceVar(&config.Topics, "topic", nil, "create a topic `NAME[:QUEUES]` unless it exists, with 4 queues by default; can be repeated")
+	flags.StringVar(&config.ACLFile, "acl", "", "check every request against a plain_acl.yml `FILE`")
+	flags.StringVar(&config.TLSCert, "tls-cert", "", "take TLS connections too, with the certificate in a PEM `FILE`")
+	flags.StringVar(&config.TLSKey, "tls-key", "", "the certificate's key, in a PEM `FILE`")
+	flags.BoolVar(&config.TLSRequired, "tls-required", false, "refuse connections without TLS")
+	flags.StringVar(&config.HTTP, "http", "", "serve /metrics and /healthz at `HOST:PORT`")
+	flags.BoolVar(&config.Pprof, "pprof", false, "serve /debug/pprof/ there too")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "log each refused request and closed connection")
+	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
+		config.Dir, config.ConfigFile, config.Logger = a.dir, a.configPath, a.serverLogger(verbose)
+		if a.configPath == "" {
+			config.Listen, config.NamesrvListen = cmp.Or(config.Listen, "127.0.0.1:10911"), cmp.Or(config.NamesrvListen, "127.0.0.1:9876")
+		}
+		return a.serve(ctx, config)
+	})
+}
+
+// serverLogger dates its lines, since they are read long after.
+func (a *app) serverLogger(verbose bool) *slog.Logger {
+	options := new(slog.HandlerOptions)
+	if verbose {
+		options.Level = slog.LevelDebug
+	}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+func (a *app) serve(ctx context.Context, config broker.Config) error {
+	b, err := broker.Start(ctx, config)
+	if err != nil {
+		return err
+	}
+	if err = a.printServing(b); err == nil {
+		err = a.flush()
+	}
+	if err == nil {
+		<-ctx.Done()
+	}
+	if err = cmp.Or(b.Close(), err); err == nil {
+		config.Logger.Info("stopped cleanly")
+	}
+	return err
+}
+
+func (a *app) printServing(b *broker.Broker) error {
+	report, stats := b.Store().Recovery(), b.Store().Stats()
+	if a.json {
+		return a.printJSON(struct {
+			Namesrv string    `json:"namesrvAddr"`
+			Broker  string    `json:"brokerAddr"`
+			HTTP    string    `json:"httpAddr"`
+			Exit    silo.Exit `json:"exit"`
+		}{b.NamesrvAddr(), b.Addr(), b.HTTPAddr(), report.Exit})
+	}
+	switch elapsed := report.Elapsed.Round(100 * time.Microsecond); report.Exit {
+	case silo.ExitNew:
+		a.printf("Made a new store in %s.", a.dir)
+	case silo.ExitClean:
+		a.printf("Opened %s in %v. It was closed cleanly, and holds %s.", a.dir, elapsed, display.Count(stats.Messages, "message"))
+	default:
+		a.printf("Recovered %s from a crash in %v. It holds %s.", a.dir, elapsed, display.Count(stats.Messages, "message"))
+	}
+	for _, f := range report.Findings {
+		a.printf("  %s", f.Summary)
+	}
+	if b.NamesrvAddr() != "" {
+		a.printf("Name server: %s (give this to clients)", b.NamesrvAddr())
+	}
+	a.printf("Broker:      %s", b.Addr())
+	if b.HTTPAddr() != "" {
+		a.printf("Metrics:     http://%s/metrics", b.HTTPAddr())
+	}
+	return nil
+}

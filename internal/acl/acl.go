@@ -1,0 +1,169 @@
+// Package acl is RocketMQ's access control by plain_acl.yml: who signed a
+// request, and what that account may do.
+package acl
+
+import (
+	"cmp"
+	"crypto/hmac"
+	"crypto/sha1"
+	"encoding/base64"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+// Right is a set of things that may be done with a topic or a group.
+type Right int
+
+// The rights.
+const (
+	Publish Right = 1 << iota
+	Subscribe
+)
+
+// List is the contents of one file. It never changes.
+type List struct {
+	trusted  addresses
+	accounts map[string]*Account
+}
+
+// Account is who made a request. The nil Account may do anything: it stands for
+// a trusted address, or for a broker without access control.
+type Account struct {
+	key, secret    string
+	trusted        addresses
+	admin          bool
+	topics, groups rights
+}
+
+type rights struct {
+	byName    map[string]Right
+	otherwise Right
+}
+
+func (r rights) of(name string) Right {
+	if right, listed := r.byName[name]; listed {
+		return right
+	}
+	return r.otherwise
+}
+
+// The fields that signing adds.
+const (
+	keyField       = "AccessKey"
+	signatureField = "Signature"
+)
+
+// Authenticate returns the account that a request comes from. The nil List admits everybody.
+func (l *List) Authenticate(r *remoting.Request) (*Account, error) {
+	if l == nil || l.trusted.match(r.Peer.Addr().Addr()) {
+		return nil, nil
+	}
+	key := r.Fields.Get(keyField)
+	account := l.accounts[key]
+	switch {
+	case key == "":
+		return nil, remoting.Errorf(remoting.NoPermission, "the broker has access control, and the request is not signed; give the client an access key and its secret key")
+	case account != nil && account.trusted.match(r.Peer.Addr().Addr()):
+		return nil, nil
+	case account == nil || !account.signed(&r.Command):
+		return nil, remoting.Errorf(remoting.NoPermission, "the access key %.80q is unknown, or its secret key is another", key)
+	}
+	return account, nil
+}
+
+// Clients differ in whether they sign these two fields.
+var unsigned = [][]string{nil, {"SecurityToken"}, {"_UNIQUE_KEY_QUERY"}, {"SecurityToken", "_UNIQUE_KEY_QUERY"}}
+
+func (a *Account) signed(c *remoting.Command) bool {
+	given := []byte(c.Fields.Get(signatureField))
+	return slices.ContainsFunc(unsigned, func(without []string) bool {
+		present := !slices.ContainsFunc(without, func(name string) bool { return c.Fields.Get(name) == "" })
+		return present && hmac.Equal(given, []byte(signature(c, a.secret, without)))
+	})
+}
+
+func signature(c *remoting.Command, secret string, without []string) string {
+	mac := hmac.New(sha1.New, []byte(secret))
+	for _, field := range slices.SortedFunc(slices.Values(c.Fields), func(a, b remoting.Field) int { return cmp.Compare(a.Name, b.Name) }) {
+		if field.Name != signatureField && !slices.Contains(without, field.Name) {
+			_, _ = io.WriteString(mac, field.Value)
+		}
+	}
+	mac.Write(c.Body)
+	return base64.StdEncoding.EncodeToString(mac.Sum(nil))
+}
+
+// Sign adds an account's key and signature to a request that is otherwise complete.
+func (a *Account) Sign(c *remoting.Command) {
+	if a != nil {
+		c.Fields = append(slices.Clip(c.Fields), remoting.Text(keyField, a.key))
+		c.Fields = append(c.Fields, remoting.Text(signatureField, signature(c, a.secret, nil)))
+	}
+}
+
+// Account returns the account of a key, or nil.
+func (l *List) Account(key string) *Account {
+	if l == nil {
+		return nil
+	}
+	return l.accounts[key]
+}
+
+// Key returns the access key, or "" for the nil Account.
+func (a *Account) Key() string {
+	if a == nil {
+		return ""
+	}
+	return a.key
+}
+
+// Admin says why the account may not administer the broker.
+func (a *Account) Admin() error {
+	if a == nil || a.admin {
+		return nil
+	}
+	return remoting.Errorf(remoting.NoPermission, "this takes an account with admin: true, and %s is none", a.key)
+}
+
+// Group says why the account may not consume as a group.
+func (a *Account) Group(group string) error {
+	if a == nil || a.mayAll() || a.groups.of(group)&Subscribe != 0 {
+		return nil
+	}
+	return remoting.Errorf(remoting.NoPermission, "%s may not use the group %.255s; grant SUB in its groupPerms", a.key, group)
+}
+
+// Topic says why the account lacks a right on a topic.
+func (a *Account) Topic(topic string, need Right) error {
+	if a == nil || a.mayAll() {
+		return nil
+	}
+	if group, isRetry := strings.CutPrefix(topic, record.RetryPrefix); isRetry {
+		return a.Group(group)
+	}
+	right, listed := a.topics.byName[topic]
+	switch group, isDead := strings.CutPrefix(topic, record.DeadPrefix); {
+	case listed:
+	case topic == record.TraceTopic && need == Publish:
+		return nil
+	// These hold other topics' messages, which a default must not give away.
+	case isDead && a.Group(group) != nil:
+		return a.Group(group)
+	case record.HoldsOthers(topic):
+		return a.Admin()
+	default:
+		right = a.topics.otherwise
+	}
+	if right&need != 0 {
+		return nil
+	}
+	return remoting.Errorf(remoting.NoPermission, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need)
+}
+
+func (a *Account) mayAll() bool { return a.admin && len(a.topics.byName)+len(a.groups.byName) == 0 }
+
+func (r Right) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB|SUB"}[r] }

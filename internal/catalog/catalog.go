@@ -1,0 +1,70 @@
+// Package catalog keeps a broker's topics and consumer groups, in RocketMQ's
+// config/topics.json and config/subscriptionGroup.json.
+package catalog
+
+import (
+	"strings"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/record"
+)
+
+// The bounds of a broker.
+const (
+	MaxTopics = 20_000
+	MaxGroups = 20_000
+	// MaxQueues is for one topic.
+	MaxQueues = 10_000
+
+	maxAttributes     = 32
+	maxAttributeBytes = 256
+)
+
+// OpenTopics reads the topics. changed is called after each change, in their order.
+func OpenTopics(dir checkpoint.Dir, changed func()) (*Table[protocol.Topic], error) {
+	return open(dir, kind[protocol.Topic]{
+		file: "topics.json", member: "topicConfigTable", noun: "topic", limit: MaxTopics, check: checkTopic,
+		defaults: func(name string) protocol.Topic { return protocol.NewTopic(name, 16) },
+	}, changed)
+}
+
+// OpenGroups reads the groups.
+func OpenGroups(dir checkpoint.Dir) (*Table[protocol.Group], error) {
+	return open(dir, kind[protocol.Group]{
+		file: "subscriptionGroup.json", member: "subscriptionGroupTable", noun: "group", limit: MaxGroups, check: checkGroup,
+		defaults: protocol.NewGroup,
+	}, func() {})
+}
+
+func checkTopic(t protocol.Topic) error {
+	switch {
+	case !record.StorableTopic(t.Name):
+		return record.ValidateTopic(t.Name)
+	case min(t.ReadQueues, t.WriteQueues) < 0 || t.Queues() > MaxQueues:
+		return fault.Invalid("topic %s can have from 0 to %d queues, not %d to read and %d to write", t.Name, MaxQueues, t.ReadQueues, t.WriteQueues)
+	case t.Perm&^(protocol.Read|protocol.Write|protocol.Inherit) != 0:
+		return fault.Invalid("the permission of topic %s is %d; give 4 to read, 2 to write, or 6 for both", t.Name, t.Perm)
+	case t.FilterType != "SINGLE_TAG" && t.FilterType != "MULTI_TAG":
+		return fault.Invalid("the filter type of topic %s is %.40q; give SINGLE_TAG", t.Name, t.FilterType)
+	case len(t.Attributes) > maxAttributes:
+		return fault.Invalid("topic %s has %d attributes, and the limit is %d", t.Name, len(t.Attributes), maxAttributes)
+	}
+	for name, value := range t.Attributes {
+		if len(name)+len(value) > maxAttributeBytes {
+			return fault.Invalid("the attribute %.40s of topic %s has over %d bytes", name, t.Name, maxAttributeBytes)
+		}
+		if name == "queue.type" && strings.EqualFold(value, "BatchCQ") || name == "cleanup.policy" && strings.EqualFold(value, "COMPACTION") {
+			return fault.New(fault.ErrUnsupported, "Silo does not support topics with %s=%s; leave the attribute out", name, value)
+		}
+	}
+	return nil
+}
+
+func checkGroup(g protocol.Group) error {
+	if g.RetryQueues > MaxQueues {
+		return fault.Invalid("a group can have %d retry queues, not %d", MaxQueues, g.RetryQueues)
+	}
+	return record.ValidateGroup(g.Name)
+}

@@ -1,0 +1,26 @@
+// Package inside gives the broker the few parts of a store that are not worth a
+// place in the public API, where everything is kept for good.
+package inside
+
+import (
+	"time"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/fetch"
+)
+
+// Parts is those of a store that is open for writing.
+type Parts struct {
+	Dir    checkpoint.Dir
+	Source fetch.Source
+	// Delivered returns how far the durable log has delivered each delay level.
+	Delivered func() checkpoint.Delivered
+	// DelayLevels and MaxBodyBytes are what the store's options have come to.
+	DelayLevels  []time.Duration
+	MaxBodyBytes int
+	// WriteError says why puts are refused, at less cost than the store's Stats.
+	WriteError func() error
+}
+
+// Of returns the parts of a *silo.Store. That package sets it.
+var Of func(store any) Parts

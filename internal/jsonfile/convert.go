@@ -1,0 +1,90 @@
+package jsonfile
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+)
+
+// Decode fills in v as encoding/json would. A key that is an object reaches the
+// map's key type as its text.
+func (o *Object) Decode(v any) error { return json.Unmarshal(appendStrict(nil, o), v) }
+
+// Unmarshal is Parse and Decode.
+func Unmarshal(data []byte, v any) error {
+	object, err := Parse(data)
+	if err != nil {
+		return err
+	}
+	return object.Decode(v)
+}
+
+func appendStrict(out []byte, v value) []byte {
+	switch v := v.(type) {
+	case *Object:
+		out = append(out, '{')
+		for i := range v.Len() {
+			out = append(append(startItem(out, i, compact), quote(v.members[i].name)...), ':')
+			out = appendStrict(out, v.members[i].value)
+		}
+		return append(out, '}')
+	case array:
+		out = append(out, '[')
+		for i, item := range v {
+			out = appendStrict(startItem(out, i, compact), item)
+		}
+		return append(out, ']')
+	}
+	return v.appendTo(out, compact)
+}
+
+// From returns a struct or a map as encoding/json would write it, except that the
+// members called bare, at any depth, have their own keys without quotes.
+func From(v any, bare ...string) *Object {
+	data, err := json.Marshal(v)
+	object, broken := parse(data)
+	if err != nil || broken != nil {
+		panic(fmt.Sprintf("jsonfile: a %T is no object", v)) // no file's contents lead here
+	}
+	unquoteKeys(object, false, bare)
+	return object
+}
+
+func unquoteKeys(v value, own bool, bare []string) {
+	switch v := v.(type) {
+	case *Object:
+		for i, m := range v.members {
+			if own {
+				v.members[i].key = scalar(m.name)
+			}
+			unquoteKeys(m.value, slices.Contains(bare, m.name), bare)
+		}
+	case array:
+		for _, item := range v {
+			unquoteKeys(item, false, bare)
+		}
+	}
+}
+
+// Merge sets each member of other, which it takes over.
+func (o *Object) Merge(other *Object) {
+	for _, m := range other.members {
+		o.put(m)
+	}
+}
+
+// Clone returns a copy that can be edited apart.
+func (o *Object) Clone() *Object {
+	clone := new(Object)
+	for i := range o.Len() {
+		m := o.members[i]
+		if child, ok := m.value.(*Object); ok {
+			m.value = child.Clone()
+		}
+		clone.put(m)
+	}
+	return clone
+}
+
+// Compact returns the object's text without white space, as it goes over the wire.
+func (o *Object) Compact() []byte { return o.appendTo(nil, compact) }

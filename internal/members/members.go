@@ -1,0 +1,230 @@
+// Package members knows which clients are in which groups, what the groups
+// subscribe to, and who holds which queue. All of it lives in memory, and comes
+// back with the clients' heartbeats.
+package members
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/remoting"
+)
+
+const (
+	// Silence is how long a member stays without a heartbeat.
+	Silence = 2 * time.Minute
+	// MaxIDBytes bounds a client's id.
+	MaxIDBytes = 512
+
+	maxMemberships = 200_000
+)
+
+// Member is a client in a group.
+type Member struct {
+	Peer     *remoting.Peer
+	ClientID string
+	Language string
+	Version  int32
+	// Account is the access key that signed its heartbeat, if any did.
+	Account string
+
+	seen time.Time
+}
+
+// Group names a group of consumers or of producers.
+type Group struct {
+	Name     string
+	Consumes bool
+}
+
+type group struct {
+	members  map[*remoting.Peer]Member
+	consumer protocol.Consumer // its subscriptions are by topic, and never changed in place
+}
+
+// Registry is safe for concurrent use.
+type Registry struct {
+	// changed is told of a consumer group whose members must divide its queues
+	// again. It must not wait, or call the Registry.
+	changed func(group string, members []Member)
+
+	mu          sync.RWMutex
+	groups      map[Group]*group
+	ofPeer      map[*remoting.Peer]map[Group]bool
+	memberships int
+}
+
+// NewRegistry returns an empty registry.
+func NewRegistry(changed func(group string, members []Member)) *Registry {
+	return &Registry{changed: changed, groups: map[Group]*group{}, ofPeer: map[*remoting.Peer]map[Group]bool{}}
+}
+
+// JoinProducers adds a member, or notes that it is still there.
+func (r *Registry) JoinProducers(name string, m Member) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, _, err := r.join(Group{Name: name}, m)
+	return err
+}
+
+// JoinConsumers is JoinProducers for a consumer. Subscriptions belong to the
+// group: the last heartbeat names the topics, and for each the newest version wins.
+func (r *Registry) JoinConsumers(c protocol.Consumer, m Member) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := Group{Name: c.Group, Consumes: true}
+	g, changed, err := r.join(key, m)
+	if err != nil {
+		return err
+	}
+	c.Subscriptions = slices.SortedFunc(slices.Values(c.Subscriptions), byTopic)
+	for i, offered := range c.Subscriptions {
+		if known, found := find(g.consumer, offered.Topic); !found {
+			changed = true
+		} else if known.Version > offered.Version {
+			c.Subscriptions[i] = known
+		}
+	}
+	changed = changed || len(c.Subscriptions) != len(g.consumer.Subscriptions)
+	if g.consumer = c; changed {
+		r.announce(key)
+	}
+	return nil
+}
+
+func byTopic(a, b protocol.Subscription) int { return cmp.Compare(a.Topic, b.Topic) }
+
+func find(c protocol.Consumer, topic string) (protocol.Subscription, bool) {
+	if i, found := slices.BinarySearchFunc(c.Subscriptions, protocol.Subscription{Topic: topic}, byTopic); found {
+		return c.Subscriptions[i], true
+	}
+	return protocol.Subscription{}, false
+}
+
+func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) {
+	if joined = !r.ofPeer[m.Peer][key]; joined {
+		if r.memberships >= maxMemberships {
+			return nil, false, fault.Invalid("the broker's groups have %d members together, which is the limit", r.memberships)
+		}
+		if r.groups[key] == nil {
+			r.groups[key] = &group{members: map[*remoting.Peer]Member{}}
+		}
+		if r.ofPeer[m.Peer] == nil {
+			r.ofPeer[m.Peer] = map[Group]bool{}
+		}
+		r.ofPeer[m.Peer][key] = true
+		r.memberships++
+	}
+	g, m.seen = r.groups[key], time.Now()
+	g.members[m.Peer] = m
+	// A client that comes back may leave a connection behind that only looks open.
+	for peer, other := range g.members {
+		if !joined {
+			break
+		} else if other.ClientID == m.ClientID && peer != m.Peer {
+			r.remove(key, peer)
+		}
+	}
+	return g, joined, nil
+}
+
+func (r *Registry) remove(key Group, peer *remoting.Peer) {
+	if delete(r.groups[key].members, peer); len(r.groups[key].members) == 0 {
+		delete(r.groups, key)
+	}
+	if delete(r.ofPeer[peer], key); len(r.ofPeer[peer]) == 0 {
+		delete(r.ofPeer, peer)
+	}
+	r.memberships--
+}
+
+func (r *Registry) announce(key Group) {
+	if g := r.groups[key]; g != nil && key.Consumes {
+		r.changed(key.Name, g.list())
+	}
+}
+
+func (g *group) list() []Member {
+	return slices.SortedFunc(maps.Values(g.members), func(a, b Member) int { return cmp.Compare(a.ClientID, b.ClientID) })
+}
+
+// Leave takes a peer out of a group, if it is in it.
+func (r *Registry) Leave(key Group, peer *remoting.Peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ofPeer[peer][key] {
+		r.remove(key, peer)
+		r.announce(key)
+	}
+}
+
+// Gone takes a peer out of all its groups.
+func (r *Registry) Gone(peer *remoting.Peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key := range r.ofPeer[peer] {
+		r.remove(key, peer)
+		r.announce(key)
+	}
+}
+
+// Expire drops the members that have been silent for too long.
+func (r *Registry) Expire() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for key, g := range r.groups {
+		before := len(g.members)
+		for peer, m := range g.members {
+			if time.Since(m.seen) > Silence {
+				r.remove(key, peer)
+			}
+		}
+		if len(g.members) < before {
+			r.announce(key)
+		}
+	}
+}
+
+// Members returns a group's members, by id.
+func (r *Registry) Members(key Group) []Member {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if g := r.groups[key]; g != nil {
+		return g.list()
+	}
+	return nil
+}
+
+// Consumer returns how a group consumes, if it has members. The caller must not
+// change the subscriptions.
+func (r *Registry) Consumer(name string) (protocol.Consumer, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if g := r.groups[Group{Name: name, Consumes: true}]; g != nil {
+		return g.consumer, true
+	}
+	return protocol.Consumer{}, false
+}
+
+// Subscription returns what a group wants of a topic.
+func (r *Registry) Subscription(group, topic string) (protocol.Subscription, bool) {
+	consumer, _ := r.Consumer(group)
+	return find(consumer, topic)
+}
+
+// Subscribers returns the groups that have members and subscribe to a topic.
+func (r *Registry) Subscribers(topic string) (names []string) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for key, g := range r.groups {
+		if _, found := find(g.consumer, topic); found {
+			names = append(names, key.Name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,60 @@
+package protocol
+
+import (
+	"strings"
+
+	"github.com/silo/silo/internal/remoting"
+)
+
+// Heartbeat is what a client says of itself.
+type Heartbeat struct {
+	ClientID  string `json:"clientID"`
+	Producers []struct {
+		Group string `json:"groupName"`
+	} `json:"producerDataSet"`
+	Consumers []Consumer `json:"consumerDataSet"`
+}
+
+// Consumer is how a group consumes.
+type Consumer struct {
+	Group         string         `json:"groupName"`
+	Type          string         `json:"consumeType"`
+	Model         string         `json:"messageModel"`
+	From          string         `json:"consumeFromWhere"`
+	Subscriptions []Subscription `json:"subscriptionDataSet"`
+}
+
+// Broadcasts reports whether each member gets every message, and keeps its own offsets.
+func (c Consumer) Broadcasts() bool { return strings.EqualFold(c.Model, "BROADCASTING") }
+
+// Subscription is what a group wants of a topic. The hashes that clients send
+// with it are left out: Go's are wrong for tags beyond ASCII.
+type Subscription struct {
+	Type       string `json:"expressionType,omitempty"`
+	Expression string `json:"subString"`
+	Version    int64  `json:"subVersion"`
+	Topic      string `json:"topic"`
+}
+
+// maxTags bounds the work that a filter makes for each message.
+const maxTags = 1024
+
+// Tags returns the tags that a subscription lets through, or nil for all.
+func (s Subscription) Tags() ([]string, error) {
+	if s.Type != "" && s.Type != "TAG" {
+		return nil, remoting.Errorf(remoting.SystemError, "Silo does not support filters of type %.20s; subscribe by tags, and filter further in the consumer", s.Type)
+	}
+	if expression := strings.TrimSpace(s.Expression); expression == "" || expression == "*" {
+		return nil, nil
+	}
+	var tags []string
+	for tag := range strings.SplitSeq(s.Expression, "||") {
+		if tag = strings.TrimSpace(tag); tag != "" && len(tags) <= maxTags {
+			tags = append(tags, tag)
+		}
+	}
+	if len(tags) == 0 || len(tags) > maxTags {
+		return nil, remoting.Errorf(remoting.SubscriptionBad, "the subscription %.80q must be * or name 1 to %d tags, divided by ||", s.Expression, maxTags)
+	}
+	return tags, nil
+}

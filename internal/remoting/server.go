@@ -1,0 +1,241 @@
+package remoting
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Limits bounds what peers can make a server hold. A zero field is its default.
+type Limits struct {
+	Connections int64
+	// Requests and RequestsPerPeer count those whose answer is left for later.
+	Requests, RequestsPerPeer int64
+	// Bytes counts the frames that are too large for a connection's own buffer.
+	Bytes int64
+	// A peer is dropped if no whole frame comes within Idle, or it does not take
+	// one write within Write.
+	Idle, Write time.Duration
+}
+
+func (l Limits) complete() Limits {
+	return Limits{
+		Connections: cmp.Or(l.Connections, 10_000),
+		Requests:    cmp.Or(l.Requests, 100_000), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, 20_000),
+		Bytes: cmp.Or(l.Bytes, 256<<20),
+		Idle:  cmp.Or(l.Idle, 2*time.Minute), Write: cmp.Or(l.Write, 30*time.Second),
+	}
+}
+
+const (
+	// maxTurnedAway bounds the surplus connections that are being told so.
+	maxTurnedAway = 64
+	// stopTime is how long a stopping server tries to deliver its last answers.
+	stopTime = 3 * time.Second
+	// tlsHandshake is the first byte of one. No frame starts with it.
+	tlsHandshake = 0x16
+)
+
+// Config is what a server needs.
+type Config struct {
+	Handler Handler
+	// Gone, if set, is told of each peer after its last request.
+	Gone func(*Peer)
+	// TLS, if set, is offered on the same port. RequireTLS refuses peers without it.
+	TLS        *tls.Config
+	RequireTLS bool
+	Limits     Limits
+	Logger     *slog.Logger
+}
+
+// Server handles the requests that come over its connections, whichever side made them.
+type Server struct {
+	config Config
+	limits Limits
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	cut     context.Context // ends stopTime after ctx
+	cutOff  context.CancelFunc
+	mu      sync.Mutex // orders stop and the start of a goroutine
+	running sync.WaitGroup
+
+	connections, nLater, bytes atomic.Int64
+	requests, refusals         atomic.Int64
+}
+
+// NewServer returns a server without connections.
+func NewServer(config Config) *Server {
+	s := &Server{config: config, limits: config.Limits.complete()}
+	s.config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	if config.Handler == nil {
+		s.config.Handler = Unknown
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.cut, s.cutOff = context.WithCancel(context.Background())
+	return s
+}
+
+// Unknown is the handler of a request that nobody serves.
+func Unknown(r *Request) (Reply, error) {
+	return Reply{}, Errorf(NotSupported, "Silo does not serve request code %d here", r.Code)
+}
+
+// Counts is a server's figures.
+type Counts struct {
+	Connections, Waiting int64 // now
+	Requests, Refusals   int64 // since its start
+}
+
+// Counts returns the server's figures.
+func (s *Server) Counts() Counts {
+	return Counts{s.connections.Load(), s.nLater.Load(), s.requests.Load(), s.refusals.Load()}
+}
+
+// start runs work, or else gives up on the resource that it would have closed.
+func (s *Server) start(resource io.Closer, work func()) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		_ = resource.Close()
+		return false
+	}
+	s.running.Go(work)
+	return true
+}
+
+// Serve takes the listener over, and accepts connections in the background.
+func (s *Server) Serve(listener net.Listener) {
+	s.start(listener, func() {
+		Accept(s.ctx, listener, s.config.Logger, func(socket net.Conn) {
+			n := s.connections.Add(1)
+			if n > s.limits.Connections+maxTurnedAway {
+				s.connections.Add(-1)
+				_ = socket.Close()
+				return
+			}
+			p := s.newPeer(socket)
+			s.start(socket, func() { s.run(p, func() error { return s.greet(p, n > s.limits.Connections) }) })
+		})
+	})
+}
+
+// Accept hands a listener's connections to take until the context ends, and then closes it.
+func Accept(ctx context.Context, listener net.Listener, logger *slog.Logger, take func(net.Conn)) {
+	defer func() { _ = listener.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for failing := false; ctx.Err() == nil; {
+		socket, err := listener.Accept()
+		if err == nil {
+			take(socket)
+		} else if ctx.Err() == nil {
+			if !failing {
+				logger.Error("connections can't be accepted", "address", listener.Addr(), "error", err)
+			}
+			time.Sleep(50 * time.Millisecond) // for descriptors to be freed
+		}
+		failing = err != nil
+	}
+}
+
+// greet serves a peer that has connected.
+func (s *Server) greet(p *Peer, surplus bool) error {
+	patience := s.limits.Idle
+	if surplus {
+		patience = partingTime
+	}
+	if err := p.allow(patience); err != nil {
+		return err
+	}
+	first, err := p.in.Peek(1)
+	if err != nil {
+		return err
+	}
+	var reason error
+	switch secure := first[0] == tlsHandshake; {
+	case secure && s.config.TLS == nil:
+		return errNoTLS
+	case secure:
+		p.use(tls.Server(replayed{p.socket, p.in}, s.config.TLS))
+	case s.config.RequireTLS:
+		reason = Errorf(NoPermission, "this server takes TLS connections only; turn TLS on in the client")
+	}
+	if surplus {
+		reason = Errorf(SystemBusy, "the server has %d connections, which is the limit", s.limits.Connections)
+	}
+	if reason == nil {
+		return p.serve()
+	}
+	r, _, err := p.readHeader()
+	if err != nil {
+		return err
+	}
+	return p.part(r, reason)
+}
+
+var errNoTLS = errors.New("the peer wants TLS, and the server has no certificate")
+
+// replayed is a connection of which some bytes have been read ahead.
+type replayed struct {
+	net.Conn
+	in io.Reader
+}
+
+func (r replayed) Read(p []byte) (int, error) { return r.in.Read(p) }
+
+func (s *Server) run(p *Peer, serve func() error) {
+	defer s.connections.Add(-1)
+	defer context.AfterFunc(p.ctx, func() { _ = p.socket.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(s.cut, func() { _ = p.socket.Close() })()
+	err := serve()
+	level := slog.LevelDebug
+	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, errMalformed) || errors.Is(err, errNoTLS) {
+		level = slog.LevelWarn
+	}
+	s.config.Logger.Log(p.ctx, level, "a connection is closed", "peer", p.addr, "reason", err)
+	if s.config.Gone != nil {
+		s.config.Gone(p)
+	}
+	p.finish()
+}
+
+// Dial makes a connection, with TLS if secure is not nil. It lasts until either
+// side closes it.
+func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (*Peer, error) {
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	p := s.newPeer(socket)
+	if secure != nil {
+		p.use(tls.Client(socket, secure))
+	}
+	s.connections.Add(1)
+	if !s.start(socket, func() { s.run(p, p.serve) }) {
+		return nil, net.ErrClosed
+	}
+	return p, nil
+}
+
+// Close ends the connection, once the answers that are due have been given.
+func (p *Peer) Close() { p.cancel() }
+
+// Closed reports whether the connection has ended, or is about to.
+func (p *Peer) Closed() bool { return p.ctx.Err() != nil }
+
+// Close stops reading requests, gives the answers that are due, and returns when
+// every connection and listener is closed.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	defer time.AfterFunc(stopTime, s.cutOff).Stop()
+	s.running.Wait()
+}
