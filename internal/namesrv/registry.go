@@ -63,6 +63,11 @@ func (r *Registry) register(b *live, table protocol.TopicTable) (master Broker, 
 	if f == nil {
 		f = &family{brokers: map[int64]*live{}, topics: map[string]protocol.Queues{}}
 	}
+	for _, own := range f.brokers {
+		if own.peer == nil && b.peer != nil && own.Addr == b.Addr {
+			return master, fault.Invalid("%s is the address of the broker that runs this name server; give the other its own brokerIP1 or listenPort", b.Addr)
+		}
+	}
 	switch old := f.brokers[b.ID]; {
 	case old != nil && old.peer == nil && b.peer != nil:
 		return master, fault.Invalid("broker %s with id %d is the one that runs this name server; give the other its own brokerName or brokerId", b.Name, b.ID)
