@@ -1,0 +1,205 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/vfs"
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// dirWith returns a store's directory with one file in config/.
+func dirWith(t *testing.T, disk *simfs.Disk, file, text string) checkpoint.Dir {
+	t.Helper()
+	dir := checkpoint.Dir{FS: disk.Start(nil), Path: "/store"}
+	must(t, vfs.MkdirAll(dir.FS, dir.Join(checkpoint.ConfigDir)))
+	must(t, vfs.Replace(dir.FS, dir.Join(checkpoint.ConfigDir, file), []byte(text)))
+	disk.Sync()
+	return dir
+}
+
+func topicsIn(t *testing.T, dir checkpoint.Dir) *Table[protocol.Topic] {
+	t.Helper()
+	topics, err := OpenTopics(dir, func() {})
+	must(t, err)
+	return topics
+}
+
+func set[T any](table *Table[T], name string, entry T) error {
+	return table.Edit(func(e *Edit[T]) error { e.Set(name, entry); return nil })
+}
+
+const oneTopic = `{"dataVersion":{"counter":4,"timestamp":1},"future":[1],"topicConfigTable":{"orders":{"readQueueNums":2,"colour":"red"}}}`
+
+// The files in testdata are a real broker's, after mqadmin's
+// "updateTopic -t orders -r 3 -w 2" and "updateSubGroup -g billing -r 7 -s false".
+func TestRocketMQsFilesAreReadAndKept(t *testing.T) {
+	for release, attributes := range map[string]map[string]string{"4.9.7": {}, "5.5.0": {"message.type": "FIFO"}} {
+		t.Run(release, func(t *testing.T) {
+			topic, group := protocol.NewTopic("orders", 3), protocol.NewGroup("billing")
+			topic.WriteQueues, topic.Attributes, group.MaxRetries, group.MayConsume = 2, attributes, 7, false
+			group.FromMin, group.MayBroadcast = false, false // mqadmin's defaults
+			checkFile(t, release, "topics.json", "orders", topic, func(dir checkpoint.Dir) (*Table[protocol.Topic], error) { return OpenTopics(dir, func() {}) })
+			checkFile(t, release, "subscriptionGroup.json", "billing", group, OpenGroups)
+		})
+	}
+}
+
+func checkFile[T any](t *testing.T, release, file, name string, want T, open func(checkpoint.Dir) (*Table[T], error)) {
+	text, err := os.ReadFile(filepath.Join("testdata", release, file))
+	must(t, err)
+	dir := dirWith(t, simfs.New(1), file, string(text))
+	table, err := open(dir)
+	must(t, err)
+	if got, _ := table.Get(name); !cmp.Equal(want, got) {
+		t.Errorf("%s (-want +got):\n%s", name, cmp.Diff(want, got))
+	}
+	must(t, set(table, name, want))
+	table, err = open(dir)
+	must(t, err)
+
+	var before, after map[string]any
+	must(t, jsonfile.Unmarshal(text, &before))
+	must(t, table.Document().Decode(&after))
+	if cmp.Equal(before[versionMember], after[versionMember]) {
+		t.Errorf("%s has kept its version", file)
+	}
+	after[versionMember] = before[versionMember]
+	if release == "4.9.7" { // which passes over the member that 5.x added
+		delete(after[table.member].(map[string]any)[name].(map[string]any), "attributes")
+	}
+	if diff := cmp.Diff(before, after); diff != "" {
+		t.Errorf("%s has changed (-before +after):\n%s", file, diff)
+	}
+}
+
+func TestUnknownMembersAreKept(t *testing.T) {
+	dir := dirWith(t, simfs.New(1), "topics.json", oneTopic)
+	must(t, set(topicsIn(t, dir), "orders", protocol.NewTopic("orders", 5)))
+	text := string(topicsIn(t, dir).Document().Compact())
+	for _, want := range []string{`"future":[1]`, `"colour":"red"`, `"readQueueNums":5`, `"counter":5`} {
+		if !strings.Contains(text, want) {
+			t.Errorf("the file lacks %s: %s", want, text)
+		}
+	}
+}
+
+func TestABadEntryRefusesTheWholeEdit(t *testing.T) {
+	for reason, spoil := range map[string]func(*protocol.Topic){
+		"../x":               func(t *protocol.Topic) { t.Name = "../x" },
+		"not -1 to read":     func(t *protocol.Topic) { t.ReadQueues = -1 },
+		"and 10001 to write": func(t *protocol.Topic) { t.WriteQueues = MaxQueues + 1 },
+		"permission":         func(t *protocol.Topic) { t.Perm = 8 },
+		"filter type":        func(t *protocol.Topic) { t.FilterType = "SQL" },
+		"over 256 bytes":     func(t *protocol.Topic) { t.Attributes["a"] = strings.Repeat("x", maxAttributeBytes) },
+		"queue.type=BatchCQ": func(t *protocol.Topic) { t.Attributes["queue.type"] = "BatchCQ" },
+		"33 attributes": func(t *protocol.Topic) {
+			for i := range maxAttributes + 1 {
+				t.Attributes[fmt.Sprint(i)] = ""
+			}
+		},
+	} {
+		topics, bad := topicsIn(t, dirWith(t, simfs.New(1), "topics.json", oneTopic)), protocol.NewTopic("bad", 1)
+		spoil(&bad)
+		err := topics.Edit(func(e *Edit[protocol.Topic]) error {
+			e.Delete("orders")
+			e.Set(bad.Name, bad)
+			e.Set("good", protocol.NewTopic("good", MaxQueues))
+			return nil
+		})
+		if err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("got %v, want an error with %q", err, reason)
+		}
+		if got := string(topics.Document().Compact()); got != oneTopic {
+			t.Errorf("%s: the table has become %s", reason, got)
+		}
+	}
+}
+
+func TestAFullTableTakesOnlyChanges(t *testing.T) {
+	groups, err := OpenGroups(dirWith(t, simfs.New(1), "subscriptionGroup.json", `{"subscriptionGroupTable":{"a":{}}}`))
+	must(t, err)
+	groups.limit = 2
+	must(t, set(groups, "b", protocol.NewGroup("b")))
+	if err := set(groups, "c", protocol.NewGroup("c")); err == nil || !strings.Contains(err.Error(), "2 groups, which is the limit") {
+		t.Errorf("a third group: %v", err)
+	}
+	must(t, set(groups, "b", protocol.NewGroup("b")))
+	must(t, groups.Edit(func(e *Edit[protocol.Group]) error { e.Delete("a"); e.Add("c", protocol.NewGroup("c")); return nil }))
+}
+
+// Each call that a save makes fails in turn, and then the power does.
+func TestAFailedSaveChangesNothing(t *testing.T) {
+	for failing, failed := 1, true; failed; failing++ {
+		disk, calls, told := simfs.New(uint64(failing)), 0, false
+		dir := dirWith(t, disk, "topics.json", oneTopic)
+		dir.FS.(*simfs.Process).Kill()
+		process := disk.Start(func(c simfs.Call) error {
+			if c.Op.Changes() && c.Op != simfs.OpOpen {
+				if calls++; calls == failing {
+					return syscall.EIO
+				}
+			}
+			return nil
+		})
+		dir.FS = process
+		topics, err := OpenTopics(dir, func() { told = true })
+		must(t, err)
+		err = set(topics, "new", protocol.NewTopic("new", 1))
+		_, seen := topics.Get("new")
+		if failed = calls >= failing; failed != errors.Is(err, syscall.EIO) || seen == failed || told == failed {
+			t.Fatalf("call %d of %d fails: error %v, seen %t, told %t", failing, calls, err, seen, told)
+		} else if got := string(topics.Document().Compact()); failed && got != oneTopic {
+			t.Fatalf("call %d fails: the table has become %s", failing, got)
+		}
+
+		process.Kill()
+		disk.CutPower()
+		dir.FS = disk.Start(nil)
+		entries, _ := topicsIn(t, dir).All()
+		if entries["orders"].ReadQueues != 2 || !failed && entries["new"].ReadQueues != 1 {
+			t.Fatalf("call %d fails: the power cut leaves %v", failing, entries)
+		}
+	}
+}
+
+func TestAWrongTypeNamesTheFileAndTheEntry(t *testing.T) {
+	_, err := OpenTopics(dirWith(t, simfs.New(1), "topics.json", `{"topicConfigTable":{"orders":{"perm":"rw"}}}`), func() {})
+	if err == nil || !strings.Contains(err.Error(), "topics.json: topic orders") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestReplaceTakesOnlyAWholeTable(t *testing.T) {
+	dir := dirWith(t, simfs.New(1), "topics.json", oneTopic)
+	replace := func(text string) error {
+		document, err := jsonfile.Parse([]byte(text))
+		must(t, err)
+		return topicsIn(t, dir).Replace(document)
+	}
+	if err := replace(`{"dataVersion":{"counter":9}}`); err == nil || topicsIn(t, dir).Entry("orders") == nil {
+		t.Errorf("a document without topics: %v", err)
+	}
+	const theirs = `{"dataVersion":{"counter":9},"topicConfigTable":{"other":{}}}`
+	must(t, replace(theirs))
+	if got := string(topicsIn(t, dir).Document().Compact()); got != theirs {
+		t.Errorf("the file holds %s", got)
+	}
+}
