@@ -1,0 +1,187 @@
+package members
+
+import (
+	"errors"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/protocol"
+	"github.com/silo/silo/internal/remoting"
+)
+
+var consumers = Group{Name: "g", Consumes: true}
+
+// watched is a registry, and the members that it has announced since the last look.
+type watched struct {
+	*Registry
+	t       *testing.T
+	notices []string
+}
+
+func watch(t *testing.T) *watched {
+	w := &watched{t: t}
+	w.Registry = NewRegistry(func(_ string, all []Member) { w.notices = append(w.notices, ids(all)) })
+	return w
+}
+
+func ids(all []Member) string {
+	var list []string
+	for _, m := range all {
+		list = append(list, m.ClientID)
+	}
+	return strings.Join(list, " ")
+}
+
+func client(id string) Member { return Member{Peer: new(remoting.Peer), ClientID: id} }
+
+func (w *watched) beat(m Member, subscriptions ...protocol.Subscription) {
+	w.t.Helper()
+	if err := w.JoinConsumers(protocol.Consumer{Group: consumers.Name, Subscriptions: subscriptions}, m); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func (w *watched) want(members string, notices ...string) {
+	w.t.Helper()
+	if got := ids(w.Members(consumers)); got != members || !cmp.Equal(w.notices, notices) {
+		w.t.Fatalf("members %q and notices %q, want %q and %q", got, w.notices, members, notices)
+	}
+	w.notices = nil
+}
+
+func TestOnlyChangesAreAnnounced(t *testing.T) {
+	w, a, b, c := watch(t), client("a"), client("b"), client("c")
+	w.beat(c)
+	w.beat(a)
+	w.beat(b)
+	w.want("a b c", "c", "a c", "a b c")
+	w.beat(a)
+	w.Leave(consumers, client("stranger").Peer)
+	w.Leave(Group{Name: consumers.Name}, a.Peer)
+	if err := w.JoinProducers(consumers.Name, client("producer")); err != nil {
+		t.Fatal(err)
+	}
+	w.want("a b c")
+	w.Leave(consumers, b.Peer)
+	w.Gone(a.Peer)
+	w.Gone(c.Peer)
+	w.want("", "a c", "c")
+	if _, found := w.Consumer(consumers.Name); found || w.memberships != 1 || len(w.ofPeer) != 1 || len(w.groups) != 1 {
+		t.Errorf("more than the producer is left: %+v", w.Registry)
+	}
+}
+
+func TestANewConnectionReplacesTheOld(t *testing.T) {
+	w, old, fresh := watch(t), client("a"), client("a")
+	w.beat(old)
+	w.beat(fresh)
+	w.Gone(old.Peer)
+	w.want("a", "a", "a")
+	if w.Members(consumers)[0].Peer != fresh.Peer {
+		t.Error("the old connection stands for the client")
+	}
+}
+
+func TestSilentMembersExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, a, b := watch(t), client("a"), client("b")
+		w.beat(a)
+		w.beat(b)
+		time.Sleep(Silence)
+		w.Expire()
+		w.want("a b", "a", "a b")
+		w.beat(b)
+		time.Sleep(time.Second)
+		w.Expire()
+		w.want("b", "b")
+		w.beat(a)
+		w.want("a b", "a b")
+	})
+}
+
+func TestTheNewestSubscriptionWins(t *testing.T) {
+	w, a := watch(t), client("a")
+	of := func(topic string, version int64) protocol.Subscription {
+		return protocol.Subscription{Topic: topic, Version: version}
+	}
+	w.beat(a, of("y", 2), of("x", 2))
+	w.beat(a, of("x", 1), of("y", 3))
+	w.want("a", "a")
+	for _, want := range []protocol.Subscription{of("x", 2), of("y", 3)} {
+		if got, _ := w.Subscription("g", want.Topic); got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+	}
+	w.beat(a, of("x", 2), of("z", 1))
+	w.want("a", "a")
+	w.beat(a, of("z", 1))
+	w.want("a", "a")
+	if x, z := w.Subscribers("x"), w.Subscribers("z"); x != nil || !cmp.Equal(z, []string{"g"}) {
+		t.Errorf("x has the subscribers %q, and z %q", x, z)
+	}
+}
+
+func TestMembershipsAreBounded(t *testing.T) {
+	w, a := watch(t), client("a")
+	w.beat(a)
+	w.memberships = maxMemberships
+	if err := w.JoinProducers("other", a); !errors.Is(err, fault.ErrInvalid) {
+		t.Errorf("one too many: %v", err)
+	}
+	w.beat(a)
+	w.Gone(a.Peer)
+	if err := w.JoinProducers("other", a); err != nil {
+		t.Errorf("after one has left: %v", err)
+	}
+}
+
+func TestALockHasOneHolderUntilItRunsOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var locks Locks
+		q := protocol.Queue{Topic: "t"}
+		try := func(group, id string, want bool) {
+			t.Helper()
+			if got := locks.Lock(group, id, q); got != want {
+				t.Fatalf("%s of %s has the lock: %v", id, group, got)
+			}
+		}
+		locks.Unlock("g", "a", q)
+		try("g", "a", true)
+		try("other", "b", true)
+		locks.Unlock("g", "b", q)
+		try("g", "b", false)
+		time.Sleep(lockLife - time.Second)
+		try("g", "a", true)
+		time.Sleep(lockLife - time.Second)
+		locks.Expire()
+		try("g", "b", false)
+		time.Sleep(time.Second)
+		try("g", "b", true)
+		try("g", "a", false)
+		locks.Unlock("g", "b", q)
+		try("g", "a", true)
+	})
+}
+
+func TestLocksAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var locks Locks
+		lock := func(n int) bool { return locks.Lock("g", "a", protocol.Queue{Topic: strconv.Itoa(n)}) }
+		for n := range maxLocks {
+			lock(n)
+		}
+		if lock(maxLocks) || !lock(maxLocks-1) {
+			t.Error("a full table must refuse a new lock, and renew an old one")
+		}
+		time.Sleep(lockLife)
+		if locks.Expire(); !lock(maxLocks) {
+			t.Error("expired locks take up room")
+		}
+	})
+}
