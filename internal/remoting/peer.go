@@ -123,7 +123,7 @@ func (p *Peer) serve() error {
 		}
 		r, shape, err := p.readHeader()
 		if err == nil {
-			err = p.readBody(r, shape.body)
+			err = p.readBody(r, shape)
 		}
 		if err != nil {
 			return err
@@ -160,11 +160,11 @@ func (p *Peer) readHeader() (*Request, prefix, error) {
 	return r, shape, err
 }
 
-func (p *Peer) readBody(r *Request, size int) error {
-	if size > MaxFrameBytes-prefixBytes {
-		return p.part(r, Errorf(MessageIllegal, "the frame has over %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
+func (p *Peer) readBody(r *Request, shape prefix) error {
+	if size := prefixBytes + shape.header + shape.body; size > MaxFrameBytes {
+		return p.part(r, Errorf(MessageIllegal, "the frame has %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
 	}
-	err := p.receive(size, func(body []byte) error {
+	err := p.receive(shape.body, func(body []byte) error {
 		if r.Body = body; r.Flag&FlagResponse == 0 {
 			return p.handle(r)
 		}
@@ -254,6 +254,9 @@ func (p *Peer) shielded(r *Request, answer func() (Reply, error)) (reply Reply, 
 }
 
 func (p *Peer) answer(r *Request, reply Reply, err error) error {
+	if err == nil && len(reply.Body) > MaxFrameBytes-maxHeaderBytes { // a client would hang up on it
+		err = Errorf(SystemError, "the answer has %d bytes, which is more than a frame holds", len(reply.Body))
+	}
 	if err != nil {
 		reply = refusal(err)
 		p.server.refusals.Add(1)
