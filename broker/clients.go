@@ -117,9 +117,14 @@ func (b *Broker) consumerConnections(c call) (reply, error) {
 		return reply{}, err
 	}
 	consumer, _ := b.members.Consumer(c.Text("consumerGroup"))
-	table := map[string]protocol.Subscription{}
+	type tagged struct {
+		protocol.Subscription
+		Set []string `json:"tagsSet,omitempty"` // by which mqadmin tells that a message was filtered out
+	}
+	table := map[string]tagged{}
 	for _, subscription := range consumer.Subscriptions {
-		table[subscription.Topic] = subscription
+		tags, _ := subscription.Tags() // a filter that is not served has none
+		table[subscription.Topic] = tagged{subscription, tags}
 	}
 	return protocol.Reply(protocol.Members{
 		"connectionSet": connections(all), "subscriptionTable": table,
