@@ -1,7 +1,7 @@
 package acl
 
 import (
-	"fmt"
+	"errors"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -15,9 +15,9 @@ func (a addresses) match(addr netip.Addr) bool {
 	return slices.ContainsFunc(a, func(matches func(netip.Addr) bool) bool { return matches(addr) })
 }
 
-// parseAddresses takes *, an address, 10.0.*.*, 10.0.0.1-9, 10.0.0.{1,2}, or a
+// add takes *, an address, 10.0.*.*, 10.0.0.1-9, 10.0.0.{1,2}, or a
 // list of those, divided by commas.
-func parseAddresses(text string) (set addresses, err error) {
+func (a *addresses) add(text string) error {
 	inBraces := false
 	for _, pattern := range strings.FieldsFunc(strings.Join(strings.Fields(text), ""), func(c rune) bool {
 		inBraces = c == '{' || inBraces && c != '}'
@@ -25,11 +25,11 @@ func parseAddresses(text string) (set addresses, err error) {
 	}) {
 		matches := parsePattern(pattern)
 		if matches == nil {
-			return nil, fmt.Errorf("%q is no address; write one like 10.0.0.7, 10.0.*.*, 10.0.0.1-9 or 10.0.0.{1,2}", pattern)
+			return errors.New("write an address like 10.0.0.7, 10.0.*.*, 10.0.0.1-9 or 10.0.0.{1,2}; one of IPv6 must be whole")
 		}
-		set = append(set, matches)
+		*a = append(*a, matches)
 	}
-	return set, nil
+	return nil
 }
 
 func parsePattern(pattern string) func(netip.Addr) bool {

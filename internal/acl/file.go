@@ -1,40 +1,22 @@
 package acl
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
 )
 
 const maxFileBytes = 16 << 20
 
-// file is plain_acl.yml.
-type file struct {
-	Trusted  []string  `yaml:"globalWhiteRemoteAddresses"`
-	Accounts []account `yaml:"accounts"`
-	Version  yaml.Node `yaml:"dataVersion"` // RocketMQ's own tools add it
-}
-
-type account struct {
-	Key          string   `yaml:"accessKey"`
-	Secret       string   `yaml:"secretKey"`
-	Trusted      string   `yaml:"whiteRemoteAddress"`
-	Admin        bool     `yaml:"admin"`
-	DefaultTopic string   `yaml:"defaultTopicPerm"`
-	DefaultGroup string   `yaml:"defaultGroupPerm"`
-	Topics       []string `yaml:"topicPerms"`
-	Groups       []string `yaml:"groupPerms"`
-}
-
-// Load reads a file. Whatever it does not understand is an error, since a line
-// that is passed over may be the one that denies.
+// Load reads a plain_acl.yml. Whatever it does not understand is an error, since a
+// line that is passed over may be the one that denies. An error gives the line
+// and never a value: a slip of indentation can put a secret into any of them.
 func Load(path string) (*List, error) {
 	data, err := vfs.ReadFile(vfs.OS, path, maxFileBytes)
 	if err != nil {
@@ -48,61 +30,86 @@ func Load(path string) (*List, error) {
 }
 
 func parse(data []byte) (*List, error) {
-	var f file
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
-	if err := decoder.Decode(&f); err != nil && !errors.Is(err, io.EOF) {
+	root, err := document(data)
+	if err != nil {
 		return nil, err
 	}
-	trusted, err := parseAddresses(strings.Join(f.Trusted, ","))
+	list := &List{accounts: map[string]*Account{}}
+	err = mapping(map[string]reader{
+		"globalWhiteRemoteAddresses": sequence("globalWhiteRemoteAddresses", scalar(list.trusted.add)),
+		"accounts":                   sequence("account", list.addAccount),
+		"dataVersion":                func(*yaml.Node) error { return nil }, // RocketMQ's own tools add it
+	}).apply(root, "plain_acl.yml")
 	if err != nil {
-		return nil, fmt.Errorf("globalWhiteRemoteAddresses: %w", err)
-	}
-	list := &List{trusted: trusted, accounts: map[string]*Account{}}
-	for i, entry := range f.Accounts {
-		a, err := entry.parse()
-		if err == nil && list.accounts[a.key] != nil {
-			err = errors.New("an earlier account has the same accessKey; merge the two")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("account %d (%s): %w", i+1, entry.Key, err)
-		}
-		list.accounts[a.key] = a
-	}
-	if len(list.accounts)+len(list.trusted) == 0 {
+		return nil, err
+	} else if len(list.accounts)+len(list.trusted) == 0 {
 		return nil, errors.New("it admits nobody; list accounts, or globalWhiteRemoteAddresses")
 	}
 	return list, nil
 }
 
-func (entry account) parse() (*Account, error) {
-	if entry.Key == "" || entry.Secret == "" {
-		return nil, errors.New("it needs an accessKey and a secretKey")
+func (l *List) addAccount(n *yaml.Node) error {
+	a := &Account{topics: rights{byName: map[string]Right{}}, groups: rights{byName: map[string]Right{}}}
+	switch err := mapping(map[string]reader{
+		"accessKey":          scalar(credential(&a.key)),
+		"secretKey":          scalar(credential(&a.secret)),
+		"whiteRemoteAddress": scalar(a.trusted.add),
+		"admin":              scalar(a.setAdmin),
+		"defaultTopicPerm":   scalar(a.topics.setDefault),
+		"defaultGroupPerm":   scalar(a.groups.setDefault),
+		"groupPerms":         sequence("groupPerms", scalar(a.groups.add)),
+		"topicPerms": sequence("topicPerms", scalar(func(item string) error {
+			if group, isRetry := strings.CutPrefix(item, record.RetryPrefix); isRetry {
+				return a.groups.add(group) // the two are one thing to RocketMQ
+			}
+			return a.topics.add(item)
+		})),
+	})(n); {
+	case err != nil:
+		return err
+	case a.key == "" || a.secret == "":
+		return errors.New("it needs an accessKey and a secretKey; quote a value that starts with #")
+	case l.accounts[a.key] != nil:
+		return errors.New("an earlier account has the same accessKey; merge the two")
 	}
-	trusted, addressErr := parseAddresses(entry.Trusted)
-	topics, topicErr := parseRights(entry.DefaultTopic, entry.Topics)
-	groups, groupErr := parseRights(entry.DefaultGroup, entry.Groups)
-	return &Account{key: entry.Key, secret: entry.Secret, trusted: trusted, admin: entry.Admin, topics: topics, groups: groups},
-		errors.Join(addressErr, topicErr, groupErr)
+	l.accounts[a.key] = a
+	return nil
 }
 
-func parseRights(otherwise string, listed []string) (r rights, err error) {
-	if otherwise != "" {
-		if r.otherwise, err = parseRight(otherwise); err != nil {
-			return r, err
-		}
+func credential(field *string) func(string) error {
+	return func(text string) error {
+		*field = text
+		return nil
 	}
-	r.byName = map[string]Right{}
-	for _, item := range listed {
-		name, right, found := strings.Cut(item, "=")
-		if name = strings.TrimSpace(name); !found || name == "" {
-			return r, fmt.Errorf("%q must be a name and a permission, such as orders=PUB|SUB", item)
-		}
-		if r.byName[name], err = parseRight(right); err != nil {
-			return r, err
-		}
+}
+
+func (a *Account) setAdmin(text string) error {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		a.admin = true
+	case "false", "no", "off":
+	default:
+		return errors.New("write true or false")
 	}
-	return r, nil
+	return nil
+}
+
+func (r *rights) setDefault(text string) (err error) {
+	r.otherwise, err = parseRight(text)
+	return err
+}
+
+func (r *rights) add(item string) error {
+	name, text, found := strings.Cut(item, "=")
+	if name = strings.TrimSpace(name); !found || !record.StorableTopic(name) {
+		return errors.New("write one whole name and its permission, such as orders=PUB|SUB; there are no wildcards")
+	}
+	right, err := parseRight(text)
+	if earlier, listed := r.byName[name]; err == nil && listed && earlier != right {
+		return errors.New("an earlier line gives this name another permission; keep one")
+	}
+	r.byName[name] = right
+	return err
 }
 
 func parseRight(text string) (Right, error) {
@@ -116,5 +123,5 @@ func parseRight(text string) (Right, error) {
 	case "PUB|SUB", "SUB|PUB":
 		return Publish | Subscribe, nil
 	}
-	return 0, fmt.Errorf("%q is no permission; write DENY, PUB, SUB or PUB|SUB", text)
+	return 0, errors.New("the permission must be DENY, PUB, SUB or PUB|SUB")
 }

@@ -57,6 +57,12 @@ func (s *Scanner) Line() []byte {
 	})
 }
 
+// Indent returns the white space that Line leaves off the start of the line.
+func (s *Scanner) Indent() []byte {
+	line := bytes.TrimLeft(s.lines.Bytes(), string(byteOrderMark))
+	return line[:len(line)-len(bytes.TrimLeftFunc(line, unicode.IsSpace))]
+}
+
 // Number returns the number, from 1, of the line that Scan last tried to read.
 func (s *Scanner) Number() int { return s.number }
 

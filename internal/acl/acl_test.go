@@ -1,0 +1,187 @@
+package acl
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+const sample = `# accounts
+globalWhiteRemoteAddresses:
+  - 10.10.103.*
+accounts:
+  - accessKey: billing
+    secretKey: 0123hush
+    whiteRemoteAddress:
+    admin: false
+    defaultTopicPerm: SUB # note
+    defaultGroupPerm: DENY
+    topicPerms:
+      - wages=DENY
+      - orders=PUB|SUB
+    groupPerms:
+      - own=SUB
+  - accessKey: operator
+    secretKey: 01234567
+    admin: true
+`
+
+func edited(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(sample) }
+
+func mustParse(t *testing.T, text string) *List {
+	t.Helper()
+	list, err := parse([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return list
+}
+
+func TestTheFileHoweverItWasSaved(t *testing.T) {
+	wide := func(order binary.AppendByteOrder) (text []byte) {
+		for _, unit := range utf16.Encode([]rune("\ufeff" + sample)) {
+			text = order.AppendUint16(text, unit)
+		}
+		return text
+	}
+	for name, text := range map[string]string{
+		"as it is":        sample,
+		"CRLF and a mark": "\ufeff" + edited("\n", "\r\n") + "\x1a",
+		"CR":              edited("\n", "\r"),
+		"UTF-16LE":        string(wide(binary.LittleEndian)),
+		"UTF-16BE":        string(wide(binary.BigEndian)),
+		"GBK comments":    edited("# accounts", "# \xd5\xcb\xbb\xa7", "# note", "# \xc2\x85\xb6\xa9\xb5\xa5"),
+		"letter case":     edited("accessKey", "AccessKey", "DENY", "deny", "true", "TRUE", "PUB|SUB", "Sub|Pub"),
+		"spacing":         edited("=PUB|SUB", " = PUB | SUB\u00a0", ": 0123hush", ":\t0123hush\t", "# accounts", "\t# accounts\n\t"),
+		"quotes":          edited("true", `"true"`, "0123hush", "'0123hush'"),
+		"document marks":  "---\n" + sample + "dataVersion:\n- {counter: 1}\n---\n",
+		"a retry topic":   edited("    groupPerms:\n", "", "own=SUB", `"%RETRY%own=SUB"`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			list := mustParse(t, text)
+			billing, operator := list.Account("billing"), list.Account("operator")
+			if billing.secret != "0123hush" || operator.secret != "01234567" || billing.admin || !operator.admin ||
+				billing.topics.of("wages") != 0 || billing.topics.of("orders") != Publish|Subscribe || billing.topics.of("other") != Subscribe ||
+				billing.groups.of("own") != Subscribe || billing.groups.of("other") != 0 || !list.trusted.match(netip.MustParseAddr("10.10.103.9")) {
+				t.Errorf("got %+v and %+v", billing, operator)
+			}
+		})
+	}
+}
+
+func TestRefusalsNameTheLineAndNoSecret(t *testing.T) {
+	for text, want := range map[string]string{
+		"":                                         "admits nobody",
+		"```yaml\n" + sample:                       "line 1: ``` is Markdown",
+		sample + "---\naccounts:\n":                "line 19: a second document",
+		"secretKey=0123hush":                       "line 1: plain_acl.yml: write lines of KEY: VALUE",
+		"accounts: 0123hush":                       "line 1: accounts: write a list",
+		"accounts: [{secretKey:0123hush}]":         "line 1: the key is unknown",
+		edited("    secretKey", "\tsecretKey"):     "line 6: it is indented with a tab",
+		edited(": 0123hush", ":0123hush"):          "plain space after each :",
+		edited("0123hush", "*0123hush"):            "quote a value",
+		edited("0123hush", "!0123hush"):            "line 6: secretKey: write one value, in quotes",
+		edited("0123hush", "&0123hush x"):          "line 6: secretKey: write one value, in quotes",
+		edited("0123hush", "#0123hush"):            "line 5: account: it needs",
+		edited("0123hush", "0123hush\xe9"):         "line 6: secretKey: the value has a character",
+		edited("0123hush", "\u200b0123hush"):       "line 6: secretKey: the value has a character",
+		edited("false", "0123hush"):                "line 8: admin: write true or false",
+		edited("topicPerms", "topicPerm"):          "line 11: the key is unknown",
+		edited("wages=DENY", "wages=NONE"):         "line 12: topicPerms: the permission must be",
+		edited("wages=DENY", "wages: DENY"):        "line 12: topicPerms: write one value",
+		edited("wages=DENY", "wage*=DENY"):         "no wildcards",
+		edited("wages=DENY", "a,b=DENY"):           "one whole name",
+		edited("wages=DENY", "orders=DENY"):        "line 13: topicPerms: an earlier line",
+		edited("operator", "billing"):              "line 16: account: an earlier account",
+		edited("- accessKey: o", "  accessKey: o"): "line 16: accessKey is given twice",
+		edited("103.*", "103.0/24"):                "line 3: globalWhiteRemoteAddresses: write an address",
+	} {
+		if _, err := parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add(sample)
+	f.Add("accounts: &a [*a]")
+	f.Fuzz(func(t *testing.T, text string) {
+		if list, err := parse([]byte(text)); err == nil && len(list.accounts)+len(list.trusted) == 0 {
+			t.Error("a list that admits nobody is accepted")
+		}
+	})
+}
+
+func TestAddresses(t *testing.T) {
+	for _, c := range []struct{ pattern, in, out string }{
+		{"10.0.0.7", "10.0.0.7", "10.0.0.70"},
+		{"10.0.*.*", "10.0.255.0", "10.1.0.0"},
+		{"10.0.0.1-9", "10.0.0.9", "10.0.0.10"},
+		{"10.0.0.{1,3}, 10.0.1.1", "10.0.0.3", "10.0.0.2"},
+		{"10.0.0.1,::1", "::1", "::a00:1"},
+	} {
+		var set addresses
+		if err := set.add(c.pattern); err != nil || !set.match(netip.MustParseAddr(c.in)) || set.match(netip.MustParseAddr(c.out)) {
+			t.Errorf("%+v does not hold (%v)", c, err)
+		}
+	}
+	for _, pattern := range []string{"10.0.*", "10.0.0.256", "10.0.0.9-1", "10.0.0.{1", "localhost", "fe80::*"} {
+		if new(addresses).add(pattern) == nil {
+			t.Errorf("%s is accepted", pattern)
+		}
+	}
+}
+
+func TestRights(t *testing.T) {
+	list := mustParse(t, sample)
+	for topic, want := range map[string]Right{
+		"orders": Publish | Subscribe, "wages": 0, "other": Subscribe, record.TraceTopic: Publish | Subscribe,
+		"%RETRY%own": Publish | Subscribe, "%RETRY%other": 0, "%DLQ%own": Subscribe, "%DLQ%other": 0,
+		record.ScheduleTopic: 0, record.HalfTopic: 0, record.GivenUpTopic: 0,
+	} {
+		for _, need := range []Right{Publish, Subscribe} {
+			if err := list.Account("billing").Topic(topic, need); (err == nil) != (want&need != 0) {
+				t.Errorf("%s on %s: got %v", need, topic, err)
+			}
+			if err := list.Account("operator").Topic(topic, need); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+}
+
+func TestSignatures(t *testing.T) {
+	// The values in the order of their names, and then the body, make RFC 2202's second case.
+	known := remoting.Command{Fields: remoting.Fields{{Name: "b", Value: "ya want "}, {Name: "A", Value: "what do "}}, Body: []byte("for nothing?")}
+	if got := signature(&known, "Jefe", nil); got != "7/zfauXrL6LSdBbV8YTfnCWafHk=" {
+		t.Errorf("got %s", got)
+	}
+
+	list := mustParse(t, sample)
+	for name, c := range map[string]struct {
+		change func(*remoting.Request)
+		valid  bool
+	}{
+		"untouched":         {func(*remoting.Request) {}, true},
+		"an unsigned token": {func(r *remoting.Request) { r.Fields = append(r.Fields, remoting.Text("SecurityToken", "t")) }, true},
+		"another body":      {func(r *remoting.Request) { r.Body = nil }, false},
+		"another field":     {func(r *remoting.Request) { r.Fields[0].Value = "wages" }, false},
+		"one more field":    {func(r *remoting.Request) { r.Fields = append(r.Fields, remoting.Text("x", "y")) }, false},
+		"another account":   {func(r *remoting.Request) { r.Fields[1].Value = "operator" }, false},
+		"unknown account":   {func(r *remoting.Request) { r.Fields[1].Value = "nobody" }, false},
+		"no signature":      {func(r *remoting.Request) { r.Fields = r.Fields[:2] }, false},
+		"no key":            {func(r *remoting.Request) { r.Fields = r.Fields[:1] }, false},
+	} {
+		r := &remoting.Request{Peer: new(remoting.Peer), Command: remoting.Command{Fields: remoting.Fields{remoting.Text("topic", "orders")}, Body: []byte("body")}}
+		list.Account("billing").Sign(&r.Command)
+		c.change(r)
+		if account, err := list.Authenticate(r); (err == nil) != c.valid || c.valid && account.Key() != "billing" {
+			t.Errorf("%s: got %q and %v", name, account.Key(), err)
+		}
+	}
+}

@@ -1,0 +1,153 @@
+package acl
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/silo/silo/internal/textfile"
+)
+
+// The file is walked node by node, because the library's own errors name Go types
+// and quote values, any of which may be a secret.
+
+// unreadable stands for a character that is not UTF-8, or that YAML would choke
+// on. A comment may have them.
+const unreadable = unicode.ReplacementChar
+
+// clean returns the text in UTF-8, with the same lines.
+func clean(data []byte) (string, error) {
+	var text strings.Builder
+	lines := textfile.NewScanner(bytes.NewReader(data), maxFileBytes)
+	for lines.Scan() {
+		line, indent := lines.Line(), lines.Indent()
+		if len(line) > 0 && line[0] != '#' {
+			if len(bytes.Trim(indent, " ")) > 0 {
+				return "", fmt.Errorf("line %d: it is indented with a tab or a special space; use plain spaces", lines.Number())
+			} else if bytes.HasPrefix(line, []byte("```")) {
+				return "", fmt.Errorf("line %d: ``` is Markdown, and not YAML; remove the line", lines.Number())
+			}
+			text.Write(indent)
+			text.Write(bytes.Map(readable, line))
+		}
+		text.WriteByte('\n')
+	}
+	return text.String(), lines.Err()
+}
+
+func readable(c rune) rune {
+	if c == '\t' || unicode.IsPrint(c) {
+		return c
+	}
+	return unreadable
+}
+
+var errorLine = regexp.MustCompile(`^yaml: (line \d+: )`)
+
+// document returns the root of the file, which is null if that is empty.
+func document(data []byte) (*yaml.Node, error) {
+	text, err := clean(data)
+	if err != nil {
+		return nil, err
+	}
+	root := new(yaml.Node)
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var next yaml.Node
+		switch err := decoder.Decode(&next); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			where := ""
+			if match := errorLine.FindStringSubmatch(err.Error()); match != nil {
+				where = "at or near " + match[1]
+			}
+			return nil, fmt.Errorf("%sthis is not YAML; check the indentation, put a plain space after each : and -, and quote a value that starts with a sign such as * or @", where)
+		case isNull(next.Content[0]):
+		case !isNull(root):
+			return nil, fmt.Errorf("line %d: a second document starts here; remove the --- and merge the two", next.Line)
+		default:
+			root = next.Content[0]
+		}
+	}
+}
+
+func isNull(n *yaml.Node) bool { return n.IsZero() || n.ShortTag() == "!!null" }
+
+// A reader takes in one node.
+type reader func(*yaml.Node) error
+
+// lineError is an error that has been given its place.
+type lineError struct{ error }
+
+func (read reader) apply(n *yaml.Node, name string) error {
+	line := n.Line
+	if n.Alias != nil {
+		n = n.Alias
+	}
+	err := read(n)
+	if _, placed := errors.AsType[lineError](err); err == nil || placed {
+		return err
+	}
+	return lineError{fmt.Errorf("line %d: %s: %w", max(line, 1), name, err)}
+}
+
+// mapping takes its keys in any letter case.
+func mapping(keys map[string]reader) reader {
+	return func(n *yaml.Node) error {
+		names := slices.Sorted(maps.Keys(keys))
+		if n.Kind != yaml.MappingNode && !isNull(n) {
+			return fmt.Errorf("write lines of KEY: VALUE, with a space after the colon; the keys are %s", strings.Join(names, ", "))
+		}
+		seen := make([]bool, len(names))
+		for pair := range slices.Chunk(n.Content, 2) {
+			i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, pair[0].Value) })
+			if i < 0 {
+				return lineError{fmt.Errorf("line %d: the key is unknown, or wrongly indented; the keys here are %s", pair[0].Line, strings.Join(names, ", "))}
+			} else if seen[i] {
+				return lineError{fmt.Errorf("line %d: %s is given twice; keep one, or start a new account with -", pair[0].Line, names[i])}
+			}
+			seen[i] = true
+			if err := keys[names[i]].apply(pair[1], names[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func sequence(name string, item reader) reader {
+	return func(n *yaml.Node) error {
+		if n.Kind != yaml.SequenceNode && !isNull(n) {
+			return errors.New("write a list, each item on a line of its own after a - and a space")
+		}
+		for _, child := range n.Content {
+			if err := item.apply(child, name); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// scalar passes over an empty value. A number is taken as it is written.
+func scalar(take func(string) error) reader {
+	return func(n *yaml.Node) error {
+		switch {
+		case n.Kind != yaml.ScalarNode || n.Style&yaml.TaggedStyle != 0 || n.Anchor != "":
+			return errors.New("write one value, in quotes if it starts with a sign such as ! & [ or {")
+		case strings.ContainsRune(n.Value, unreadable):
+			return errors.New("the value has a character that is invisible or not UTF-8; type it again, and save the file as UTF-8")
+		case isNull(n) || n.Value == "":
+			return nil
+		}
+		return take(n.Value)
+	}
+}
