@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"github.com/silo/silo"
@@ -16,14 +17,18 @@ import (
 type access struct {
 	path string // "" for none
 	list atomic.Pointer[acl.List]
+
+	mu   sync.Mutex
 	read os.FileInfo
 }
 
-// reload reports whether the file had changed. Calls do not overlap.
+// reload reports whether the file had changed.
 func (a *access) reload() (bool, error) {
 	if a.path == "" {
 		return false, nil
 	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	info, err := os.Stat(a.path)
 	if err != nil {
 		return false, fmt.Errorf("can't read the access control list: %w", err)

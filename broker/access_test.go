@@ -1,0 +1,156 @@
+package broker
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+const accounts = `
+accounts:
+  - {accessKey: root, secretKey: first, admin: true}
+  - {accessKey: user, secretKey: second, defaultTopicPerm: PUB|SUB, defaultGroupPerm: SUB}
+  - {accessKey: nobody, secretKey: third}
+  - {accessKey: outsider, secretKey: fourth, defaultTopicPerm: PUB|SUB, topicPerms: [orders=DENY], groupPerms: [own=SUB]}
+`
+
+// guarded returns a broker with those accounts, and a way to connect as one.
+func guarded(t *testing.T, lines ...string) (*Broker, func(key string) *client) {
+	config := configured(t, lines...)
+	config.ACLFile = tempFile(t, "plain_acl.yml", accounts)
+	list, err := acl.Load(config.ACLFile)
+	check(t, err)
+	b := start(t, config)
+	return b, func(key string) *client {
+		c := dial(t, b.Addr())
+		c.account = list.Account(key)
+		return c
+	}
+}
+
+// everyField returns a request of any code that is well-formed, and is about the
+// group, the topic and the message at the log offset.
+func everyField(code remoting.Code, group, topic string, offset int64) remoting.Command {
+	c := request(code, "", "topic", topic, "b", topic, "queueId", 0, "e", 0, "sysFlag", pullSubscribes, "f", 0, "flag", 0, "h", 0, "bornTimestamp", 1, "g", 1,
+		"group", group, "consumerGroup", group, "producerGroup", "p", "groupName", "unused", "clientId", "c",
+		"offset", offset, "commitLogOffset", offset, "tranStateTableOffset", 0, "commitOrRollback", commit, "delayLevel", -1,
+		"queueOffset", 0, "commitOffset", 0, "maxMsgNums", 32, "timestamp", 0, "key", "k", "maxNum", 32, "beginTimestamp", 0, "endTimestamp", latestMillis)
+	switch code {
+	case remoting.Heartbeat:
+		c.Body = heartbeatRequest("c", group, topic).Body
+	case remoting.LockQueues, remoting.UnlockQueues:
+		c.Body = lockRequest(code, group, "c", topic).Body
+	case remoting.SendBatch:
+		c.Body = batchRequest(orders, "m", "").Body
+	}
+	return c
+}
+
+// A code that is added to the handlers takes an administrator here, until it is listed.
+func TestEveryRequestIsChecked(t *testing.T) {
+	const anyAccount, topicOnly, groupOnly, both = 1, 2, 3, 4
+	needs := map[remoting.Code]int{
+		remoting.Unregister: anyAccount, remoting.CheckClientConfig: anyAccount, remoting.BrokerStatus: anyAccount,
+
+		remoting.Send: topicOnly, remoting.SendShort: topicOnly, remoting.SendBatch: topicOnly, remoting.EndTransaction: topicOnly,
+		remoting.MaxOffset: topicOnly, remoting.MinOffset: topicOnly, remoting.OffsetByTime: topicOnly, remoting.EarliestTime: topicOnly,
+		remoting.ViewByID: topicOnly, remoting.QueryByKey: topicOnly, remoting.TopicConfig: topicOnly, remoting.TopicStats: topicOnly, remoting.GroupsOfTopic: topicOnly,
+
+		remoting.ConsumerList: groupOnly, remoting.LockQueues: groupOnly, remoting.UnlockQueues: groupOnly,
+		remoting.GroupConfig: groupOnly, remoting.ConsumeStats: groupOnly, remoting.ConsumerConnections: groupOnly,
+
+		remoting.Pull: both, remoting.LitePull: both, remoting.SendBack: both, remoting.QueryOffset: both, remoting.UpdateOffset: both, remoting.Heartbeat: both,
+	}
+	_, as := guarded(t)
+	root, unsigned, nobody, outsider, user := as("root"), as(""), as("nobody"), as("outsider"), as("user")
+	half := root.ask(halfRequest(orders, "secret")).ok().logOffset()
+	for code := range handlers {
+		need := needs[code]
+		expect := func(who string, c *client, group, topic string, allowed bool) {
+			if got := c.ask(everyField(code, group, topic, half)); (got.Code != remoting.NoPermission) != allowed || !allowed && len(got.Body) > 0 {
+				t.Errorf("request %d by %s: got code %d and %q", code, who, got.Code, got.Remark)
+			}
+		}
+		expect("no account", unsigned, "g", orders.Topic, false)
+		expect("one without rights", nobody, "g", orders.Topic, need == anyAccount)
+		expect("one without the topic", outsider, "own", orders.Topic, need == anyAccount || need == groupOnly)
+		if need == both {
+			expect("one without the group", outsider, "g", "other", false)
+		}
+		expect("one with both", user, "g", orders.Topic, need != 0)
+		expect("an administrator", root, "g", "other", true)
+	}
+	outsider.ask(lockRequest(remoting.LockQueues, "own", "c", orders.Topic)).says(`"lockOKMQSet":[]`)
+}
+
+func TestTopicsThatHoldOthersMessagesGiveNoneAway(t *testing.T) {
+	b, as := guarded(t, "transactionCheckMax=0", "transactionCheckInterval=5", "transactionTimeOut=1")
+	root, outsider := as("root"), as("outsider")
+	keyed := func(pairs ...string) string { return properties(append(pairs, "KEYS", "k")...) }
+	plain := root.ask(sendRequest(orders, "secret", "properties", keyed())).ok().logOffset()
+	root.ask(sendRequest(orders, "secret", "properties", keyed("DELAY", "1"))).ok()
+	root.ask(sendRequest(orders, "secret", "properties", keyed("TRAN_MSG", "true", "PGROUP", "p"))).ok()
+	root.ask(sendRequest(silo.Queue{Topic: "%RETRY%g"}, "secret", "properties", keyed())).ok()
+	root.ask(request(remoting.SendBack, "", "group", "g", "offset", plain, "delayLevel", -1)).ok()
+
+	for _, topic := range []string{record.ScheduleTopic, record.HalfTopic, record.GivenUpTopic, "%RETRY%g", "%DLQ%g"} {
+		q := silo.Queue{Topic: topic}
+		eventually(t, "a message in "+topic, func() bool { return b.store.Range(q).Max > 0 })
+		held, err := b.recordAt(t.Context(), q, 0)
+		check(t, err)
+		root.ask(everyField(remoting.ViewByID, "g", topic, int64(held.LogOffset))).holds("secret")
+		for _, code := range []remoting.Code{remoting.Pull, remoting.LitePull, remoting.QueryByKey, remoting.ViewByID, remoting.SendBack} {
+			outsider.ask(everyField(code, "own", topic, int64(held.LogOffset))).is(remoting.NoPermission, "").holds()
+		}
+	}
+}
+
+func TestOnlyAProducerThatMaySendIsAskedAboutATransaction(t *testing.T) {
+	b, as := guarded(t, "transactionCheckInterval=1", "transactionTimeOut=1", "transactionCheckMax=1000000")
+	user, outsider := as("user"), as("outsider")
+	outsider.ask(producerHeartbeat).ok()
+	user.ask(producerHeartbeat).ok()
+	user.ask(halfRequest(orders, "secret")).ok()
+	for range 20 {
+		user.notice(remoting.CheckTransaction).holds("secret")
+	}
+	check(t, b.Close())
+	if len(outsider.notices) > 0 {
+		t.Errorf("the outsider got %+v", <-outsider.notices)
+	}
+}
+
+func TestTheNameServerTakesChangesFromAdministratorsOnly(t *testing.T) {
+	b, _ := guarded(t)
+	names, put := dial(t, b.NamesrvAddr()), request(remoting.PutValue, "", "namespace", "n", "key", "k", "value", "v")
+	names.ask(request(remoting.Route, "", "topic", orders.Topic)).ok()
+	names.ask(put).is(remoting.NoPermission, "not signed")
+	names.account = b.access.list.Load().Account("user")
+	names.ask(put).is(remoting.NoPermission, "admin: true")
+	names.account = b.access.list.Load().Account("root")
+	names.ask(put).ok()
+}
+
+func TestTheListIsReadAgain(t *testing.T) {
+	b, as := guarded(t)
+	user, unsigned := as("user"), as("")
+	rewrite := func(text string) error {
+		check(t, os.WriteFile(b.access.path, []byte(text), 0o600))
+		return b.reloadAccess(t.Context())
+	}
+	if rewrite("accounts: [") == nil {
+		t.Error("a broken file is accepted")
+	}
+	user.send(orders, "the last good list holds")
+	unsigned.ask(sendRequest(orders, "m")).is(remoting.NoPermission, "not signed")
+
+	check(t, rewrite(strings.Replace(accounts, "second", "changed", 1)))
+	user.ask(sendRequest(orders, "m")).is(remoting.NoPermission, "secret key is another")
+	check(t, rewrite("globalWhiteRemoteAddresses: [127.0.0.*]"))
+	unsigned.send(orders, "a trusted address needs no signature")
+}

@@ -1,0 +1,161 @@
+package broker
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+func heartbeatRequest(id, group, topic string) remoting.Command {
+	return request(remoting.Heartbeat, fmt.Sprintf(
+		`{"clientID":%q,"consumerDataSet":[{"groupName":%q,"subscriptionDataSet":[{"topic":%q,"subString":"red","subVersion":5}]}]}`, id, group, topic))
+}
+
+func TestPullStatuses(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	c.pull("g", orders, 0).is(remoting.PullNotFound, "NO_MESSAGE_IN_QUEUE")
+	c.send(orders, "a", "TAGS", "Aa")
+	c.send(orders, "b", "TAGS", "BB") // which has the same hash
+
+	c.pull("g", orders, 0).is(remoting.Success, "FOUND").holds("a", "b").field("nextBeginOffset", 2).field("minOffset", 0).field("maxOffset", 2)
+	c.pull("g", orders, 0, "maxMsgNums", 1).holds("a").field("nextBeginOffset", 1)
+	c.pull("g", orders, 0, "subscription", "x || BB").holds("b")
+	c.pull("g", orders, 0, "subscription", "x").is(remoting.PullRetryImmediately, "NO_MATCHED_MESSAGE").field("nextBeginOffset", 2)
+	c.pull("g", orders, 2).is(remoting.PullNotFound, "OFFSET_OVERFLOW_ONE").field("nextBeginOffset", 2)
+	c.pull("g", orders, 9).is(remoting.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY").field("nextBeginOffset", 2)
+	c.pull("g", orders, -1).is(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL").field("nextBeginOffset", 0)
+	c.pull("g", orders, 0, "queueId", 4).is(remoting.InvalidParameter, "no queue 4")
+	c.pull("g", orders, 0, "topic", "none").is(remoting.TopicNotExist, "no topic none")
+}
+
+func TestAParkedPull(t *testing.T) {
+	b := start(t, configured(t))
+	c := dial(t, b.Addr())
+	answers := make(chan response, 1)
+	park := func(c *client, from int) {
+		go func() { answers <- c.pull("g", orders, from, append([]any{"subscription", "red"}, parking...)...) }()
+		eventually(t, "the pull to park", func() bool { return b.parked.Load() == 1 })
+	}
+	c.pull("g", orders, 0, "sysFlag", pullSubscribes|pullMayPark, "suspendTimeoutMillis", 10).is(remoting.PullNotFound, "")
+
+	park(c, 0)
+	c.send(orders, "passed over", "TAGS", "blue")
+	c.send(orders, "wanted", "TAGS", "red")
+	(<-answers).holds("wanted").field("nextBeginOffset", 2)
+
+	leaver := dial(t, b.Addr())
+	park(leaver, 2)
+	leaver.peer.Close()
+	<-answers
+	eventually(t, "the pull to go with its connection", func() bool { return b.parked.Load() == 0 })
+
+	b.parked.Add(maxParked)
+	c.pull("g", orders, 2, parking...).is(remoting.SystemBusy, "50000 pulls are waiting")
+	b.parked.Add(-maxParked)
+
+	park(c, 2)
+	check(t, b.Close())
+	(<-answers).is(remoting.PullNotFound, "")
+}
+
+func TestHeartbeatsMakeAGroup(t *testing.T) {
+	b := start(t, configured(t))
+	first, second, list := dial(t, b.Addr()), dial(t, b.Addr()), request(remoting.ConsumerList, "", "consumerGroup", "g")
+	first.send(orders, "blue", "TAGS", "blue")
+	first.send(orders, "red", "TAGS", "red")
+	first.pull("g", orders, 0, "sysFlag", 0).is(remoting.SubscriptionNotExist, "")
+
+	first.ask(heartbeatRequest("one", "g", orders.Topic)).ok()
+	first.notice(remoting.MembersChanged)
+	first.pull("g", orders, 0, "sysFlag", 0).holds("red")
+	first.pull("g", orders, 0, "sysFlag", 0, "subVersion", 6).is(remoting.SubscriptionStale, "")
+
+	second.ask(heartbeatRequest("two", "g", orders.Topic)).ok()
+	first.notice(remoting.MembersChanged).field("consumerGroup", "g")
+	first.ask(list).says(`["one","two"]`)
+	second.peer.Close()
+	first.notice(remoting.MembersChanged)
+	first.ask(list).says(`["one"]`)
+}
+
+func TestOffsets(t *testing.T) {
+	config := configured(t)
+	b := start(t, config)
+	c := dial(t, b.Addr())
+	offsets := func(code remoting.Code, more ...any) response {
+		return c.ask(request(code, "", append([]any{"consumerGroup", "g", "group", "g", "topic", orders.Topic, "queueId", 0}, more...)...))
+	}
+	for _, body := range []string{"a", "b", "c"} {
+		c.send(orders, body)
+	}
+	offsets(remoting.MaxOffset).field("offset", 3)
+	offsets(remoting.QueryOffset).field("offset", 0)
+	offsets(remoting.QueryOffset, "setZeroIfNotFound", false).is(remoting.QueryNotFound, "no offset")
+	offsets(remoting.UpdateOffset, "commitOffset", 1).ok()
+	offsets(remoting.QueryOffset).field("offset", 1)
+	c.pull("g", orders, 2, "sysFlag", pullSubscribes|pullCommits, "commitOffset", 2).holds("c")
+
+	check(t, b.Close())
+	c = dial(t, start(t, config).Addr())
+	offsets(remoting.QueryOffset).field("offset", 2)
+
+	// A consumer that has not yet heard of a reset can't undo it.
+	c.ask(heartbeatRequest("one", "g", orders.Topic)).ok()
+	offsets(remoting.ResetOffsets, "timestamp", 0).ok()
+	offsets(remoting.UpdateOffset, "commitOffset", 3).ok()
+	offsets(remoting.QueryOffset).field("offset", 0)
+	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_RESET").field("nextBeginOffset", 0)
+	c.pull("g", orders, 0).holds("a", "b", "c")
+}
+
+func TestRetriesEndAsDeadLetters(t *testing.T) {
+	c := dial(t, start(t, configured(t, "messageDelayLevel=1s")).Addr())
+	retries, dead := silo.Queue{Topic: "%RETRY%g"}, silo.Queue{Topic: "%DLQ%g"}
+	sendBack := func(offset int64) {
+		c.ask(request(remoting.SendBack, "", "group", "g", "offset", offset, "delayLevel", 0, "maxReconsumeTimes", 1)).ok()
+	}
+	sent := c.send(orders, "hard")
+	sendBack(sent.logOffset())
+	retry := c.pull("g", retries, 0, parking...).holds("hard").records()[0]
+	if waited := retry.StoreTime() - c.pull("g", orders, 0).holds("hard").records()[0].StoreTime(); waited < 1000 {
+		t.Errorf("the retry came after %d ms", waited)
+	}
+	sendBack(retry.LogOffset())
+	for i, m := range []record.Record{retry, c.pull("g", dead, 0).holds("hard").records()[0]} {
+		if p := m.Properties(); int(m.ReconsumeTimes()) != i+1 || string(p.Get(propertyRetryTopic)) != orders.Topic || string(p.Get(propertyOriginID)) != sent.Fields.Get("msgId") {
+			t.Errorf("copy %d has the count %d and %q", i+1, m.ReconsumeTimes(), p)
+		}
+	}
+	// An orderly consumer sends the message itself.
+	c.ask(sendRequest(retries, "spent", "reconsumeTimes", 3, "maxReconsumeTimes", 3, "properties", properties("DELAY", "3"))).ok()
+	c.pull("g", dead, 1).holds("spent")
+}
+
+func lockRequest(code remoting.Code, group, id, topic string) remoting.Command {
+	return request(code, fmt.Sprintf(`{"consumerGroup":%q,"clientId":%q,"mqSet":[{"brokerName":"broker-a","queueId":0,"topic":%q}]}`, group, id, topic))
+}
+
+func TestAQueueIsLockedByOneOfAGroup(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	for i, step := range []struct {
+		code      remoting.Code
+		group, id string
+		granted   bool
+	}{
+		{remoting.LockQueues, "g", "one", true},
+		{remoting.LockQueues, "g", "one", true},
+		{remoting.LockQueues, "other", "two", true},
+		{remoting.UnlockQueues, "g", "two", false},
+		{remoting.LockQueues, "g", "two", false},
+		{remoting.UnlockQueues, "g", "one", false},
+		{remoting.LockQueues, "g", "two", true},
+	} {
+		if got := c.ask(lockRequest(step.code, step.group, step.id, orders.Topic)).ok().Body; strings.Contains(string(got), orders.Topic) != step.granted {
+			t.Errorf("step %d: got %s", i, got)
+		}
+	}
+}

@@ -1,0 +1,171 @@
+package broker
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+func TestSendsOfOneConnectionKeepTheirOrder(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	var bodies []string
+	for i := range 500 {
+		if bodies = append(bodies, fmt.Sprint(i)); !c.peer.Notify(sendRequest(orders, bodies[i])) {
+			t.Fatal("the connection has ended")
+		}
+	}
+	c.send(orders, "last").field("queueOffset", 500).field("queueId", 0)
+	c.pull("g", orders, 0).holds(append(bodies, "last")...)
+}
+
+// batchRequest takes each message's body and encoded properties in turn.
+func batchRequest(q silo.Queue, items ...string) remoting.Command {
+	var batch []byte
+	for be := binary.BigEndian; len(items) > 0; items = items[2:] {
+		batch = append(be.AppendUint32(batch, uint32(22+len(items[0])+len(items[1]))), make([]byte, 12)...)
+		batch = append(be.AppendUint32(batch, uint32(len(items[0]))), items[0]...)
+		batch = append(be.AppendUint16(batch, uint16(len(items[1]))), items[1]...)
+	}
+	return request(remoting.SendBatch, string(batch), "b", q.Topic, "e", q.ID, "f", 0, "g", 1, "h", 0)
+}
+
+func TestABatchIsStoredWholeOrNotAtAll(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	cut := batchRequest(orders, "a", "", "b", "")
+	cut.Body = cut.Body[:len(cut.Body)-1]
+	c.ask(cut).is(remoting.MessageIllegal, "message 2 of the batch is cut short")
+	c.ask(batchRequest(orders, "a", "", "b", properties("DELAY", "1"))).is(remoting.MessageIllegal, "one by one")
+	c.ask(batchRequest(orders, make([]string, 2*4097)...)).is(remoting.MessageIllegal, "over 4096 messages")
+
+	sent := c.ask(batchRequest(orders, "a", properties("TAGS", "red"), "b", "")).ok().field("queueOffset", 0)
+	if ids := strings.Split(sent.Fields.Get("msgId"), ","); len(ids) != 2 || ids[0] == ids[1] {
+		t.Errorf("the ids are %q", ids)
+	}
+	c.pull("g", orders, 0).holds("a", "b")
+	c.pull("g", orders, 0, "subscription", "red").holds("a")
+}
+
+func TestASendCreatesItsTopicOnlyIfItMay(t *testing.T) {
+	fresh := silo.Queue{Topic: "fresh", ID: 1}
+	creating, route := sendRequest(fresh, "m", "defaultTopic", record.TemplateTopic, "defaultTopicQueueNums", 2), request(remoting.Route, "", "topic", fresh.Topic)
+	b := start(t, configured(t))
+	names := dial(t, b.NamesrvAddr())
+	names.ask(route).is(remoting.TopicNotExist, "create it")
+	dial(t, b.Addr()).ask(creating).ok()
+	names.ask(route).says(`"writeQueueNums":2`).says(b.Addr())
+
+	dial(t, start(t, configured(t, "autoCreateTopicEnable=false")).Addr()).ask(creating).is(remoting.TopicNotExist, "create it first")
+}
+
+func TestWhatIsNotServedIsRefusedByName(t *testing.T) {
+	b := start(t, configured(t))
+	c := dial(t, b.Addr())
+	with := func(pairs ...string) remoting.Command {
+		return sendRequest(orders, "m", "properties", properties(pairs...))
+	}
+	for _, name := range timerProperties {
+		c.ask(with(name, "99999")).is(remoting.MessageIllegal, "timed messages ("+name)
+		c.ask(batchRequest(orders, "m", properties(name, "99999"))).is(remoting.MessageIllegal, "timed messages")
+	}
+	c.ask(with("REPLY_TO_CLIENT", "c", "CORRELATION_ID", "1")).is(remoting.MessageIllegal, "request and reply")
+	c.ask(with("DELAY", "soon")).is(remoting.MessageIllegal, "give a number")
+	c.ask(sendRequest(silo.Queue{Topic: record.ScheduleTopic}, "m")).is(remoting.NoPermission, "the broker's own")
+	c.ask(sendRequest(orders, "m", "queueId", 4)).is(remoting.InvalidParameter, "no queue 4")
+	c.ask(sendRequest(orders, "m", "flag", "")).is(remoting.InvalidParameter, "flag of request 10 is missing")
+	c.pull("g", orders, 0, "expressionType", "SQL92", "subscription", "a > 1").is(remoting.SystemError, "SQL92")
+	c.ask(request(remoting.CheckClientConfig, `{"subscriptionData":{"expressionType":"SQL92"}}`)).is(remoting.SystemError, "SQL92")
+	c.ask(request(remoting.Heartbeat, `{"a":`+strings.Repeat("[", 100))).is(remoting.InvalidParameter, "can't be read")
+	for code, what := range map[remoting.Code]string{324: "request and reply", 200050: "POP", 25: "broker.conf", remoting.Route: "name server's address", 9999: "code 9999"} {
+		c.ask(request(code, "")).is(remoting.NotSupported, what)
+	}
+	if stored := b.store.Stats().Messages; stored != 0 {
+		t.Errorf("%d messages are stored", stored)
+	}
+}
+
+func TestNoNameReachesOutsideTheDirectory(t *testing.T) {
+	config := configured(t)
+	home := config.Dir
+	config.Dir = filepath.Join(home, "a", "store")
+	b := start(t, config)
+	c := dial(t, b.Addr())
+	offset := c.send(orders, "m").logOffset()
+	for _, name := range []string{"../stray", "../../stray", "..", ".", "x/stray", home + "/stray", `..\stray`, "stray\x00", "%RETRY%/../../stray", "stray" + strings.Repeat("x", 300)} {
+		q := silo.Queue{Topic: name}
+		for _, command := range []remoting.Command{
+			sendRequest(q, "m", "defaultTopic", record.TemplateTopic),
+			sendRequest(silo.Queue{Topic: record.RetryPrefix + name}, "m"),
+			pullRequest("g", q, 0), pullRequest(name, orders, 0),
+			request(remoting.UpdateTopic, "", "topic", name, "readQueueNums", 1, "writeQueueNums", 1, "perm", 6),
+			request(remoting.DeleteTopic, "", "topic", name),
+			request(remoting.UpdateGroup, fmt.Sprintf(`{"groupName":%q}`, name)),
+			request(remoting.UpdateOffset, "", "consumerGroup", name, "topic", orders.Topic, "queueId", 0, "commitOffset", 0),
+			request(remoting.SendBack, "", "group", name, "offset", offset, "delayLevel", -1),
+			heartbeatRequest("c", name, orders.Topic),
+		} {
+			if got := c.ask(command); got.Code != remoting.InvalidParameter && got.Code != remoting.TopicNotExist {
+				t.Errorf("request %d with %.20q: got code %d and %q", command.Code, name, got.Code, got.Remark)
+			}
+		}
+		// A producer has no say in where a held message goes.
+		c.send(orders, "m", "DELAY", "1", record.PropertyRealTopic, strings.Trim(name, "\x00"), record.PropertyRealQueue, "0")
+	}
+	held, err := b.store.Get(t.Context(), silo.Queue{Topic: record.ScheduleTopic}, 0, nil)
+	check(t, err)
+	for _, r := range held.Records {
+		if bound := r.Property(record.PropertyRealTopic); bound != orders.Topic {
+			t.Errorf("a delayed message is bound for %s", bound)
+		}
+	}
+	check(t, b.Close())
+	check(t, filepath.WalkDir(home, func(path string, _ fs.DirEntry, err error) error {
+		if strings.Contains(path, "stray") {
+			t.Errorf("%s has been made", path)
+		}
+		return err
+	}))
+}
+
+func TestOnlyARecordsOwnOffsetYieldsIt(t *testing.T) {
+	b := start(t, configured(t))
+	c := dial(t, b.Addr())
+	c.send(orders, "first")
+	// The next body is a sound record that claims the very place where it will lie.
+	first := c.pull("g", orders, 0).records()[0]
+	inner := int64(len(first) + strings.Index(string(first), "first"))
+	lookalike := record.Record(record.Append(nil, &record.Draft{Queue: record.Queue(orders), Body: []byte("forged"), BornHost: first.BornHost(), StoreHost: first.StoreHost()}))
+	lookalike.Seal(1, inner, first.StoreTime())
+	second := c.send(orders, string(lookalike)).logOffset()
+	whole := c.ask(request(remoting.ViewByID, "", "offset", second)).holds(string(lookalike)).Body
+	if at := second + int64(strings.Index(string(whole), string(lookalike))); at != inner {
+		t.Fatalf("the lookalike lies at %d, and claims %d", at, inner)
+	}
+
+	for offset := int64(-2); offset < second+int64(len(whole)); offset++ {
+		for _, code := range []remoting.Code{remoting.ViewByID, remoting.SendBack, remoting.EndTransaction} {
+			got := c.ask(request(code, "", "offset", offset, "group", "g", "delayLevel", -1,
+				"commitLogOffset", offset, "producerGroup", "p", "tranStateTableOffset", 0, "commitOrRollback", record.TransactionCommit))
+			if want := (offset == 0 || offset == second) && code != remoting.EndTransaction; (got.Code == remoting.Success) != want || !want && len(got.Body) > 0 {
+				t.Fatalf("request %d at offset %d: got code %d and %q", code, offset, got.Code, got.Body)
+			}
+		}
+	}
+}
+
+func TestQueryByKey(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	c.send(orders, "wanted", "KEYS", "k1 k2")
+	c.send(orders, "other", "KEYS", "k1")
+	query := func(key string) response {
+		return c.ask(request(remoting.QueryByKey, "", "topic", orders.Topic, "key", key, "maxNum", 32, "beginTimestamp", 0, "endTimestamp", 1<<63-1))
+	}
+	query("k2").holds("wanted")
+	query("k3").is(remoting.QueryNotFound, "no message")
+}
