@@ -2,32 +2,72 @@ package protocol
 
 import (
 	"bytes"
+	"encoding/binary"
+	"errors"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/silo/silo/internal/remoting"
 )
 
-// The items of a batch, with their fixed fields, are all of it and in order.
-func FuzzParseBatch(f *testing.F) {
-	const item = "\x00\x00\x00\x1e" + "unused.." + "\x00\x00\x00\x07" + "\x00\x00\x00\x04body" + "\x00\x04k\x01v\x02"
-	for n := range 2*len(item) + 1 {
-		f.Add([]byte(item + item)[:n])
+func encodeBatch(items ...BatchItem) (out []byte) {
+	be := binary.BigEndian
+	for _, item := range items {
+		out = be.AppendUint32(out, uint32(itemHeadBytes+len(item.Body)+2+len(item.Properties)))
+		out = be.AppendUint32(be.AppendUint64(out, 0), uint32(item.Flag))
+		out = append(be.AppendUint32(out, uint32(len(item.Body))), item.Body...)
+		out = append(be.AppendUint16(out, uint16(len(item.Properties))), item.Properties...)
 	}
+	return out
+}
+
+func hasCode(err error, code remoting.Code) bool {
+	refusal, ok := errors.AsType[*remoting.Error](err)
+	return ok && refusal.Code == code
+}
+
+var twoItems = []BatchItem{
+	{Flag: -7, Body: []byte("first"), Properties: []byte("TAGS\x01a\x02")},
+	{Body: []byte{}, Properties: []byte{}},
+}
+
+func TestParseBatchTakesOnlyWholeItems(t *testing.T) {
+	batch := encodeBatch(twoItems...)
+	whole := map[int][]BatchItem{len(encodeBatch(twoItems[0])): twoItems[:1], len(batch): twoItems}
+	for n := range len(batch) + 1 {
+		got, err := ParseBatch(batch[:n])
+		if want := whole[n]; !cmp.Equal(got, want) || (want == nil) != hasCode(err, remoting.MessageIllegal) {
+			t.Errorf("the first %d bytes: got %v, %v; want %v", n, got, err, want)
+		}
+	}
+}
+
+func TestParseBatchBoundsTheItems(t *testing.T) {
+	item := encodeBatch(BatchItem{})
+	if items, err := ParseBatch(bytes.Repeat(item, MaxBatchItems)); len(items) != MaxBatchItems {
+		t.Errorf("at the limit: %d items, %v", len(items), err)
+	}
+	if _, err := ParseBatch(bytes.Repeat(item, MaxBatchItems+1)); !hasCode(err, remoting.MessageIllegal) {
+		t.Errorf("past the limit: %v", err)
+	}
+}
+
+func FuzzParseBatch(f *testing.F) {
+	f.Add(encodeBatch(twoItems...))
+	f.Add(bytes.Repeat([]byte{0xFF}, 40))
+	f.Add(bytes.Repeat([]byte{0x80}, 40))
 	f.Fuzz(func(t *testing.T, batch []byte) {
 		items, err := ParseBatch(batch)
 		if err != nil {
-			if string(batch) == item || string(batch) == item+item {
-				t.Fatal(err)
+			if items != nil || !hasCode(err, remoting.MessageIllegal) {
+				t.Fatalf("got %d items and %v", len(items), err)
 			}
 			return
 		}
-		for i, item := range items {
-			afterBody, hasBody := bytes.CutPrefix(batch[itemHeadBytes:], item.Body)
-			rest, hasProperties := bytes.CutPrefix(afterBody[2:], item.Properties)
-			if batch = rest; !hasBody || !hasProperties {
-				t.Fatalf("item %d is not what the batch has", i)
-			}
-		}
-		if len(batch) > 0 || len(items) == 0 {
-			t.Fatalf("%d items leave %d bytes", len(items), len(batch))
+		encoded := encodeBatch(items...)
+		if again, err := ParseBatch(encoded); err != nil || len(encoded) != len(batch) || !cmp.Equal(again, items) {
+			t.Fatalf("%d bytes held %v, and came back as %d holding %v, %v", len(batch), items, len(encoded), again, err)
 		}
 	})
 }
