@@ -88,7 +88,9 @@ func (a *Account) signed(c *remoting.Command) bool {
 
 func signature(c *remoting.Command, secret string, without []string) string {
 	mac := hmac.New(sha1.New, []byte(secret))
-	for _, field := range slices.SortedFunc(slices.Values(c.Fields), func(a, b remoting.Field) int { return cmp.Compare(a.Name, b.Name) }) {
+	// In a binary header, Java writes a signed send's fields twice. The first counts, as in Fields.Get.
+	sorted := slices.SortedStableFunc(slices.Values(c.Fields), func(a, b remoting.Field) int { return cmp.Compare(a.Name, b.Name) })
+	for _, field := range slices.CompactFunc(sorted, func(a, b remoting.Field) bool { return a.Name == b.Name }) {
 		if field.Name != signatureField && !slices.Contains(without, field.Name) {
 			_, _ = io.WriteString(mac, field.Value)
 		}
