@@ -110,6 +110,7 @@ func TestOffsets(t *testing.T) {
 	offsets(remoting.QueryOffset).field("offset", 0)
 	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_RESET").field("nextBeginOffset", 0)
 	c.pull("g", orders, 0).holds("a", "b", "c")
+	c.pull("untouched", orders, 2).holds("c")
 }
 
 func TestRetriesEndAsDeadLetters(t *testing.T) {

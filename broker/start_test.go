@@ -1,6 +1,10 @@
 package broker
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -62,5 +66,28 @@ func TestStartSaysWhatIsWrong(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestBothPortsCanRequireTLS(t *testing.T) {
+	lender := httptest.NewTLSServer(nil) // of a certificate
+	lender.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey)
+	check(t, err)
+	config := configured(t)
+	config.TLSCert = tempFile(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})))
+	config.TLSKey = tempFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	config.TLSRequired = true
+	b := start(t, config)
+
+	trusting := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: loopback}
+	trusting.RootCAs.AddCert(lender.Certificate())
+	own := remoting.NewServer(remoting.Config{})
+	defer own.Close()
+	for address, command := range map[string]remoting.Command{b.Addr(): sendRequest(orders, "m"), b.NamesrvAddr(): request(remoting.ClusterInfo, "")} {
+		dial(t, address).ask(command).is(remoting.NoPermission, "turn TLS on")
+		peer, err := own.Dial(t.Context(), address, trusting)
+		check(t, err)
+		(&client{t: t, peer: peer}).ask(command).ok()
 	}
 }
