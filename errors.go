@@ -25,8 +25,8 @@ var (
 	ErrMaybeStored = fault.ErrMaybeStored
 	// ErrDiskFull says that puts are refused until the disk has room.
 	ErrDiskFull = fault.ErrDiskFull
-	// ErrReadOnly says that the store was opened with [Options.ReadOnly].
-	ErrReadOnly = errors.New("the store is open for reading only")
+	// ErrReadOnly says that the store was opened with [Options.ReadOnly], or is a replica.
+	ErrReadOnly = fault.ErrReadOnly
 	// ErrClosed says that [Store.Close] has been called.
 	ErrClosed = fault.ErrClosed
 

@@ -77,6 +77,9 @@ type Options struct {
 	// twentieth of a small disk, and there is no percentage.
 	MinFreeBytes int64
 	FullPercent  int
+	// Replication makes the store a master or a replica. [Store.SetReplication] changes it.
+	Replication Replication
+
 	// Paused keeps the store from doing anything unasked to its messages: it
 	// neither delivers delayed ones nor applies Retention.
 	Paused bool
@@ -160,8 +163,10 @@ func (o *Options) validate() error {
 		return fault.Invalid("LogDirs has an empty path")
 	case slices.ContainsFunc(o.DelayLevels, func(d time.Duration) bool { return d < 0 }):
 		return fault.Invalid("messageDelayLevel (DelayLevels) has a negative delay")
+	case o.ReadOnly && (o.Replication.Role != RoleMaster || o.Replication.Listen != ""):
+		return fault.Invalid("a store that is ReadOnly takes no part in Replication; a replica serves reads without that")
 	}
-	return o.Retention.validate()
+	return cmp.Or(o.Retention.validate(), o.Replication.validate())
 }
 
 func (o *Options) sizes() checkpoint.Sizes {

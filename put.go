@@ -23,7 +23,7 @@ func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
 	receipt := s.receipt(batch, 0)
 	if !m.waits() {
 		s.dispatcher.Hasten()
-	} else if err := s.acknowledge(ctx, receipt); err != nil {
+	} else if err := s.acknowledge(ctx, receipt, receipt); err != nil {
 		return receipt, s.traffic.refused(err)
 	}
 	s.traffic.put([]Receipt{receipt}, time.Since(began))
@@ -77,7 +77,7 @@ func (p Pending) Wait(ctx context.Context) ([]Receipt, error) {
 		return nil, nil
 	}
 	if p.waits {
-		if err := p.store.acknowledge(ctx, p.receipts[len(p.receipts)-1]); err != nil {
+		if err := p.store.acknowledge(ctx, p.receipts[0], p.receipts[len(p.receipts)-1]); err != nil {
 			return nil, p.store.traffic.refused(err)
 		}
 	}
@@ -122,13 +122,12 @@ func (s *Store) receipt(batch *dispatch.Batch, i int) Receipt {
 	}
 }
 
-// acknowledge waits for what the flush mode promises of a record that has been appended.
-func (s *Store) acknowledge(ctx context.Context, last Receipt) error {
-	if s.options.Flush != FlushSync {
-		return nil
+// acknowledge waits for what the flush mode and the role promise of records that have been appended.
+func (s *Store) acknowledge(ctx context.Context, first, last Receipt) error {
+	if s.options.Flush == FlushSync {
+		if err := s.dispatcher.Writer.WaitSynced(ctx, int64(last.LogOffset)+int64(last.Size), s.options.SyncTimeout); err != nil {
+			return exported(dispatch.MaybeStored(err))
+		}
 	}
-	if err := s.dispatcher.Writer.WaitSynced(ctx, int64(last.LogOffset)+int64(last.Size), s.options.SyncTimeout); err != nil {
-		return exported(dispatch.MaybeStored(err))
-	}
-	return nil
+	return s.confirm(ctx, first, last)
 }

@@ -19,6 +19,7 @@ const (
 type services struct {
 	delivery  *delay.Service
 	retention *retention.Service
+	roles     roles
 
 	stop    context.CancelFunc // nil unless they have been started
 	running sync.WaitGroup
@@ -29,14 +30,16 @@ func (s *Store) assembleServices() {
 	s.retention = retention.New(s.source, s.dispatcher, s.now, s.options.Logger)
 }
 
-func (s *Store) startServices() {
+func (s *Store) startServices(opening context.Context) error {
 	ctx, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	from := LogOffset(s.dispatcher.Writer.Appended()) // before anything is delivered
+	if err := s.assume(opening, s.options.Replication); err != nil {
+		return err
+	}
 	s.every(ctx, progressInterval, "saving consumers' progress", s.groups.Save)
 	s.every(ctx, statusInterval, "logging the status", s.statusLogger())
 	if !s.options.Paused {
-		s.running.Go(func() { s.delivery.Run(ctx) })
 		s.every(ctx, retention.Interval, "retention", func() error {
 			_, err := s.retention.Apply(ctx, retention.Rule(s.options.Retention))
 			return err
@@ -52,6 +55,18 @@ func (s *Store) startServices() {
 				}
 			}
 		})
+	}
+	return nil
+}
+
+// startDelivery returns the function that ends it.
+func (s *Store) startDelivery() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { s.delivery.Run(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 
@@ -78,6 +93,9 @@ func (s *Store) stopWriting() error {
 	if s.stop != nil {
 		s.stop()
 	}
+	s.roles.switching.Lock()
+	s.leaveRole()
+	s.roles.switching.Unlock()
 	s.running.Wait()
 	// Progress is saved before the store counts as closed, and the last checkpoint may change it again.
 	return errors.Join(s.retention.Close(), s.groups.Save(), s.dispatcher.Close(), s.groups.Close())

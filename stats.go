@@ -42,6 +42,8 @@ type Stats struct {
 	// These have 16,384 names each at most. Groups are those of [GetOptions].
 	PutsByTopic, GetsByTopic, GetsByGroup map[string]Traffic
 
+	Replication ReplicationStats
+
 	// WriteError says why puts are refused, or is nil.
 	WriteError error
 }
@@ -98,6 +100,7 @@ func (s *Store) progress() Stats {
 	} else {
 		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: d.Tip().Time, IndexFiles: len(s.index.Files())}
 		stats.Appended, stats.WriteError = LogOffset(d.Writer.Appended()), exported(d.Err())
+		stats.Replication = s.replicationStats()
 		stats.Delayed, stats.Undeliverable = delay.Backlog(s.source, d.Delivered), s.delivery.Skipped.Load()
 		stats.ExpiredBytes, stats.ForcedBytes = s.retention.Expired.Load(), s.retention.Forced.Load()
 	}

@@ -146,7 +146,9 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 	}
 	s.report.log(o.options.Logger)
 	if o.settings.Purpose == recovery.ForWriting {
-		s.startServices()
+		if err := s.startServices(ctx); err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
 	}
 	return s, nil
 }
@@ -172,7 +174,7 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 	mode := vfs.ReadWrite
 	if lock == nil {
 		mode = vfs.ReadOnly
-		if plan.Exit == recovery.ExitRunning && plan.Writer == "silo" {
+		if plan.Exit == recovery.ExitRunning && plan.Writer == "silo" && state.Sharing.Part != checkpoint.Copy {
 			state.Encoded = state.Encoded.With(plan.Tip.End, checkpoint.Unbounded)
 		}
 	}

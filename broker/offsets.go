@@ -123,7 +123,7 @@ func (b *Broker) reset(ctx context.Context, at position, next silo.QueueOffset, 
 
 // resetOffsets moves a group to a time in each queue of a topic, or to an offset in one.
 func (b *Broker) resetOffsets(c call) (reply, error) {
-	name, when := c.Text("group"), c.Int64("timestamp")
+	name, when := c.Text("group"), min(c.Int64("timestamp"), latestMillis)
 	only, offset := c.IntOr("queueId", -1), silo.QueueOffset(c.Int64Or("offset", -1))
 	t, err := b.topic(c.Text("topic"))
 	if err := c.allowed(err); err != nil {
@@ -132,6 +132,11 @@ func (b *Broker) resetOffsets(c call) (reply, error) {
 		return refuse(remoting.GroupNotExist, "the broker has no group %.255s", name)
 	} else if only >= t.Queues() {
 		return refuse(remoting.InvalidParameter, "topic %s has no queue %d", t.Name, only)
+	} else if name == transaction.Group { // RocketMQ's files list it among the groups
+		return refuse(remoting.NoPermission, "the group %s is the broker's own", name)
+	}
+	if held := b.store.Range(silo.Queue{Topic: t.Name, ID: only}); only >= 0 && offset != -1 && (offset < held.Min || offset > held.Max) {
+		return refuse(remoting.InvalidParameter, "queue %d of topic %s takes an offset from %d to %d, not %d", only, t.Name, held.Min, held.Max, offset)
 	}
 	consumer, online := b.members.Consumer(name)
 	table := map[protocol.QueueKey]silo.QueueOffset{}
@@ -190,7 +195,7 @@ func (b *Broker) allOffsets(c call) (reply, error) {
 
 func (b *Broker) allDelayOffsets(call) (reply, error) {
 	table := map[string]int64{}
-	for i, next := range b.parts.Delivered() {
+	for i, next := range b.parts.Dispatcher.State().Delivered {
 		table[strconv.Itoa(i+1)] = next
 	}
 	return protocol.Reply(protocol.Members{progress.Table: table, "dataVersion": protocol.DataVersion{}})

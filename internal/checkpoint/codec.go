@@ -107,6 +107,8 @@ func (c *coder) state(s *State) {
 	list(c, &s.DelayLevels, func(delay *time.Duration) { number(c, delay) })
 	list(c, &s.Delivered, func(next *int64) { number(c, next) })
 	number(c, &s.PendingTimers)
+	number(c, &s.Sharing.Part)
+	number(c, &s.Sharing.End)
 }
 
 func number[T ~int | ~int32 | ~int64 | ~uint32](c *coder, fields ...*T) {

@@ -62,11 +62,32 @@ type State struct {
 	// finish, the disk may not hold there what reads return.
 	Unsure record.Spans
 
+	Sharing Sharing
+
 	Encoded       record.Spans // the parts of the log that Silo encoded
 	Deleted       []Deletion   // by topic
 	DelayLevels   record.DelayLevels
 	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
 }
+
+// Sharing is what other stores may hold of the log.
+type Sharing struct {
+	Part Part
+	// End, for a Source, is how far a replica can have come with this log's bytes.
+	// One that is further has those of another history: of a tail that a crash has
+	// cut here, or of the master that this store has taken over from.
+	End int64
+}
+
+// Part is the one that a store has last played in replication.
+type Part int
+
+// The parts.
+const (
+	Alone Part = iota
+	Source
+	Copy
+)
 
 // QueueEnd is the offset of a queue's next message.
 type QueueEnd struct {

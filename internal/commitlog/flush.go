@@ -200,7 +200,7 @@ func (w *Writer) syncUpTo(end int64) error {
 		return w.fail(err)
 	}
 	var last string
-	for start := segments.Floor(w.namesUpTo + segments.Size - 1); start < end; start += segments.Size {
+	for start := segments.Floor(max(w.namesUpTo, w.log.Start()) + segments.Size - 1); start < end; start += segments.Size {
 		if dir := filepath.Dir(segments.Path(start)); dir != last {
 			if err := segments.FS.SyncDir(dir); err != nil {
 				return w.fail(err)

@@ -22,17 +22,24 @@ type Log struct {
 	// Grown is notified when End has moved.
 	Grown notify.Signal
 
-	encoded    Encoded
+	encoded    atomic.Pointer[Encoded]
 	start, end atomic.Int64
 	writer     *Writer // nil in a read-only store
 }
 
 // Open returns the log of the bytes in span, which recovery has vouched for.
 func Open(segments *segment.Set, span record.Span, encoded record.Spans) *Log {
-	l := &Log{Segments: segments, encoded: EncodedIn(encoded)}
+	l := &Log{Segments: segments}
+	l.SetEncoded(encoded)
 	l.start.Store(span.From)
 	l.end.Store(span.To)
 	return l
+}
+
+// SetEncoded says which parts of the log have a whole-record CRC in every record.
+func (l *Log) SetEncoded(spans record.Spans) {
+	encoded := EncodedIn(spans)
+	l.encoded.Store(&encoded)
 }
 
 // Start returns the offset of the oldest byte.
@@ -120,7 +127,7 @@ func (l *Log) ScanLive(scanner *Scanner, from int64, visit func(record.Record) b
 }
 
 func (l *Log) scan(scanner *Scanner, from, to int64, visit func(record.Record) bool) (next int64, gap *Gap, err error) {
-	scanner.Encoded, scanner.StopAtGap = l.encoded, true
+	scanner.Encoded, scanner.StopAtGap = *l.encoded.Load(), true
 	for more := true; more && from < to; {
 		start := l.Segments.Floor(from)
 		if start < l.Start() {

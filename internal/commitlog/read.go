@@ -100,7 +100,7 @@ func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
 		if found, cause = record.Parse(data); cause != nil || len(found) != size {
 			return ErrNoRecord
 		}
-		sealed, cause := check(found, offset, r.log.encoded)
+		sealed, cause := check(found, offset, *r.log.encoded.Load())
 		if cause == nil && !sealed && found.EndsInNUL() {
 			var next [record.BlankSize]byte
 			if err := vfs.ReadPadded(r.handle, next[:], offset-r.start+int64(size)); err != nil {

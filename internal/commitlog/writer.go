@@ -162,19 +162,36 @@ func (w *Writer) Admit(ctx context.Context) error {
 // makes sure of the space. They must fit an empty segment, with its blank.
 // Records that are owed may use the disk guard's margin.
 func (w *Writer) Place(size int, owed bool) (int64, error) {
-	if err := w.Err(); err != nil {
-		return 0, err
-	}
 	offset := w.appended.Load()
 	if boundary := w.log.Segments.Floor(offset) + w.log.Segments.Size; offset+int64(size)+record.BlankSize > boundary {
 		offset = boundary
 	}
-	if err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); fault.NoSpace(err) {
-		return 0, NoSpace(err)
-	} else if err != nil {
-		return 0, fmt.Errorf("making room in the log: %w", err)
+	return offset, w.PlaceAt(offset, size, owed)
+}
+
+// PlaceAt is Place for records that have their offset: the log's end, or the start
+// of the next segment.
+func (w *Writer) PlaceAt(offset int64, size int, owed bool) error {
+	if err := w.Err(); err != nil {
+		return err
 	}
-	return offset, nil
+	if err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); fault.NoSpace(err) {
+		return NoSpace(err)
+	} else if err != nil {
+		return fmt.Errorf("making room in the log: %w", err)
+	}
+	return nil
+}
+
+// MoveTo makes a log that holds nothing start at a later segment.
+func (w *Writer) MoveTo(start int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.allocator.MoveTo(start)
+	// The start goes first, so that nobody finds bytes before the end.
+	for _, offset := range []*atomic.Int64{&w.log.start, &w.synced, &w.written, &w.appended, &w.published, &w.log.end} {
+		offset.Store(start)
+	}
 }
 
 // Append adds records at the offset that Place gave for them. If it fails,

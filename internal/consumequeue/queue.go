@@ -39,15 +39,23 @@ func (q *Queue) Claim() int64 {
 
 // Append adds an entry. Entries come in log order.
 func (q *Queue) Append(entry Entry) {
+	var space [EntrySize]byte
+	q.add(Entries(space[:0]).Append(entry), record.Span{})
+}
+
+// add appends entries, and notes in the same step which of them stand for lost messages.
+func (q *Queue) add(entries Entries, lost record.Span) {
 	q.mu.Lock()
-	q.tail = q.tail.Append(entry)
+	if q.tail = append(q.tail, entries...); lost.To > 0 {
+		q.lost = q.lost.With(lost.From, lost.To)
+	}
 	activate := !q.active
 	q.active = true
 	q.mu.Unlock()
 	if activate {
 		q.set.activate(q)
 	}
-	q.set.unwritten.Add(1)
+	q.set.unwritten.Add(int64(entries.Len()))
 	q.Grown.Notify()
 }
 

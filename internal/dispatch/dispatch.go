@@ -62,10 +62,14 @@ type Dispatcher struct {
 	mu        sync.Mutex // the append lock
 	tip       checkpoint.Tip
 	closed    bool
+	copying   bool // records come from another log, and only from there
 	delivered checkpoint.Delivered
 	arrivals  arrivals
 	deleting  map[string]int64 // the end of the tombstone of each topic that is not gone yet
 
+	// Locks are taken in the order copyMu, settleMu, markMu, mu, stateMu.
+	copyMu   sync.Mutex // held to change a replica's queues
+	markMu   sync.Mutex // held to move the mark
 	settleMu sync.Mutex // held to change the files of queues and index, or the settler
 	stateMu  sync.Mutex // held to write silo/state
 	state    atomic.Pointer[checkpoint.State]
@@ -188,6 +192,8 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 	defer d.mu.Unlock()
 	if d.closed {
 		return fault.ErrClosed
+	} else if d.copying {
+		return ErrCopying
 	}
 	if err := d.checkOrigins(b); err != nil {
 		return err
@@ -208,23 +214,28 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 		record.Record(b.data[at:at+item.Size]).Seal(item.QueueOffset, item.LogOffset, b.StoreTime)
 		at += item.Size
 	}
-	if err := d.Writer.Append(b.data, start); err != nil {
+	return d.commit(b, b.data)
+}
+
+// commit appends the records of a batch, which have their places.
+func (d *Dispatcher) commit(b *Batch, records []byte) error {
+	start := b.Items[0].LogOffset
+	if err := d.Writer.Append(records, start); err != nil {
 		return MaybeStored(err)
 	}
-
 	hashes := b.hashes
 	for i := range b.Items {
 		item := &b.Items[i]
 		d.config.Index.Add(hashes[:item.keys], item.LogOffset, b.StoreTime)
 		hashes = hashes[item.keys:]
-		if item.route.Timed {
+		if item.route.Timed && !d.copying {
 			d.arrivals.note(item.LogOffset, b.StoreTime)
 		}
 		if item.queued {
 			item.target.Append(consumequeue.Entry{LogOffset: item.LogOffset, Size: int32(item.Size), TagCode: item.route.TagCode(b.StoreTime)})
 		}
 	}
-	d.tip = checkpoint.Tip{End: start + int64(at), Last: b.Items[len(b.Items)-1].LogOffset, Time: b.StoreTime}
+	d.tip = checkpoint.Tip{End: start + int64(len(records)), Last: b.Items[len(b.Items)-1].LogOffset, Time: max(b.StoreTime, d.tip.Time)}
 	if b.Delivers.Level > 0 {
 		d.delivered = d.delivered.With(b.Delivers)
 	} else if b.deletes != "" {

@@ -86,6 +86,8 @@ func (d *Dispatcher) markLoop(ctx context.Context) {
 }
 
 func (d *Dispatcher) advanceMark(ctx context.Context) error {
+	d.markMu.Lock()
+	defer d.markMu.Unlock()
 	if err := d.Writer.Failure(); err != nil {
 		return err
 	}

@@ -18,7 +18,14 @@ var (
 	ErrMaybeStored = errors.New("the message may have been stored")
 	ErrNoStore     = errors.New("not a store")
 	ErrNotFound    = errors.New("not found")
+	ErrReadOnly    = errors.New("the store is open for reading only")
 	ErrUnsupported = errors.New("not supported")
+)
+
+// Why a sync master's put is not acknowledged.
+var (
+	ErrNoReplica   = errors.New("no replica is following")
+	ErrSlowReplica = errors.New("the replica is slow")
 )
 
 // New returns an error that matches class and whose text is the formatted

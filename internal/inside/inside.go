@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/dispatch"
 	"github.com/silo/silo/internal/fetch"
 )
 
@@ -13,12 +14,13 @@ import (
 type Parts struct {
 	Dir    checkpoint.Dir
 	Source fetch.Source
-	// Delivered returns how far the durable log has delivered each delay level.
-	Delivered func() checkpoint.Delivered
+	// Dispatcher is for its state, and for what a replica learns beside the log.
+	Dispatcher *dispatch.Dispatcher
 	// DelayLevels and MaxBodyBytes are what the store's options have come to.
 	DelayLevels  []time.Duration
 	MaxBodyBytes int
-	// WriteError says why puts are refused, at less cost than the store's Stats.
+	// WriteError says why puts are refused, or a replica has stopped, at less cost
+	// than the store's Stats.
 	WriteError func() error
 }
 

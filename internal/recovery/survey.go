@@ -277,6 +277,12 @@ func (s *surveyor) planState(context.Context) error {
 	state.Encoded = s.encodedSpans().Clip(s.start, min(plan.Tip.End, s.encodedEnd))
 	state.Deleted = s.tracks.deletions(s.start)
 	state.Mark, state.Derived, state.Delivered, state.PendingTimers = plan.Tip, plan.Tip, plan.Delivered, s.timers.pending
+	if s.reached {
+		state.Sharing = s.saved.Sharing
+	}
+	if s.crashed() {
+		state.Sharing.End = min(state.Sharing.End, plan.Tip.End)
+	}
 	if state.Swept = s.start; s.sweeping() {
 		state.Swept = min(s.start, s.saved.Swept)
 	}

@@ -54,6 +54,13 @@ func (a *Allocator) Reserve(end int64, owed bool) error {
 	return nil
 }
 
+// MoveTo gives up what is reserved, for a log that now ends at the start of a later segment.
+func (a *Allocator) MoveTo(end int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.reserved.Store(end)
+}
+
 // Check fails if none of the log's disks has room for it.
 func (a *Allocator) Check() (err error) {
 	for _, dir := range a.set.Dirs {

@@ -1,0 +1,35 @@
+// Package accept is the loop that every listener needs.
+package accept
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// Each hands a listener's connections to take until the context ends, and then closes it.
+func Each(ctx context.Context, listener net.Listener, logger *slog.Logger, take func(net.Conn)) {
+	defer func() { _ = listener.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for failing := false; ctx.Err() == nil; {
+		socket, err := listener.Accept()
+		if err == nil {
+			take(socket)
+		} else if ctx.Err() == nil {
+			if !failing {
+				logger.Error("connections can't be accepted", "address", listener.Addr(), "error", err)
+			}
+			time.Sleep(50 * time.Millisecond) // for descriptors to be freed
+		}
+		failing = err != nil
+	}
+}
+
+// Plain returns a TCP address with IPv4 as such, and without a zone.
+func Plain(addr net.Addr) netip.AddrPort {
+	tcp, _ := addr.(*net.TCPAddr)
+	at := tcp.AddrPort()
+	return netip.AddrPortFrom(at.Addr().Unmap().WithZone(""), at.Port())
+}

@@ -1,0 +1,104 @@
+package replication
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+// stream is a replica's end of a connection.
+type stream struct {
+	conn    net.Conn
+	in      *bufio.Reader
+	silence time.Duration
+	unhook  func() bool
+	report  [reportBytes]byte
+}
+
+// dial connects to a master and asks for the log from an offset on. The context's
+// end closes the stream.
+func dial(ctx context.Context, address string, from int64, silence time.Duration, bufferBytes int) (*stream, error) {
+	conn, err := (&net.Dialer{Timeout: silence}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{conn: conn, silence: silence, unhook: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	s.in = bufio.NewReaderSize(s, bufferBytes)
+	if err := s.tell(from); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *stream) close() {
+	s.unhook()
+	_ = s.conn.Close() // nothing that was written matters now
+}
+
+// Read is for s.in. Its errors are the same each time, so that they are logged once.
+func (s *stream) Read(p []byte) (int, error) {
+	_ = s.conn.SetReadDeadline(time.Now().Add(s.silence)) // a failure shows in the read
+	n, err := s.conn.Read(p)
+	return n, s.explain(err)
+}
+
+func (s *stream) explain(err error) error {
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("it has been silent for %v", s.silence)
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return errors.New("it has closed the connection (if it does so at once, see its log: it may not allow this address)")
+	}
+	return err
+}
+
+func (s *stream) tell(offset int64) error {
+	be.PutUint64(s.report[:], uint64(offset))
+	_ = s.conn.SetWriteDeadline(time.Now().Add(s.silence)) // a failure shows in the write
+	_, err := s.conn.Write(s.report[:])
+	return s.explain(err)
+}
+
+// maxFrameBytes is above what any master sends, and tells one from another kind of server.
+const maxFrameBytes = 64 << 20
+
+// head reads that of the next frame.
+func (s *stream) head() (offset int64, size int, err error) {
+	head, err := s.in.Peek(headBytes)
+	if err != nil {
+		return 0, 0, err
+	}
+	offset, size = int64(be.Uint64(head)), int(be.Uint32(head[8:]))
+	if offset < 0 || size > maxFrameBytes {
+		return 0, 0, errors.New("it does not speak RocketMQ's replication protocol; give the master's haListenPort, which is 10912 by default")
+	}
+	_, err = s.in.Discard(headBytes)
+	return offset, size, err
+}
+
+func (s *stream) frameAtHand() bool {
+	at, _ := s.in.Peek(s.in.Buffered())
+	return len(at) >= headBytes && int64(len(at)) >= headBytes+int64(be.Uint32(at[8:]))
+}
+
+// silentFrames is how many heartbeats without a byte show that a master lacks an
+// offset. RocketMQ may send one before it first looks.
+const silentFrames = 2
+
+// first reads the head of the first frame that has bytes or names another offset
+// than was asked for. If neither comes, size is 0.
+func (s *stream) first(asked int64) (offset int64, size int, err error) {
+	for range silentFrames {
+		if offset, size, err = s.head(); err != nil || size > 0 || offset != asked {
+			break
+		}
+	}
+	return offset, size, err
+}

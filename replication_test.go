@@ -1,0 +1,242 @@
+package silo_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/silo/silo"
+)
+
+// patience bounds a wait for another store, on a machine that may be busy.
+const patience = 30 * time.Second
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("still waiting until %s", what)
+		}
+	}
+}
+
+func asMaster(opts *silo.Options, role silo.Role) *silo.Options {
+	with := *opts
+	with.Replication = silo.Replication{Role: role, Listen: "127.0.0.1:0", Heartbeat: 20 * time.Millisecond, Timeout: patience}
+	return &with
+}
+
+func replicaOf(master *silo.Store) silo.Replication {
+	return silo.Replication{Role: silo.RoleReplica, Master: master.Stats().Replication.Listen.String()}
+}
+
+func asReplica(opts *silo.Options, master *silo.Store) *silo.Options {
+	with := *opts
+	with.Replication = replicaOf(master)
+	return &with
+}
+
+func caughtUp(t *testing.T, master, replica *silo.Store) {
+	t.Helper()
+	eventually(t, "the replica has caught up", func() bool {
+		stats := replica.Stats()
+		if stats.Replication.Stopped {
+			t.Fatalf("the replica has stopped: %v", stats.Replication.Error)
+		}
+		return stats.Replication.Following && stats.LogEnd == master.Stats().Appended
+	})
+}
+
+func putSome(t *testing.T, store *silo.Store, from, to int) {
+	t.Helper()
+	for i := from; i < to; i++ {
+		_, err := store.Put(t.Context(), silo.Message{
+			Queue: silo.Queue{Topic: "orders", ID: i % 3}, Keys: []string{fmt.Sprint("key-", i)}, Body: bytes.Repeat([]byte{byte(i)}, 37*i%700),
+		})
+		must(t, err)
+	}
+}
+
+// wantSameLog compares the replica's segments with the master's, byte for byte.
+func wantSameLog(t *testing.T, masterDir, replicaDir string) {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(replicaDir, "commitlog", "*"))
+	if must(t, err); len(paths) == 0 {
+		t.Fatal("the replica has no segment")
+	}
+	for _, path := range paths {
+		theirs, err := os.ReadFile(filepath.Join(masterDir, "commitlog", filepath.Base(path)))
+		must(t, err)
+		ours, err := os.ReadFile(path)
+		if must(t, err); !bytes.Equal(ours, theirs) {
+			t.Fatalf("segment %s differs", filepath.Base(path))
+		}
+	}
+}
+
+func wantSameQueues(t *testing.T, master, replica *silo.Store) {
+	t.Helper()
+	if diff := cmp.Diff(master.Queues(), replica.Queues()); diff != "" {
+		t.Fatalf("the queues differ (-master +replica):\n%s", diff)
+	}
+	for _, q := range master.Queues() {
+		all := &silo.GetOptions{MaxCount: 1 << 20}
+		want, err := master.Get(t.Context(), q.Queue, q.Min, all)
+		must(t, err)
+		got, err := replica.Get(t.Context(), q.Queue, q.Min, all)
+		must(t, err)
+		if diff := cmp.Diff(want, got, cmp.Transformer("bytes", silo.Record.Bytes)); diff != "" {
+			t.Fatalf("queue %s differs (-master +replica):\n%s", q.Queue, diff)
+		}
+	}
+}
+
+func TestAnEmptyReplicaCopiesTheWholeLogAndGoesOnAfterRestarts(t *testing.T) {
+	inEachFlushMode(t, func(t *testing.T, opts *silo.Options) {
+		masterDir, replicaDir := t.TempDir(), t.TempDir()
+		master := openStore(t, masterDir, asMaster(opts, silo.RoleMaster))
+		putSome(t, master, 0, 60)
+		replica := openStore(t, replicaDir, asReplica(opts, master))
+		putSome(t, master, 60, 90)
+		caughtUp(t, master, replica)
+		must(t, replica.Close())
+
+		putSome(t, master, 90, 120)
+		must(t, master.Close())
+		master = openStore(t, masterDir, asMaster(opts, silo.RoleMaster))
+		replica = openStore(t, replicaDir, asReplica(opts, master))
+		putSome(t, master, 120, 130)
+		caughtUp(t, master, replica)
+		wantSameQueues(t, master, replica)
+		wantSameLog(t, masterDir, replicaDir)
+		if found, err := replica.Query(t.Context(), "orders", "key-0", nil); err != nil || len(found) != 1 {
+			t.Fatalf("the replica finds %d messages by their key: %v", len(found), err)
+		}
+		if _, err := replica.Put(t.Context(), silo.Message{Queue: orders}); !errors.Is(err, silo.ErrReadOnly) {
+			t.Fatalf("a put to the replica gives %v", err)
+		}
+	})
+}
+
+func TestAReplicaStartsWhereTheMastersLogDoes(t *testing.T) {
+	opts := small(silo.FlushAsync)
+	masterDir, replicaDir := t.TempDir(), t.TempDir()
+	master := openStore(t, masterDir, asMaster(opts, silo.RoleMaster))
+	putSome(t, master, 0, 100)
+	_, err := master.Expire(t.Context(), silo.Retention{MaxBytes: 4 * smallSegment})
+	must(t, err)
+	replica := openStore(t, replicaDir, asReplica(opts, master))
+	caughtUp(t, master, replica)
+	if got, want := replica.Stats().LogStart, master.Stats().LogStart; got != want || want == 0 {
+		t.Fatalf("the replica's log starts at %d, and the master's at %d", got, want)
+	}
+	wantSameQueues(t, master, replica)
+	must(t, replica.Close())
+	wantSameQueues(t, master, openStore(t, replicaDir, opts))
+}
+
+func TestASyncMasterAcknowledgesOnlyWhatAReplicaHas(t *testing.T) {
+	inEachFlushMode(t, func(t *testing.T, opts *silo.Options) {
+		master := openStore(t, t.TempDir(), asMaster(opts, silo.RoleSyncMaster))
+		receipt, err := master.Put(t.Context(), silo.Message{Queue: orders})
+		if !errors.Is(err, silo.ErrMaybeStored) || !strings.Contains(err.Error(), "stored on this master") || receipt.Size == 0 {
+			t.Fatalf("without a replica, a put gives %v and %+v", err, receipt)
+		}
+		replica := openStore(t, t.TempDir(), asReplica(opts, master))
+		caughtUp(t, master, replica)
+		for i := range 40 {
+			putSome(t, master, i, i+1)
+			if got, want := replica.Stats().LogEnd, master.Stats().Appended; got != want {
+				t.Fatalf("put %d is acknowledged with the replica at %d of %d", i, got, want)
+			}
+		}
+	})
+}
+
+func TestPromotionDeliversWhatStillWaitsOnce(t *testing.T) {
+	opts := small(silo.FlushAsync)
+	opts.DelayLevels = []time.Duration{0, 500 * time.Millisecond}
+	master := openStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	replica := openStore(t, t.TempDir(), asReplica(opts, master))
+	for level := 1; level <= 2; level++ {
+		_, err := master.Put(t.Context(), silo.Message{Queue: orders, DelayLevel: level, Body: []byte{byte(level)}})
+		must(t, err)
+	}
+	eventually(t, "the first is delivered", func() bool { return master.Range(orders).Max > 0 })
+	must(t, master.SetReplication(t.Context(), silo.Replication{Role: silo.RoleMaster, Listen: master.Stats().Replication.Listen.String()}))
+	caughtUp(t, master, replica)
+	must(t, master.SetReplication(t.Context(), silo.Replication{Role: silo.RoleReplica}))
+	must(t, replica.SetReplication(t.Context(), asMaster(opts, silo.RoleMaster).Replication))
+	eventually(t, "nothing waits", func() bool { return replica.Stats().Delayed == 0 })
+	page, err := replica.Get(t.Context(), orders, 0, nil)
+	if must(t, err); len(page.Records) != 2 || page.Records[0].Body[0] != 1 || page.Records[1].Body[0] != 2 {
+		t.Fatalf("the promoted replica has delivered %+v", page.Records)
+	}
+}
+
+func TestTheOldMasterFollowsThePromotedReplica(t *testing.T) {
+	opts := small(silo.FlushSync)
+	first := openStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	second := openStore(t, t.TempDir(), asReplica(opts, first))
+	putSome(t, first, 0, 30)
+	caughtUp(t, first, second)
+	must(t, second.SetReplication(t.Context(), asMaster(opts, silo.RoleMaster).Replication))
+	must(t, first.SetReplication(t.Context(), replicaOf(second)))
+	putSome(t, second, 30, 60)
+	must(t, second.DeleteTopic(t.Context(), "orders"))
+	putSome(t, second, 60, 62)
+	caughtUp(t, second, first)
+	wantSameQueues(t, second, first)
+}
+
+func TestAReplicaThatCannotFollowStopsAndSaysWhy(t *testing.T) {
+	opts := small(silo.FlushAsync)
+	for name, c := range map[string]struct {
+		// prepare makes the replica's history, and the master's.
+		prepare func(t *testing.T, replica, master *silo.Store)
+		segment int64
+		want    string
+	}{
+		"another history": {want: "diverged", prepare: func(t *testing.T, replica, master *silo.Store) {
+			putSome(t, replica, 0, 5)
+			putSome(t, master, 1, 30)
+		}},
+		"ahead": {want: "diverged", prepare: func(t *testing.T, replica, master *silo.Store) {
+			putSome(t, replica, 0, 30)
+			putSome(t, master, 0, 5)
+		}},
+		"expired": {want: "expire", prepare: func(t *testing.T, replica, master *silo.Store) {
+			putSome(t, replica, 0, 5)
+			putSome(t, master, 0, 60)
+			_, err := master.Expire(t.Context(), silo.Retention{MaxBytes: smallSegment})
+			must(t, err)
+		}},
+		"other segments": {want: "mappedFileSizeCommitLog", segment: 3 * smallSegment / 2, prepare: func(t *testing.T, _, master *silo.Store) {
+			putSome(t, master, 0, 30)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			own := *opts
+			own.SegmentBytes = max(own.SegmentBytes, c.segment)
+			replica, master := openStore(t, t.TempDir(), &own), openStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+			c.prepare(t, replica, master)
+			before := replica.Stats().Appended
+			must(t, replica.SetReplication(t.Context(), replicaOf(master)))
+			eventually(t, "the replica has stopped", func() bool { return replica.Stats().Replication.Stopped })
+			stats := replica.Stats()
+			if !strings.Contains(stats.Replication.Error.Error(), c.want) || !strings.Contains(stats.Replication.Error.Error(), "empty this replica's directory") {
+				t.Fatalf("it stops with: %v", stats.Replication.Error)
+			}
+			if c.segment == 0 && stats.Appended != before {
+				t.Fatalf("its log has grown from %d to %d", before, stats.Appended)
+			}
+		})
+	}
+}
