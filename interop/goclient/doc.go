@@ -1,0 +1,2 @@
+// Package goclient tests `silo serve` with apache/rocketmq-client-go, unmodified.
+package goclient
