@@ -169,13 +169,17 @@ func TestSignatures(t *testing.T) {
 	}{
 		"untouched":         {func(*remoting.Request) {}, true},
 		"an unsigned token": {func(r *remoting.Request) { r.Fields = append(r.Fields, remoting.Text("SecurityToken", "t")) }, true},
-		"another body":      {func(r *remoting.Request) { r.Body = nil }, false},
-		"another field":     {func(r *remoting.Request) { r.Fields[0].Value = "wages" }, false},
-		"one more field":    {func(r *remoting.Request) { r.Fields = append(r.Fields, remoting.Text("x", "y")) }, false},
-		"another account":   {func(r *remoting.Request) { r.Fields[1].Value = "operator" }, false},
-		"unknown account":   {func(r *remoting.Request) { r.Fields[1].Value = "nobody" }, false},
-		"no signature":      {func(r *remoting.Request) { r.Fields = r.Fields[:2] }, false},
-		"no key":            {func(r *remoting.Request) { r.Fields = r.Fields[:1] }, false},
+		"a field twice":     {func(r *remoting.Request) { r.Fields = append(r.Fields, r.Fields[0]) }, true},
+		"a field shadowed": {func(r *remoting.Request) {
+			r.Fields = append(remoting.Fields{remoting.Text("topic", "wages")}, r.Fields...)
+		}, false},
+		"another body":    {func(r *remoting.Request) { r.Body = nil }, false},
+		"another field":   {func(r *remoting.Request) { r.Fields[0].Value = "wages" }, false},
+		"one more field":  {func(r *remoting.Request) { r.Fields = append(r.Fields, remoting.Text("x", "y")) }, false},
+		"another account": {func(r *remoting.Request) { r.Fields[1].Value = "operator" }, false},
+		"unknown account": {func(r *remoting.Request) { r.Fields[1].Value = "nobody" }, false},
+		"no signature":    {func(r *remoting.Request) { r.Fields = r.Fields[:2] }, false},
+		"no key":          {func(r *remoting.Request) { r.Fields = r.Fields[:1] }, false},
 	} {
 		r := &remoting.Request{Peer: new(remoting.Peer), Command: remoting.Command{Fields: remoting.Fields{remoting.Text("topic", "orders")}, Body: []byte("body")}}
 		list.Account("billing").Sign(&r.Command)
