@@ -7,6 +7,7 @@ func init() {
 		s := store.(*Store)
 		return inside.Parts{
 			Dir: s.dir, Source: s.source, Dispatcher: s.dispatcher, DelayLevels: s.options.DelayLevels, MaxBodyBytes: s.options.MaxBodyBytes,
+			Following: func() bool { return s.replicationStats().Following },
 			WriteError: func() error {
 				if stats := s.replicationStats(); stats.Stopped {
 					return stats.Error

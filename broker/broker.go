@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/members"
 	"github.com/silo/silo/internal/namesrv"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/remoting"
 	"github.com/silo/silo/internal/transaction"
@@ -51,7 +53,11 @@ type Broker struct {
 	damageLogged atomic.Int64 // in which minute of the broker's life
 	deleting     sync.Map     // the names of the topics that are being deleted
 
+	topicsChanged notify.Signal
+	following     following
+
 	server, nameServer *remoting.Server
+	client             *remoting.Server // of the connections that the broker makes
 	web                *http.Server
 
 	stop     context.CancelFunc
@@ -91,6 +97,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 // load reads what the broker keeps beside the store's own files.
 func (b *Broker) load(ctx context.Context) (err error) {
 	b.parts = inside.Of(b.store)
+	b.settings.advertiseReplication(&b.ports, b.store.Stats().Replication.Listen)
 	if b.names, err = namesrv.New(b.parts.Dir, b.access.admin); err != nil {
 		return err
 	}
@@ -125,7 +132,13 @@ func (b *Broker) serve() {
 
 	ctx, stop := context.WithCancel(context.Background())
 	b.stop = stop
-	b.every(ctx, s.conf.CheckInterval, "checking transactions", b.transactions.Check)
+	b.client = remoting.NewServer(remoting.Config{Logger: s.Logger})
+	b.joinCluster(ctx)
+	if b.isReplica() {
+		b.every(ctx, mirrorInterval, "copying the master's topics, groups and progress", (&mirror{remote: remote{Broker: b}}).run)
+	} else {
+		b.every(ctx, s.conf.CheckInterval, "checking transactions", b.transactions.Check)
+	}
 	b.every(ctx, choreInterval, "reading the access control list again (the last good one holds)", b.reloadAccess)
 	b.every(ctx, choreInterval, "housekeeping", func(context.Context) error {
 		b.members.Expire()
@@ -158,8 +171,15 @@ func (b *Broker) every(ctx context.Context, interval time.Duration, name string,
 // Addr returns the broker's address, as clients are told it.
 func (b *Broker) Addr() string { return b.ports.advertised }
 
-// NamesrvAddr returns the name server's address, which is what clients are given.
-func (b *Broker) NamesrvAddr() string { return reachable(b.ports.namesrv) }
+// NamesrvAddr returns what clients are given: the address of the name server here,
+// or else those of namesrvAddr.
+func (b *Broker) NamesrvAddr() string {
+	return cmp.Or(reachable(b.ports.namesrv), strings.Join(b.settings.conf.NameServers, ";"))
+}
+
+// ReplicationAddr returns the address from which replicas copy the log, or "" if
+// the broker serves none.
+func (b *Broker) ReplicationAddr() string { return b.ports.replication }
 
 // HTTPAddr returns the address of [Config.HTTP], or "".
 func (b *Broker) HTTPAddr() string { return reachable(b.ports.http) }
@@ -180,9 +200,13 @@ func (b *Broker) Close() error {
 			_ = b.web.Close() // it fails only if the listener has
 		}
 		b.running.Wait()
+		b.client.Close()
 		ctx, cancel := context.WithTimeout(context.Background(), b.settings.store.SyncTimeout)
 		defer cancel()
-		progressErr := b.transactions.SaveProgress(ctx)
+		var progressErr error
+		if !b.isReplica() {
+			progressErr = b.transactions.SaveProgress(ctx)
+		}
 		b.closeErr = cmp.Or(b.store.Close(), progressErr)
 	})
 	return b.closeErr

@@ -31,6 +31,7 @@ type Config struct {
 	Store *silo.Options
 
 	// Listen and NamesrvListen are HOST:PORT. The defaults are free ports on 127.0.0.1.
+	// If ConfigFile has namesrvAddr, there is a name server here only with NamesrvListen.
 	Listen, NamesrvListen string
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
@@ -82,7 +83,9 @@ func (c Config) resolve() (*settings, error) {
 	case c.Pprof && c.HTTP == "":
 		return nil, fault.Invalid("pprof is served over HTTP; give an address for that too (--http)")
 	case c.Store != nil:
-		s.store = *c.Store
+		if s.store = *c.Store; s.store.Replication.Role == silo.RoleReplica {
+			s.conf.ID = 1
+		}
 	}
 	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate} {
 		if err := step(); err != nil {
@@ -107,6 +110,7 @@ func (s *settings) readConfigFile() error {
 		s.ACLFile = cmp.Or(s.ACLFile, filepath.Join(filepath.Dir(s.ConfigFile), "plain_acl.yml"))
 	}
 	s.store, err = file.Options(s.Dir, false)
+	s.store.Replication = s.conf.Replication
 	return cmp.Or(file.Unserved, err)
 }
 

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/fault"
 )
 
@@ -24,8 +25,8 @@ const (
 type ports struct {
 	broker, namesrv, http net.Listener // the last two may be nil
 
-	advertised string
-	storeHost  netip.AddrPort
+	advertised, replication string
+	storeHost               netip.AddrPort
 }
 
 func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
@@ -35,12 +36,15 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 	if s.ConfigFile != "" {
 		brokerAt, namesrvAt = int(s.conf.Port), namesrvPort
 	}
+	if len(s.conf.NameServers) == 0 {
+		s.NamesrvListen = cmp.Or(s.NamesrvListen, hostPort(host, namesrvAt))
+	}
 	for _, port := range []struct {
 		listener            *net.Listener
 		what, flag, address string
 	}{
 		{&p.broker, "broker", "--listen", cmp.Or(s.Listen, hostPort(host, brokerAt))},
-		{&p.namesrv, "name server", "--namesrv-listen", cmp.Or(s.NamesrvListen, hostPort(host, namesrvAt))},
+		{&p.namesrv, "name server", "--namesrv-listen", s.NamesrvListen},
 		{&p.http, "HTTP server", "--http", s.HTTP},
 	} {
 		if port.address == "" {
@@ -54,10 +58,33 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 			s.Logger.Warn("the "+port.what+" listens beyond loopback without access control (ACL), and serves whoever can reach it", "address", at)
 		}
 	}
+	if s.conf.ServesReplicas {
+		s.store.Replication.Listen = s.replicationListen(addrOf(p.broker))
+	}
 	if err = s.advertise(ctx, &p); err != nil {
 		p.close()
 	}
 	return p, err
+}
+
+// replicationListen is the port after the broker's, as in RocketMQ, unless that was picked freely.
+func (s *settings) replicationListen(broker netip.AddrPort) string {
+	host, port := broker.Addr().String(), int(s.conf.HAPort)
+	if s.conf.HAHost != "" && s.conf.BindHost == "" && s.Listen == "" {
+		host = s.conf.HAHost
+	}
+	if _, asked, _ := net.SplitHostPort(cmp.Or(s.Listen, hostPort(host, int(s.conf.Port)))); port == 0 && asked != "0" {
+		port = int(broker.Port()) + 1
+	}
+	return hostPort(host, port)
+}
+
+// advertiseReplication takes in where the store has come to serve replicas.
+func (s *settings) advertiseReplication(p *ports, at netip.AddrPort) {
+	if at.IsValid() {
+		host, _, _ := net.SplitHostPort(p.advertised)
+		p.replication = hostPort(cmp.Or(s.conf.HAHost, host), int(at.Port()))
+	}
 }
 
 func cause(err error) error {
@@ -77,10 +104,7 @@ func listenCure(err error) string {
 	return "give"
 }
 
-func addrOf(listener net.Listener) netip.AddrPort {
-	at := listener.Addr().(*net.TCPAddr).AddrPort()
-	return netip.AddrPortFrom(at.Addr().Unmap(), at.Port())
-}
+func addrOf(listener net.Listener) netip.AddrPort { return accept.Plain(listener.Addr()) }
 
 // reachable returns the address at which this machine reaches a listener.
 func reachable(listener net.Listener) string {

@@ -54,7 +54,9 @@ func oneIf(holds bool) int64 {
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	m := metrics(out)
-	m.store(c.store.Stats())
+	stats := c.store.Stats()
+	m.store(stats)
+	m.replication(stats)
 
 	counts := c.server.Counts()
 	topics, _ := c.topics.All()
@@ -106,5 +108,18 @@ func (m metrics) store(s silo.Stats) {
 	}
 	for group, t := range s.GetsByGroup {
 		m.counter("group_got_messages_total", "Messages that a group has pulled.", t.Messages, "group", group)
+	}
+}
+
+func (m metrics) replication(s silo.Stats) {
+	state := s.Replication
+	if state.Role == silo.RoleReplica {
+		m.gauge("replica_following", "1 while the replica is connected to its master and agrees with it.", oneIf(state.Following))
+		m.gauge("replica_stopped", "1 once the replica has given up, as when it has diverged.", oneIf(state.Stopped))
+		return
+	}
+	m.gauge("master_replicas", "Replicas that are connected.", int64(len(state.Replicas)))
+	for _, replica := range state.Replicas {
+		m.gauge("master_replica_lag_bytes", "Bytes of log that a replica has not confirmed.", int64(max(s.Appended-replica.Confirmed, 0)), "replica", replica.Addr.String())
 	}
 }

@@ -54,7 +54,7 @@ func (b *Broker) pull(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if flags&pullCommits != 0 && commit >= 0 {
+	if flags&pullCommits != 0 && commit >= 0 && !b.isReplica() {
 		_ = b.commit(c.Context(), p.position, silo.QueueOffset(commit)) // the answer tells a client that is out of range
 	}
 	return remoting.Later(p.answer)
@@ -147,6 +147,9 @@ func (p *puller) look(parked bool) (reply, error) {
 		return reply{}, err
 	case len(*body) > 0 && (err == nil || next > p.from && !errors.Is(err, silo.ErrExpired)):
 		return pulled(remoting.Success, "FOUND", next, held, *body), nil // the next pull meets the error
+	case p.isReplica() && (errors.Is(err, silo.ErrExpired) || errors.Is(err, silo.ErrNotFound)):
+		// The master may have the offset, so the consumer must stay at it.
+		return pulled(remoting.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY", p.from, held, nil), nil
 	case errors.Is(err, silo.ErrExpired):
 		return pulled(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL", next, held, nil), nil
 	case errors.Is(err, silo.ErrNotFound):

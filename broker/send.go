@@ -14,6 +14,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/dispatch"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
@@ -99,7 +100,9 @@ func (b *Broker) submit(c call, m silo.Message, batch []silo.Message) (reply, er
 }
 
 // acknowledge answers for what has been submitted, when that is as safe as the
-// store promises. Without describe, anything less is an error to the client.
+// store promises. Without describe, the client knows no warnings: a slow disk is
+// an error to it, and a missing replica none, since a replica adopts the master's
+// progress only with the log before it.
 func (b *Broker) acknowledge(pending silo.Pending, err error, describe func([]silo.Receipt) remoting.Fields) (reply, error) {
 	if err != nil {
 		return reply{}, putRefusal(err)
@@ -108,16 +111,18 @@ func (b *Broker) acknowledge(pending silo.Pending, err error, describe func([]si
 		// The store's own timeout bounds this, and a broker that stops still answers.
 		_, err := pending.Wait(context.Background())
 		if err != nil {
-			if r.Code, r.Remark = warning(err), err.Error(); r.Code == remoting.Success || describe == nil {
+			r.Code, r.Remark = warning(err), err.Error()
+			if r.Code == remoting.Success || r.Code == remoting.FlushDiskTimeout && describe == nil {
 				return reply{}, putRefusal(err)
 			}
 		}
-		if describe != nil {
-			r.Fields = describe(pending.Receipts())
+		if describe == nil {
+			return reply{}, nil
 		}
+		r.Fields = describe(pending.Receipts())
 		return r, nil
 	}
-	if b.settings.store.Flush == silo.FlushSync {
+	if options := &b.settings.store; options.Flush == silo.FlushSync || options.Replication.Role == silo.RoleSyncMaster {
 		return remoting.Later(answer)
 	}
 	return answer()
@@ -125,7 +130,12 @@ func (b *Broker) acknowledge(pending silo.Pending, err error, describe func([]si
 
 // warning returns the code for a message that is stored, but not as safely as asked, or else Success.
 func warning(err error) remoting.Code {
-	if errors.Is(err, context.DeadlineExceeded) {
+	switch {
+	case errors.Is(err, fault.ErrNoReplica):
+		return remoting.ReplicaNotAvailable
+	case errors.Is(err, fault.ErrSlowReplica):
+		return remoting.FlushReplicaTimeout
+	case errors.Is(err, context.DeadlineExceeded):
 		return remoting.FlushDiskTimeout
 	}
 	return remoting.Success
@@ -142,6 +152,9 @@ func putRefusal(err error) error {
 }
 
 func (b *Broker) checkSendable(topic string) error {
+	if b.isReplica() {
+		return remoting.Errorf(remoting.ServiceNotAvailable, "%v", dispatch.ErrCopying)
+	}
 	if b.settings.conf.Permission&protocol.Write == 0 {
 		return remoting.Errorf(remoting.NoPermission, "the broker takes no messages (brokerPermission=%d)", b.settings.conf.Permission)
 	}

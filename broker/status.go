@@ -80,6 +80,7 @@ func (b *Broker) brokerStatus(call) (reply, error) {
 		"sendThreadPoolQueueSize": 0, "sendThreadPoolQueueHeadWaitTimeMills": 0,
 		"pullThreadPoolQueueSize": 0, "pullThreadPoolQueueHeadWaitTimeMills": 0, "pageCacheLockTimeMills": 0,
 
+		"siloReplicas": len(stats.Replication.Replicas), "siloFollowingMaster": stats.Replication.Following,
 		"siloConnections": counts.Connections, "siloParkedPulls": b.parked.Load(),
 		"siloDelayedMessages": stats.Delayed, "siloOpenTransactions": b.transactions.Open(),
 	} {
@@ -87,6 +88,8 @@ func (b *Broker) brokerStatus(call) (reply, error) {
 	}
 	return protocol.Reply(protocol.Members{"table": table})
 }
+
+var roleNames = map[silo.Role]string{silo.RoleMaster: "ASYNC_MASTER", silo.RoleSyncMaster: "SYNC_MASTER", silo.RoleReplica: "SLAVE"}
 
 // brokerConfig gives the settings in effect, as lines of a broker.conf.
 func (b *Broker) brokerConfig(call) (reply, error) {
@@ -101,6 +104,7 @@ func (b *Broker) brokerConfig(call) (reply, error) {
 	}
 	values := map[string]any{
 		"brokerName": s.conf.Name, "brokerClusterName": s.conf.Cluster, "brokerPermission": int(s.conf.Permission),
+		"brokerId": s.conf.ID, "brokerRole": roleNames[s.store.Replication.Role], "namesrvAddr": b.NamesrvAddr(),
 		"brokerIP1": b.ports.storeHost.Addr(), "listenPort": addrOf(b.ports.broker).Port(),
 		"autoCreateTopicEnable": s.conf.CreateTopics, "autoCreateSubscriptionGroup": s.conf.CreateGroups,
 		"defaultTopicQueueNums": s.conf.TemplateQueues, "traceTopicEnable": s.conf.Trace,

@@ -144,6 +144,9 @@ func (b *Broker) deleteTopic(c call) (reply, error) {
 	if err := c.allowed(checkUserTopic(name)); err != nil {
 		return reply{}, err
 	}
+	if b.isReplica() {
+		return refuse(remoting.ServiceNotAvailable, "the broker is a replica; delete the topic at its master")
+	}
 	if _, already := b.deleting.LoadOrStore(name, true); already {
 		return refuse(remoting.SystemBusy, "the topic %s is being deleted already", name)
 	}

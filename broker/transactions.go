@@ -32,6 +32,8 @@ func (b *Broker) endTransaction(c call) (reply, error) {
 	logOffset, queueOffset := c.Int64("commitLogOffset"), c.Int64("tranStateTableOffset")
 	if err := c.allowed(); err != nil || outcome == 0 { // the producer does not know yet
 		return reply{}, err
+	} else if b.isReplica() {
+		return refuse(remoting.ReplicaNotAvailable, "the broker is a replica; a transaction ends at the master")
 	} else if outcome != record.TransactionCommit && outcome != record.TransactionRollback {
 		return refuse(remoting.InvalidParameter, "commitOrRollback is %d; it must be 8, 12 or 0", outcome)
 	}

@@ -70,7 +70,7 @@ func (p *putFlags) run(ctx context.Context, single bool, files []string) error {
 	if p.storeOptions, err = p.options(writing); err != nil {
 		return err
 	}
-	if p.config != nil && p.config.Replica {
+	if p.config != nil && p.config.Broker.Replication.Role == silo.RoleReplica {
 		return fmt.Errorf("%s has brokerRole=SLAVE, and a slave's log must match its master's; put to the master", p.configPath)
 	}
 	if single {

@@ -87,9 +87,10 @@ func (a *app) printServing(b *broker.Broker) error {
 		return a.printJSON(struct {
 			Namesrv string    `json:"namesrvAddr"`
 			Broker  string    `json:"brokerAddr"`
+			HA      string    `json:"haAddr"`
 			HTTP    string    `json:"httpAddr"`
 			Exit    silo.Exit `json:"exit"`
-		}{b.NamesrvAddr(), b.Addr(), b.HTTPAddr(), report.Exit})
+		}{b.NamesrvAddr(), b.Addr(), b.ReplicationAddr(), b.HTTPAddr(), report.Exit})
 	}
 	switch elapsed := report.Elapsed.Round(100 * time.Microsecond); report.Exit {
 	case silo.ExitNew:
@@ -102,10 +103,11 @@ func (a *app) printServing(b *broker.Broker) error {
 	for _, f := range report.Findings {
 		a.printf("  %s", f.Summary)
 	}
-	if b.NamesrvAddr() != "" {
-		a.printf("Name server: %s (give this to clients)", b.NamesrvAddr())
-	}
+	a.printf("Name server: %s (give this to clients)", b.NamesrvAddr())
 	a.printf("Broker:      %s", b.Addr())
+	if b.ReplicationAddr() != "" {
+		a.printf("Replication: %s", b.ReplicationAddr())
+	}
 	if b.HTTPAddr() != "" {
 		a.printf("Metrics:     http://%s/metrics", b.HTTPAddr())
 	}

@@ -169,3 +169,16 @@ func (a *Account) Topic(topic string, need Right) error {
 func (a *Account) mayAll() bool { return a.admin && len(a.topics.byName)+len(a.groups.byName) == 0 }
 
 func (r Right) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB|SUB"}[r] }
+
+// FirstAdmin returns the administrator whose key sorts first, or nil.
+func (l *List) FirstAdmin() (first *Account) {
+	if l == nil {
+		return nil
+	}
+	for _, a := range l.accounts {
+		if a.admin && (first == nil || a.key < first.key) {
+			first = a
+		}
+	}
+	return first
+}

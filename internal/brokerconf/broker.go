@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
@@ -26,6 +27,15 @@ type Broker struct {
 
 	TransactionTimeout, CheckInterval time.Duration
 	MaxChecks                         int
+
+	ID          int64
+	NameServers []string
+	// Replication lacks Listen, which is HAHost and HAPort if ServesReplicas. Where
+	// those are zero, they follow the broker's own address.
+	Replication    silo.Replication
+	ServesReplicas bool
+	HAHost         string
+	HAPort         uint16
 }
 
 // DefaultBroker returns RocketMQ's defaults, with a name that is the same on any machine.

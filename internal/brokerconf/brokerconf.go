@@ -22,10 +22,7 @@ const defaultPort = 10911
 
 // Config is a broker.conf that has been read and checked.
 type Config struct {
-	// Replica says that the store copies another's log (brokerRole=SLAVE), so
-	// that a message put into it would make the two differ.
-	Replica bool
-	Broker  Broker
+	Broker Broker
 	// Unserved says why no broker can be run with the file, if that is so.
 	Unserved error
 
@@ -35,7 +32,7 @@ type Config struct {
 	cleaning cleaning
 	logger   *slog.Logger
 
-	rootDir, logDirs, readOnlyLogDirs setting
+	rootDir, logDirs, readOnlyLogDirs, role setting
 }
 
 // Load reads a file. Keys that have no effect on Silo are logged, once.
@@ -76,6 +73,7 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 			}
 		}
 	}
+	config.settleRole()
 	if len(ignored) > 0 {
 		logger.Info(fmt.Sprintf("%s: these keys have no effect on Silo: %s", path, strings.Join(ignored, ", ")))
 	}

@@ -51,8 +51,21 @@ var keys = map[string]rule{
 	"cleanFileForciblyEnable":     flag(func(c *Config, on bool) { c.cleaning.mayForce = on }),
 
 	"brokerIP1":  host(func(c *Config, host string) { c.Broker.Host = host }),
-	"listenPort": listenPort,
-	"brokerRole": brokerRole,
+	"listenPort": port(func(c *Config, n uint16) { c.Broker.Port = n }),
+
+	"namesrvAddr":             addresses(maxNameServers, "192.0.2.7:9876;192.0.2.8:9876", func(c *Config, all []string) { c.Broker.NameServers = all }),
+	"brokerRole":              brokerRole,
+	"brokerId":                number(math.MaxInt64, func(c *Config, n int64) { c.Broker.ID = n }),
+	"brokerIP2":               host(func(c *Config, host string) { c.Broker.HAHost = host }),
+	"haListenPort":            port(func(c *Config, n uint16) { c.Broker.HAPort, c.Broker.ServesReplicas = n, true }),
+	"haAllowedAddresses":      allowedReplicas,
+	"haMasterAddress":         addresses(1, "192.0.2.7:10912", func(c *Config, all []string) { c.Broker.Replication.Master = all[0] }),
+	"slaveTimeout":            milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Timeout = d }),
+	"haSendHeartbeatInterval": milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Heartbeat = d }),
+	"haHousekeepingInterval":  milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Silence = d }),
+	"inSyncReplicas":          inSyncReplicas,
+	"allAckInSyncStateSet":    unserved("waiting for every replica; a sync master waits for one"),
+	"enableSlaveActingMaster": unserved("a replica that acts as master; promote it instead"),
 
 	"brokerName":        name(func(c *Config, name string) { c.Broker.Name = name }),
 	"brokerClusterName": name(func(c *Config, name string) { c.Broker.Cluster = name }),
@@ -176,15 +189,6 @@ func flushDiskType(c *Config, s setting) error {
 	return err
 }
 
-func brokerRole(c *Config, s setting) error {
-	choice, err := s.oneOf("ASYNC_MASTER", "SYNC_MASTER", "SLAVE")
-	if choice == "SYNC_MASTER" {
-		return errNoEffect
-	}
-	c.Replica = choice == "SLAVE"
-	return err
-}
-
 var hostName = regexp.MustCompile(`^[\w.-]*[A-Za-z][\w.-]*$`)
 
 func host(set func(*Config, string)) rule {
@@ -198,15 +202,6 @@ func host(set func(*Config, string)) rule {
 		}
 		return nil
 	}
-}
-
-func listenPort(c *Config, s setting) error {
-	port, err := strconv.ParseUint(s.value, 10, 16)
-	if err != nil {
-		return s.want("a port number up to 65535")
-	}
-	c.Broker.Port = uint16(port)
-	return nil
 }
 
 func delayLevels(c *Config, s setting) error {

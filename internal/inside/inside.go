@@ -22,6 +22,8 @@ type Parts struct {
 	// WriteError says why puts are refused, or a replica has stopped, at less cost
 	// than the store's Stats.
 	WriteError func() error
+	// Following reports whether a replica is connected to its master, and agrees with it.
+	Following func() bool
 }
 
 // Of returns the parts of a *silo.Store. That package sets it.

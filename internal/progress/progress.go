@@ -166,19 +166,25 @@ func (g *Groups) Get(group string, q record.Queue) (next int64, found bool, err 
 // All returns every position, by group and then queue.
 func (g *Groups) All() (positions []Position, err error) {
 	err = g.edit(func(table *jsonfile.Object) bool {
-		for _, key := range table.Keys() {
-			topic, group, ok := SplitKey(key)
-			for _, name := range table.Object(key).Keys() {
-				id, err := strconv.Atoi(name)
-				if next, found := table.Object(key).Int(name); ok && found && err == nil && next >= 0 {
-					positions = append(positions, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
-				}
-			}
-		}
+		positions = Positions(table)
 		return false
 	})
-	slices.SortFunc(positions, func(a, b Position) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Queue.Compare(b.Queue)) })
 	return positions, err
+}
+
+// Positions returns those of a consumers' table, by group and then queue.
+func Positions(table *jsonfile.Object) (positions []Position) {
+	for _, key := range table.Keys() {
+		topic, group, ok := SplitKey(key)
+		for _, name := range table.Object(key).Keys() {
+			id, err := strconv.Atoi(name)
+			if next, found := table.Object(key).Int(name); ok && found && err == nil && next >= 0 {
+				positions = append(positions, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
+			}
+		}
+	}
+	slices.SortFunc(positions, func(a, b Position) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Queue.Compare(b.Queue)) })
+	return positions
 }
 
 // Forget durably removes the positions of the pairs that match.

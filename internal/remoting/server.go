@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/silo/silo/internal/accept"
 )
 
 // Limits bounds what peers can make a server hold. A zero field is its default.
@@ -114,7 +116,7 @@ func (s *Server) start(resource io.Closer, work func()) bool {
 // Serve takes the listener over, and accepts connections in the background.
 func (s *Server) Serve(listener net.Listener) {
 	s.start(listener, func() {
-		Accept(s.ctx, listener, s.config.Logger, func(socket net.Conn) {
+		accept.Each(s.ctx, listener, s.config.Logger, func(socket net.Conn) {
 			n := s.connections.Add(1)
 			if n > s.limits.Connections+maxTurnedAway {
 				s.connections.Add(-1)
@@ -125,24 +127,6 @@ func (s *Server) Serve(listener net.Listener) {
 			s.start(socket, func() { s.run(p, func() error { return s.greet(p, n > s.limits.Connections) }) })
 		})
 	})
-}
-
-// Accept hands a listener's connections to take until the context ends, and then closes it.
-func Accept(ctx context.Context, listener net.Listener, logger *slog.Logger, take func(net.Conn)) {
-	defer func() { _ = listener.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	for failing := false; ctx.Err() == nil; {
-		socket, err := listener.Accept()
-		if err == nil {
-			take(socket)
-		} else if ctx.Err() == nil {
-			if !failing {
-				logger.Error("connections can't be accepted", "address", listener.Addr(), "error", err)
-			}
-			time.Sleep(50 * time.Millisecond) // for descriptors to be freed
-		}
-		failing = err != nil
-	}
 }
 
 // greet serves a peer that has connected.

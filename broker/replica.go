@@ -1,0 +1,190 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/namesrv"
+	"github.com/silo/silo/internal/progress"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/remoting"
+)
+
+// mirrorInterval is how often a replica fetches what its master keeps beside the log.
+const mirrorInterval = 3 * time.Second
+
+func (b *Broker) isReplica() bool { return b.settings.store.Replication.Role == silo.RoleReplica }
+
+// following is what a replica knows of its master.
+type following struct {
+	mu     sync.Mutex
+	master namesrv.Broker
+}
+
+// seeksMaster reports whether a replica has reason to ask where its master is.
+func (b *Broker) seeksMaster() bool {
+	return b.isReplica() && !b.parts.Following()
+}
+
+// follow takes in what a name server says of the master. haMasterAddress counts before it.
+func (b *Broker) follow(ctx context.Context, master namesrv.Broker) error {
+	b.following.mu.Lock()
+	defer b.following.mu.Unlock()
+	if master.Addr == "" || master.Addr == b.Addr() {
+		return nil
+	}
+	if wanted := b.settings.store.Replication; wanted.Master == "" && master.HAAddr != b.following.master.HAAddr {
+		wanted.Master = master.HAAddr
+		if err := b.store.SetReplication(ctx, wanted); err != nil {
+			return err
+		}
+	}
+	b.following.master = master
+	return nil
+}
+
+// mirror copies topics, groups and progress from the master. It is not for concurrent use.
+type mirror struct {
+	remote
+	// waiting is progress that was fetched, and is ahead of the log.
+	waiting *fetched
+}
+
+// fetched is the master's progress, and an end of its log that is not before that.
+type fetched struct {
+	consumers, delays *jsonfile.Object
+	logEnd            int64
+}
+
+func (m *mirror) run(ctx context.Context) error {
+	if master, found := m.names.Master(m.settings.conf.Name); found {
+		if err := m.follow(ctx, master); err != nil {
+			return err
+		}
+	}
+	// First, as it needs no master: this may be the last that was heard of one.
+	if err := m.adoptProgress(ctx); err != nil {
+		return err
+	}
+	m.following.mu.Lock()
+	master := m.following.master
+	m.following.mu.Unlock()
+	if master.Addr != m.addr {
+		m.hangUp()
+		m.addr, m.waiting = master.Addr, nil
+	}
+	switch {
+	case m.addr == "":
+		return errors.New("no name server knows of a master, so topics, groups and offsets are not copied; see that namesrvAddr and brokerName are the master's")
+	case master.HAAddr == "" && m.settings.store.Replication.Master == "":
+		return fmt.Errorf("the master at %s serves no replicas; set its brokerRole", m.addr)
+	case !m.parts.Following():
+		return nil // the tables of another history would not fit this log
+	}
+	return cmp.Or(m.copyTopics(ctx), m.copyGroups(ctx), m.fetchProgress(ctx), m.adoptProgress(ctx))
+}
+
+func (m *mirror) document(ctx context.Context, code remoting.Code) (*jsonfile.Object, error) {
+	answer, err := m.ask(ctx, remoting.Command{Code: code})
+	if err != nil {
+		return nil, err
+	}
+	return jsonfile.Parse(answer.Body)
+}
+
+func (m *mirror) copyGroups(ctx context.Context) error {
+	document, err := m.document(ctx, remoting.AllGroups)
+	if err != nil {
+		return err
+	}
+	return m.groups.Replace(document)
+}
+
+func (m *mirror) copyTopics(ctx context.Context) error {
+	// Taken first: a message from here on may be of a topic that is newer than the table.
+	logEnd := m.parts.Dispatcher.Writer.Appended()
+	document, err := m.document(ctx, remoting.AllTopics)
+	if err == nil {
+		err = m.topics.Replace(document)
+	}
+	if err != nil {
+		return err
+	}
+	// RocketMQ leaves no trace of a deletion in its log. A topic has gone if the
+	// master neither lists it nor has its queue.
+	for _, q := range slices.CompactFunc(m.store.Queues(), func(a, b silo.QueueRange) bool { return a.Queue.Topic == b.Queue.Topic }) {
+		if _, listed := m.topics.Get(q.Queue.Topic); listed || record.IsSystemTopic(q.Queue.Topic) {
+			continue
+		}
+		answer, err := m.ask(ctx, remoting.Command{Code: remoting.MaxOffset, Fields: remoting.Fields{
+			remoting.Text("topic", q.Queue.Topic), remoting.Int("queueId", q.Queue.ID),
+		}})
+		if err == nil && answer.Fields.Get("offset") == "0" {
+			m.settings.Logger.Info("the master has deleted a topic", "topic", q.Queue.Topic)
+			err = m.parts.Dispatcher.ForgetTopic(ctx, q.Queue.Topic, logEnd)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetchProgress leaves progress that waits for the log alone, or a replica that is
+// always a little behind would never adopt any.
+func (m *mirror) fetchProgress(ctx context.Context) error {
+	if m.waiting != nil {
+		return nil
+	}
+	var documents [3]*jsonfile.Object
+	for i, code := range []remoting.Code{remoting.AllOffsets, remoting.AllDelayOffsets, remoting.BrokerStatus} {
+		var err error
+		if documents[i], err = m.document(ctx, code); err != nil {
+			return err
+		}
+	}
+	text, _ := documents[2].Object("table").String("commitLogMaxOffset")
+	logEnd, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return fmt.Errorf("the master does not say where its log ends: %w", err)
+	}
+	m.waiting = &fetched{documents[0].Object(progress.Table), documents[1].Object(progress.Table), logEnd}
+	return nil
+}
+
+// adoptProgress waits until the log has all that the progress counts on: the
+// copies of delayed messages, of retried ones, and the ends of transactions. A
+// replica that was promoted with the progress alone would lose those messages.
+func (m *mirror) adoptProgress(ctx context.Context) error {
+	p := m.waiting
+	if p == nil || m.parts.Dispatcher.Writer.Appended() < p.logEnd {
+		return nil
+	}
+	if err := m.parts.Dispatcher.Flush(ctx); err != nil {
+		return err
+	}
+	m.waiting = nil
+	for _, key := range p.delays.Keys() {
+		level, _ := strconv.Atoi(key)
+		next, _ := p.delays.Int(key)
+		m.parts.Dispatcher.AdoptDelivered(level, next)
+	}
+	var failure error
+	// In order, which has the halves of transactions before their notes.
+	for _, at := range progress.Positions(p.consumers) {
+		q := silo.Queue(at.Queue)
+		// A name that Silo would refuse is none that its clients can use.
+		if err := m.store.Commit(ctx, at.Group, q, min(silo.QueueOffset(at.Next), m.store.Range(q).Max)); !errors.Is(err, silo.ErrInvalid) {
+			failure = cmp.Or(failure, err)
+		}
+	}
+	return failure
+}
