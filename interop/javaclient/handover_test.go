@@ -1,8 +1,9 @@
 package javaclient
 
 import (
+	"os"
+	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/silo/silo/interop/rocketmq"
@@ -31,6 +32,9 @@ func TestBrokerHandover(t *testing.T) {
 			}
 
 			must(t, rocketMQTurn(1).Stop())
+			if _, err := os.Stat(filepath.Join(dir, "consumequeue", "%RETRY%handover-group", "0", "00000000000000000000")); err == nil {
+				t.Log("RocketMQ was so slow to stop that the retry has left its delay level")
+			}
 			server := serve(t, dir, turnSettings(2))
 			d.step(t, server.NamesrvAddr, "handover.2")
 			must(t, server.Stop())
@@ -39,13 +43,12 @@ func TestBrokerHandover(t *testing.T) {
 	}
 }
 
-// turnSettings hold the turn's own retry back for an hour. The next turn's shorten
-// that level, which releases it.
+// turnSettings hold back the retry that a turn leaves, at the level of its number.
+// RocketMQ releases Silo's when that level is shortened. Silo keeps to a message's
+// time, so the first is a real wait, and passes while RocketMQ stops.
 func turnSettings(turn int) map[string]string {
-	levels := []string{"1s", "1s", "1s"}
-	levels[turn-1] = "1h"
 	settings := quickSettings()
-	settings["messageDelayLevel"] = strings.Join(levels, " ")
+	settings["messageDelayLevel"] = []string{"30s", "30s 1h", "30s 1s 1h"}[turn-1]
 	if turn > 1 {
 		// So that the topic and the group can only have come with the directory.
 		settings["autoCreateTopicEnable"], settings["autoCreateSubscriptionGroup"] = "false", "false"

@@ -27,8 +27,8 @@ final class Refusals {
         c.createTopic(1);
         Member member = c.member(c.group, "*");
         member.consumer.subscribe(c.topic, MessageSelector.bySql("a > 1"));
-        refused("SQL92", member::start);
-        refused("SQL92", () -> c.reader().pull(c.queue(0), MessageSelector.bySql("a > 1"), 0, 32));
+        refused("does not support filters of type SQL92", member::start);
+        refused("does not support filters of type SQL92", () -> c.reader().pull(c.queue(0), MessageSelector.bySql("a > 1"), 0, 32));
     }
 
     private static void requestReply(Clients c) throws Exception {
@@ -108,6 +108,7 @@ final class Refusals {
     }
 
     private static void tls(Clients c) throws Exception {
+        refused("Can not find Message Queue", () -> c.producer().fetchPublishMessageQueues("TBW102"));
         c.useTls();
         c.createTopic(2);
         Member member = c.member(c.group, "*").start();
