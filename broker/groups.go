@@ -58,7 +58,10 @@ func (b *Broker) updateGroup(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	whole.Delete("attributes") // they come as changes, which RocketMQ would not read back
+	if names := whole.Object("attributes").Keys(); len(names) > 0 {
+		return refuse(remoting.NotSupported, "Silo does not support attributes of groups, such as %.80s; leave them out", names[0])
+	}
+	whole.Delete("attributes") // no changes: keep those that RocketMQ has stored
 	return reply{}, b.groups.Edit(func(e *groupEdit) error { e.SetWith(g.Name, g, whole); return nil })
 }
 
