@@ -140,19 +140,20 @@ func (c console) lacks(printed, text string) {
 
 type sent struct{ offsetID, uniqueKey string }
 
-func (c console) send(topic, queue, tag, key, body string) sent {
+// send puts a message in the topic orders.
+func (c console) send(queue, tag, key, body string) sent {
 	c.Helper()
-	words := strings.Fields(c.call("send", topic, queue, tag, key, body))
+	words := strings.Fields(c.call("send", "orders", queue, tag, key, body))
 	if len(words) != 3 || words[0] != "SEND_OK" {
-		c.Fatalf("send to %s: %s", topic, words)
+		c.Fatalf("send %s: %s", body, words)
 	}
 	return sent{words[1], words[2]}
 }
 
-// consume starts a push consumer, and returns its client id.
-func (c console) consume(group, topic, tags, model string) string {
+// consume starts a push consumer of orders, and returns its client id.
+func (c console) consume(group, tags, model string) string {
 	c.Helper()
-	id := c.call("consume", group, topic, tags, model)
+	id := c.call("consume", group, "orders", tags, model)
 	if !strings.HasSuffix(id, "@"+group) {
 		c.Fatalf("start %s: %s", group, id)
 	}

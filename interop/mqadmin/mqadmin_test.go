@@ -66,13 +66,13 @@ type orders struct {
 // fill makes the topic orders, and returns the ids of a1.
 func (c console) fill() (o orders) {
 	c.want("updateTopic -c DefaultCluster -t orders -r 2 -w 2", "create topic to "+c.server.BrokerAddr+" success.")
-	c.send("orders", "0", "new", "order-1", "a0")
-	c.send("orders", "1", "new", "order-2", "b0")
+	c.send("0", "new", "order-1", "a0")
+	c.send("1", "new", "order-2", "b0")
 	o.between = time.Now().UnixMilli() + 1
 	time.Sleep(2 * time.Millisecond)
-	o.sent = c.send("orders", "0", "paid", "order-1", "a1")
-	c.send("orders", "0", "new", "order-3", "a2")
-	c.send("orders", "1", "new", "order-4", "b1")
+	o.sent = c.send("0", "paid", "order-1", "a1")
+	c.send("0", "new", "order-3", "a2")
+	c.send("1", "new", "order-4", "b1")
 	return o
 }
 
@@ -159,7 +159,7 @@ func messages(c console) {
 	}
 	c.refused("queryMsgByKey -t orders -k order-9", "no message")
 
-	all, some := c.consume("all", "orders", "*", "CLUSTERING"), c.consume("some", "orders", "new", "CLUSTERING")
+	all, some := c.consume("all", "*", "CLUSTERING"), c.consume("some", "new", "CLUSTERING")
 	c.awaitBodies("all", "a0", "a1", "a2", "b0", "b1")
 	c.awaitBodies("some", "a0", "a2", "b0", "b1")
 	c.awaitCaughtUp("all")
@@ -188,7 +188,7 @@ func groups(c console) {
 	c.restart()
 	c.want("getConsumerConfig -g billing", "retryMaxTimes = 7", "consumeEnable = false")
 	c.want("updateSubGroup -b "+addr+" -g billing -s true", "create subscription group to "+addr+" success.")
-	c.consume("billing", "orders", "*", "CLUSTERING")
+	c.consume("billing", "*", "CLUSTERING")
 	c.awaitBodies("billing", "a0", "a1", "a2", "b0", "b1")
 	c.awaitCaughtUp("billing")
 	c.call("stop", "billing")
@@ -208,7 +208,7 @@ func groups(c console) {
 	c.want(reset+fmt.Sprint("-s ", o.between), "broker-a 0 1", "broker-a 1 1")
 	c.restart()
 	c.want("consumerProgress -g billing", progress(1, 1)...)
-	c.consume("billing", "orders", "*", "CLUSTERING")
+	c.consume("billing", "*", "CLUSTERING")
 	c.awaitBodies("billing", "a1", "a2", "b1")
 	c.awaitCaughtUp("billing")
 	c.call("stop", "billing")
@@ -224,12 +224,12 @@ func groups(c console) {
 func resetOnline(c console) {
 	o := c.fill()
 	had := []string{"a0", "a1", "a2", "b0", "b1"}
-	c.consume("shared", "orders", "*", "CLUSTERING")
+	c.consume("shared", "*", "CLUSTERING")
 	c.awaitBodies("shared", had...)
 	c.want(fmt.Sprint("resetOffsetByTime -g shared -t orders -s ", o.between), "broker-a 0 1", "broker-a 1 1")
 	// A broadcasting consumer starts at the end. That of 4.9 does not save a reset, and so loses it.
 	if c.v5() {
-		id := c.consume("each", "orders", "*", "BROADCASTING")
+		id := c.consume("each", "*", "BROADCASTING")
 		c.await("consumerStatus -g each -i "+id, "orders broker-a 0 ProcessQueueInfo~", "orders broker-a 1 ProcessQueueInfo~")
 		c.want("resetOffsetByTime -g each -t orders -s 0", "broker-a 0 0", "broker-a 1 0")
 		c.awaitBodies("each", had...)
