@@ -64,7 +64,7 @@ Exit status: 0 fine, 1 failed or refused, 2 wrong usage, 3 the store needs mendi
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "", "read settings from a broker.conf `FILE`")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON Lines")
 	root.AddCommand(a.serveCommand(), a.putCommand(), a.getCommand(), a.queryCommand(), a.dumpCommand(),
-		a.queuesCommand(), a.groupsCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand(), a.repairCommand())
+		a.queuesCommand(), a.groupsCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand(), a.repairCommand(), a.benchCommand())
 	return root
 }
 
