@@ -26,8 +26,8 @@ const (
 	// topic exists in every rig, with that many queues.
 	topic  = "orders"
 	queues = 4
-	// patience outlasts the client's slowest timer, 30 seconds.
-	patience = 50 * time.Second
+	// patience outlasts the client's slowest timers, of 30 seconds, even two in a row.
+	patience = 80 * time.Second
 )
 
 // rig is a server of one test's own, and makes clients for it.
