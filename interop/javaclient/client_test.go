@@ -46,7 +46,6 @@ func testClient(t *testing.T, v rocketmq.Version, header, flush string) {
 	doomed := serve(t, t.TempDir(), settings)
 	d := startDriver(t, v, header)
 
-	// By itself, since some of the client's timeouts are too short for a crowd in a cold JVM.
 	d.step(t, doomed.NamesrvAddr, "crash.before")
 	doomed.Kill()
 	recovered, err := doomed.Again(t.Context())

@@ -16,7 +16,7 @@ import (
 // scenarioTimeout is beyond the scenarios' own deadlines, which say more.
 const scenarioTimeout = 3 * time.Minute
 
-// A driver is a JVM that runs scenarios, any number at once.
+// A driver is a JVM that runs scenarios, several at once.
 type driver struct {
 	requests io.Writer
 	results  *json.Decoder

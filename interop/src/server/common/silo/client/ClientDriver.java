@@ -9,9 +9,10 @@ import java.io.StringWriter;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.Executors;
 
 /**
- * Runs scenarios with RocketMQ's Java client, each in a thread of its own. A line of input is
+ * Runs scenarios with RocketMQ's Java client, several at once. A line of input is
  * "SCENARIO NAMESERVER", and a line of output says in JSON how one has ended.
  */
 public final class ClientDriver {
@@ -28,10 +29,13 @@ public final class ClientDriver {
         for (var some : List.of(Sending.ALL, Consuming.ALL, Pulling.ALL, Transactions.ALL, Refusals.ALL, Handover.ALL, ReleaseScenarios.ALL)) {
             all.putAll(some);
         }
+        // Some of the client's timeouts are fixed, and too short for a larger crowd on a busy machine.
+        var pool = Executors.newFixedThreadPool(8);
         var input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
             String[] words = line.split(" ");
-            new Thread(() -> results.println(new Gson().toJson(Map.of("scenario", words[0], "failure", run(all.get(words[0]), words[0], words[1]))))).start();
+            String name = words[0];
+            pool.execute(() -> results.println(new Gson().toJson(Map.of("scenario", name, "failure", run(all.get(name), name, words[1])))));
         }
         Runtime.getRuntime().halt(0);
     }

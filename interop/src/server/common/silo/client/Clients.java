@@ -74,6 +74,7 @@ final class Clients implements AutoCloseable {
         client.setInstanceName("client" + INSTANCES.incrementAndGet());
         client.setUseTLS(tls);
         client.setPollNameServerInterval(1000);
+        client.setHeartbeatBrokerInterval(1000);
         client.setMqClientApiTimeout(Check.PATIENCE_MILLIS);
         return client;
     }
@@ -98,9 +99,7 @@ final class Clients implements AutoCloseable {
     TransactionMQProducer transactional(TransactionListener listener) throws Exception {
         var p = new TransactionMQProducer(topic + "-transactions", signer);
         p.setTransactionListener(listener);
-        p.setHeartbeatBrokerInterval(500);
-        start(p).fetchPublishMessageQueues(topic);
-        instance(p).updateTopicRouteInfoFromNameServer(topic);
+        awaitRoute(instance(start(p)), topic);
         return p;
     }
 
@@ -144,7 +143,10 @@ final class Clients implements AutoCloseable {
     }
 
     void awaitRoute(String topic) throws Exception {
-        MQClientInstance client = instance(producer());
+        awaitRoute(instance(producer()), topic);
+    }
+
+    static void awaitRoute(MQClientInstance client, String topic) throws Exception {
         Check.eventually("a route to " + topic, () -> {
             client.updateTopicRouteInfoFromNameServer(topic);
             return client.getAnExistTopicRouteData(topic) != null;

@@ -44,12 +44,13 @@ final class Handover {
         producer.sendMessageInTransaction(c.message("committed " + turn), COMMIT_MESSAGE);
         producer.sendMessageInTransaction(c.message("rolled back " + turn), ROLLBACK_MESSAGE);
         producer.sendMessageInTransaction(c.message(open), UNKNOW);
-        c.send(List.of(retry), 1);
+        listener.awaitQuestionsAbout(open);
 
+        // As late as can be, so that it still waits when the broker has stopped.
+        c.send(List.of(retry), 1);
         Member member = c.member(c.group, "*");
         member.retryLevel = turn;
         member.start(m -> !body(m).equals(retry)).await(want);
-        listener.awaitQuestionsAbout(open);
         // A slow machine can let a broker ask about this turn's before their ends arrive.
         Set<String> earlier = Set.copyOf(listener.asked.stream().filter(body -> !body.endsWith(" " + turn)).toList());
         equal("earlier transactions asked about", earlier, turn == 1 ? Set.of() : Set.of(inherited));

@@ -28,6 +28,10 @@ final class Refusals {
         Member member = c.member(c.group, "*");
         member.consumer.subscribe(c.topic, MessageSelector.bySql("a > 1"));
         refused("does not support filters of type SQL92", member::start);
+        // Until a heartbeat has told it the broker's version, a pull consumer refuses by itself.
+        var client = c.reader().getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory();
+        Clients.awaitRoute(client, c.topic);
+        Check.eventually("the broker's version is known", () -> client.findBrokerAddressInSubscribe("broker-a", 0, false).getBrokerVersion() > 0, true);
         refused("does not support filters of type SQL92", () -> c.reader().pull(c.queue(0), MessageSelector.bySql("a > 1"), 0, 32));
     }
 
