@@ -123,6 +123,9 @@ func (b *Broker) serve() {
 	config := remoting.Config{Handler: b.handle, Gone: b.members.Gone, TLS: s.tls, RequireTLS: s.TLSRequired, Logger: s.Logger}
 	b.server = remoting.NewServer(config)
 	b.server.Serve(b.ports.broker)
+	if b.ports.tables != nil {
+		b.server.Serve(b.ports.tables)
+	}
 	config.Handler, config.Gone = b.names.Handle, b.names.Gone
 	b.nameServer = remoting.NewServer(config)
 	if b.ports.namesrv != nil {

@@ -23,7 +23,7 @@ const (
 // ports is where a broker listens. They are taken before the store is opened,
 // which writes the broker's address into every record.
 type ports struct {
-	broker, namesrv, http net.Listener // the last two may be nil
+	broker, namesrv, http, tables net.Listener // all but the first may be nil
 
 	advertised, replication string
 	storeHost               netip.AddrPort
@@ -60,6 +60,7 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 	}
 	if s.conf.ServesReplicas {
 		s.store.Replication.Listen = s.replicationListen(addrOf(p.broker))
+		p.tables = s.listenForTables(ctx, addrOf(p.broker))
 	}
 	if err = s.advertise(ctx, &p); err != nil {
 		p.close()
@@ -156,7 +157,7 @@ func (s *settings) advertise(ctx context.Context, p *ports) error {
 }
 
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.broker, p.namesrv, p.http} {
+	for _, listener := range []net.Listener{p.broker, p.namesrv, p.http, p.tables} {
 		if listener != nil {
 			_ = listener.Close() // nothing has been accepted
 		}
