@@ -1,0 +1,133 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+
+	client "github.com/apache/rocketmq-client-go/v2"
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
+	"github.com/apache/rocketmq-client-go/v2/rlog"
+
+	"github.com/silo/silo/interop/rocketmq"
+)
+
+func TestMain(m *testing.M) {
+	rlog.SetLogLevel("fatal")
+	os.Exit(m.Run())
+}
+
+func TestMembership(t *testing.T) {
+	t.Parallel()
+	for _, v := range rocketmq.ServerVersions() {
+		t.Run(string(v), func(t *testing.T) {
+			t.Parallel()
+			port, err := rocketmq.FreePort()
+			must(t, err)
+			startNames := func() *rocketmq.NameServer {
+				names, err := rocketmq.StartNameServer(context.Background(), rocketmq.Config{Version: v, Settings: rocketmq.Settings{"listenPort": strconv.Itoa(port)}})
+				must(t, err)
+				t.Cleanup(names.Kill)
+				return names
+			}
+			names := startNames()
+			ours := newNode(t, silo, "broker-silo", lingeringRelay(t, names.Addr))
+			ours.start("ASYNC_MASTER", 0)
+			theirs := newNode(t, v, "broker-java", names.Addr+";"+ours.silo.NamesrvAddr)
+			theirs.start("ASYNC_MASTER", 0)
+			ours.makeTopic("shared", 2)
+			theirs.makeTopic("shared", 2)
+
+			awaitRoute(t, names.Addr, "shared", ours, theirs)
+			shareTopic(t, names.Addr)
+			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours, theirs)
+
+			theirs.kill()
+			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours)
+			names.Kill()
+			names = startNames()
+			awaitRoute(t, names.Addr, "shared", ours)
+			ours.stop()
+			awaitRoute(t, names.Addr, "shared")
+		})
+	}
+}
+
+// shareTopic sends to all queues in turn, and has one group consume them.
+func shareTopic(t *testing.T, nameServer string) {
+	resolver := primitive.NewPassthroughResolver([]string{nameServer})
+	sender, err := client.NewProducer(producer.WithNsResolver(resolver), producer.WithInstanceName("sender"+nameServer),
+		producer.WithRetry(0), producer.WithSendMsgTimeout(patience))
+	must(t, err)
+	must(t, sender.Start())
+	defer func() { _ = sender.Shutdown() }()
+	sent := map[string]string{} // the broker, by body
+	for i := range 100 {
+		body := fmt.Sprint("message-", i)
+		result, err := sender.SendSync(t.Context(), primitive.NewMessage("shared", []byte(body)))
+		must(t, err)
+		equal(t, "the status of a send", result.Status, primitive.SendOK)
+		sent[body] = result.MessageQueue.BrokerName
+	}
+	equal(t, "the brokers sent to", slices.Compact(slices.Sorted(maps.Values(sent))), []string{"broker-java", "broker-silo"})
+
+	reader, err := client.NewPushConsumer(consumer.WithNsResolver(resolver), consumer.WithInstance("reader"+nameServer),
+		consumer.WithGroupName(group), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
+	must(t, err)
+	var mu sync.Mutex
+	got := map[string]string{}
+	must(t, reader.Subscribe("shared", consumer.MessageSelector{}, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, m := range messages {
+			got[string(m.Body)] += m.Queue.BrokerName // so that a repeat shows
+		}
+		return consumer.ConsumeSuccess, nil
+	}))
+	must(t, reader.Start())
+	defer func() { _ = reader.Shutdown() }()
+	var all map[string]string
+	await(t, "every message", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		all = maps.Clone(got)
+		return len(all) >= len(sent)
+	})
+	equal(t, "the messages consumed", all, sent)
+}
+
+// lingeringRelay keeps its connection to a name server when the broker's ends. A name
+// server forgets a broker that hangs up, which would hide a failure to unregister.
+func lingeringRelay(t *testing.T, nameServer string) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			broker, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() {
+				defer func() { _ = broker.Close() }()
+				server, err := net.Dial("tcp", nameServer)
+				if err != nil {
+					return
+				}
+				defer func() { _ = server.Close() }()
+				go func() { _, _ = io.Copy(server, broker) }()
+				_, _ = io.Copy(broker, server) // until the name server ends
+			}()
+		}
+	}()
+	return listener.Addr().String()
+}
