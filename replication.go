@@ -49,12 +49,25 @@ type Replication struct {
 	Heartbeat, Silence time.Duration
 }
 
+func (r Replication) withDefaults() Replication {
+	r.Timeout, r.Heartbeat, r.Silence = cmp.Or(r.Timeout, 3*time.Second), cmp.Or(r.Heartbeat, 5*time.Second), cmp.Or(r.Silence, 20*time.Second)
+	return r
+}
+
 func (r Replication) validate() error {
+	r = r.withDefaults()
+	for _, prefix := range r.Allow {
+		if !prefix.IsValid() || prefix.Addr().Is4In6() {
+			return fault.Invalid("haAllowedAddresses (Replication.Allow) has %s, which matches no address; give one such as 192.0.2.0/24", prefix)
+		}
+	}
 	switch _, _, badMaster := net.SplitHostPort(r.Master); {
 	case r.Role < RoleMaster || r.Role > RoleReplica:
 		return fault.Invalid("Replication.Role is %d; use one of the Role constants", r.Role)
 	case min(r.Timeout, r.Heartbeat, r.Silence) < 0:
 		return fault.Invalid("Replication's Timeout, Heartbeat and Silence can't be negative")
+	case r.Listen != "" && r.Heartbeat >= r.Silence:
+		return fault.Invalid("haSendHeartbeatInterval (Replication.Heartbeat) is %v; it must be shorter than haHousekeepingInterval (Silence), which is %v, or an idle replica is dropped", r.Heartbeat, r.Silence)
 	case r.Role == RoleSyncMaster && r.Listen == "":
 		return fault.Invalid("a sync master needs Replication.Listen, or no replica can reach it")
 	case r.Role == RoleReplica && r.Listen != "":
@@ -121,12 +134,9 @@ func (s *Store) SetReplication(ctx context.Context, r Replication) error {
 
 func (s *Store) assume(ctx context.Context, r Replication) error {
 	old := s.leaveRole()
-	r.Timeout = cmp.Or(r.Timeout, 3*time.Second)
+	r = r.withDefaults()
 	next := &role{Replication: r, master: old.master, waits: old.waits}
-	config := replication.Config{
-		Log: s.log, Dispatcher: s.dispatcher, Logger: s.options.Logger,
-		Heartbeat: cmp.Or(r.Heartbeat, 5*time.Second), Silence: cmp.Or(r.Silence, 20*time.Second),
-	}
+	config := replication.Config{Log: s.log, Dispatcher: s.dispatcher, Logger: s.options.Logger, Heartbeat: r.Heartbeat, Silence: r.Silence}
 	if r.Role == RoleReplica {
 		err := s.dispatcher.Follow()
 		if err == nil && r.Master != "" {

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,7 +20,7 @@ import (
 // patience bounds a wait for another store, on a machine that may be busy.
 const patience = 30 * time.Second
 
-func eventually(t *testing.T, what string, holds func() bool) {
+func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -238,5 +240,76 @@ func TestAReplicaThatCannotFollowStopsAndSaysWhy(t *testing.T) {
 				t.Fatalf("its log has grown from %d to %d", before, stats.Appended)
 			}
 		})
+	}
+}
+
+func TestRolesChangeAndStoresCloseUnderLoad(t *testing.T) {
+	inEachFlushMode(t, func(t *testing.T, opts *silo.Options) {
+		master := newRig(t, 1, asMaster(opts, silo.RoleSyncMaster))
+		master.open()
+		replica := replicaRig(t, 1, opts.Flush)
+
+		var mu sync.Mutex
+		var acked []silo.Receipt
+		putTo := func(store *silo.Store) func() error {
+			return func() error {
+				store.Stats()
+				receipt, err := store.Put(t.Context(), silo.Message{Queue: orders})
+				if errors.Is(err, silo.ErrReadOnly) || errors.Is(err, silo.ErrMaybeStored) || errors.Is(err, silo.ErrClosed) {
+					time.Sleep(time.Millisecond)
+					return nil
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				acked = append(acked, receipt)
+				return err
+			}
+		}
+		count := func() int { mu.Lock(); defer mu.Unlock(); return len(acked) }
+		stop := sync.OnceFunc(meanwhile(t, putTo(master.Store), putTo(master.Store), putTo(master.Store), putTo(replica.Store)))
+		defer stop()
+		for round := range 12 {
+			if round%2 == 0 {
+				must(t, master.SetReplication(t.Context(), silo.Replication{Role: silo.RoleReplica}))
+			}
+			must(t, master.SetReplication(t.Context(), master.opts.Replication))
+			must(t, replica.SetReplication(t.Context(), replicaOf(master.Store)))
+			want := count() + 10
+			eventually(t, "puts are acknowledged", func() bool { return count() >= want })
+		}
+		var closing sync.WaitGroup
+		for _, store := range []*silo.Store{master.Store, replica.Store} {
+			closing.Go(func() { _ = store.Close() }) // stop, below, gets the same result
+		}
+		if err := master.SetReplication(t.Context(), master.opts.Replication); err != nil {
+			wantError(t, err, silo.ErrClosed)
+		}
+		closing.Wait()
+		stop()
+
+		replica.stop()
+		replica.open()
+		for _, receipt := range acked {
+			must(t, errorOf(replica.Lookup(t.Context(), receipt.LogOffset)))
+		}
+	})
+}
+
+func TestBadReplicationIsRefusedAndChangesNothing(t *testing.T) {
+	store := openStore(t, t.TempDir(), small(silo.FlushAsync))
+	const listen = "127.0.0.1:0"
+	for want, r := range map[string]silo.Replication{
+		"Role constants":       {Role: 3},
+		"negative":             {Timeout: -1},
+		"needs":                {Role: silo.RoleSyncMaster},
+		"serves no replicas":   {Role: silo.RoleReplica, Listen: listen},
+		"only a replica":       {Master: listen},
+		"HOST:PORT":            {Role: silo.RoleReplica, Master: "127.0.0.1"},
+		"shorter than":         {Listen: listen, Silence: time.Second},
+		"invalid Prefix":       {Listen: listen, Allow: []netip.Prefix{{}}},
+		"::ffff:192.0.2.0/120": {Listen: listen, Allow: []netip.Prefix{netip.MustParsePrefix("::ffff:192.0.2.0/120")}},
+	} {
+		wantError(t, store.SetReplication(t.Context(), r), silo.ErrInvalid, want)
+		mustPut(t, store, silo.Message{Queue: orders})
 	}
 }

@@ -76,6 +76,7 @@ type Sharing struct {
 	// End, for a Source, is how far a replica can have come with this log's bytes.
 	// One that is further has those of another history: of a tail that a crash has
 	// cut here, or of the master that this store has taken over from.
+	// For a Copy, it is where the log ended when the store became one.
 	End int64
 }
 

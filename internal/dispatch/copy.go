@@ -28,8 +28,14 @@ func (d *Dispatcher) Hold() {
 // Follow refuses Append, and allows Copy.
 func (d *Dispatcher) Follow() error {
 	d.Hold()
-	return d.Share(checkpoint.Sharing{Part: checkpoint.Copy})
+	if d.State().Sharing.Part == checkpoint.Copy {
+		return nil
+	}
+	return d.Share(checkpoint.Sharing{Part: checkpoint.Copy, End: d.Tip().End})
 }
+
+// Copied reports whether the log of a store that follows has grown since it began to.
+func (d *Dispatcher) Copied() bool { return d.State().Sharing.End < d.Tip().End }
 
 // Promote undoes Follow, also that of an earlier process, but for the Hold. No
 // Copy may be under way.

@@ -85,7 +85,7 @@ func (m *Master) Close() {
 func (m *Master) take(ctx context.Context, conn net.Conn) {
 	addr := accept.Plain(conn.RemoteAddr())
 	var refusal error
-	if ip := addr.Addr(); !ip.IsLoopback() && !slices.ContainsFunc(m.allow, func(p netip.Prefix) bool { return p.Contains(ip) }) {
+	if !allowed(addr.Addr(), m.allow) {
 		refusal = errors.New("its address is not allowed; add it to haAllowedAddresses (Replication.Allow)")
 	} else if m.connections.Load() >= maxConnections {
 		refusal = fmt.Errorf("%d are connected, which is the limit", maxConnections)
@@ -102,6 +102,10 @@ func (m *Master) take(ctx context.Context, conn net.Conn) {
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		m.serve(ctx, conn, addr)
 	})
+}
+
+func allowed(ip netip.Addr, allow []netip.Prefix) bool {
+	return ip.IsLoopback() || slices.ContainsFunc(allow, func(p netip.Prefix) bool { return p.Contains(ip) })
 }
 
 func (m *Master) refuse(addr netip.AddrPort, reason error) {
@@ -176,7 +180,7 @@ func (m *Master) admit(asked int64) (from int64, err error) {
 	case asked > end:
 		return end, fmt.Errorf("it is at log offset %d, beyond this log's end at %d, and has messages that this master lacks; promote it, or save them with `silo dump`, %s", asked, end, cure)
 	case asked > vouched && asked != 1:
-		return vouched, fmt.Errorf("it is at log offset %d, and this master has sent nothing beyond %d since its crash or promotion, so the two logs differ there; save its last messages with `silo dump`, %s",
+		return vouched, fmt.Errorf("it is at log offset %d, and this master has sent nothing beyond %d since its crash or promotion, so the two logs may differ there; save its last messages with `silo dump`, %s",
 			asked, vouched, cure)
 	}
 	// Once a replica may go on from here, a later start can't tell how far it has come.

@@ -29,6 +29,7 @@ type Replica struct {
 	trouble   trouble
 	following atomic.Bool
 	stopped   atomic.Bool
+	insisted  bool // see insist; only run uses it
 }
 
 // halt is a fault that trying again does not mend.
@@ -60,12 +61,16 @@ func (r *Replica) Status() (following, stopped bool, err error) {
 
 func (r *Replica) run(ctx context.Context) {
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
+		began := time.Now()
 		err := r.session(ctx)
-		if r.following.Swap(false) {
-			pause = firstRetry
-		}
-		if ctx.Err() != nil {
+		if r.following.Store(false); ctx.Err() != nil {
 			return
+		} else if err == nil {
+			continue
+		}
+		// A master that can't get past damage follows the protocol until there, each time.
+		if time.Since(began) > lastRetry {
+			pause = firstRetry
 		}
 		if _, final := errors.AsType[halt](err); final || errors.Is(err, fault.ErrUnsupported) {
 			r.trouble.set(fmt.Errorf("replication from %s has stopped: %w", r.master, err))
@@ -84,7 +89,8 @@ func (r *Replica) run(ctx context.Context) {
 	}
 }
 
-// session copies over one connection, and says why that has ended.
+// session copies over one connection, and says why that has ended. Without an
+// error, the next one can begin at once.
 func (r *Replica) session(ctx context.Context) error {
 	c := &copier{Replica: r, batch: dispatch.NewBatch()}
 	defer c.batch.Release()
@@ -105,6 +111,8 @@ func (r *Replica) session(ctx context.Context) error {
 	offset, size, err := next()
 	if err == nil && offset == c.received && size == 0 && c.known != nil {
 		return c.absent(ctx)
+	} else if err == nil && offset < c.received && c.known != nil && !r.insisted && !r.Dispatcher.Copied() {
+		return c.insist(ctx)
 	}
 	for ; err == nil; offset, size, err = s.head() {
 		if offset != c.received {
@@ -125,6 +133,32 @@ func (r *Replica) session(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// insist is for a replica that may have been seeded with a copy of the master's
+// directory. A Silo master that has crashed or been promoted refuses an offset
+// beyond all that it has sent since. So this has it send its last segment, as far
+// as the replica's last record, which the next session can then compare.
+func (c *copier) insist(ctx context.Context) error {
+	s, err := dial(ctx, c.master, 0, c.Silence, frameBytes)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	for !c.insisted {
+		offset, size, err := s.head()
+		if err != nil {
+			return err
+		}
+		if _, err := s.in.Discard(size); err != nil {
+			return err
+		}
+		if err := s.tell(0); err != nil { // a sign of life that confirms nothing
+			return err
+		}
+		c.insisted = size == 0 || offset+int64(size) >= c.received
+	}
+	return nil
 }
 
 // confirm tells the master how far the log is as safe here as the flush mode makes it.
