@@ -11,8 +11,9 @@ import (
 
 // Each hands a listener's connections to take until the context ends, and then closes it.
 func Each(ctx context.Context, listener net.Listener, logger *slog.Logger, take func(net.Conn)) {
-	defer func() { _ = listener.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	closed := make(chan struct{})
+	context.AfterFunc(ctx, func() { _ = listener.Close(); close(closed) })
+	defer func() { <-closed }() // the caller may listen on the same port next
 	for failing := false; ctx.Err() == nil; {
 		socket, err := listener.Accept()
 		if err == nil {
