@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // A frame is
@@ -21,6 +22,8 @@ const (
 	// A header holds 32 KiB of properties at most, each byte escaped as six.
 	maxHeaderBytes = 256 << 10
 	maxFields      = 128
+	// Up to this size, the bounds on how many requests and names are kept bound their memory too.
+	smallHeaderBytes = 2 << 10
 )
 
 var be = binary.BigEndian
@@ -52,6 +55,12 @@ func (c *Command) parseHeader(header []byte, isBinary bool) error {
 	}
 	if !parse(string(header)) {
 		return fmt.Errorf("%w: its header can't be read", errMalformed)
+	}
+	if len(header) > smallHeaderBytes { // or whoever keeps a name would keep all of it
+		c.Remark = strings.Clone(c.Remark)
+		for i, field := range c.Fields {
+			c.Fields[i] = Field{strings.Clone(field.Name), strings.Clone(field.Value)}
+		}
 	}
 	return nil
 }

@@ -147,12 +147,17 @@ func requireRoundTrip(t *testing.T, c *Command) {
 }
 
 // Whatever a peer sends, its connection ends with it and gives its memory back.
+// Large frames come from padding. The fuzzer shrinks each input that finds new code,
+// byte by byte, and with one of many kilobytes it would do little else.
 func FuzzFrames(f *testing.F) {
 	small, large := frame(Command{Code: Send, Body: []byte("b")}), frame(Command{Code: Send, Binary: true, Body: make([]byte, 2*readBufferBytes)})
-	for _, seed := range [][]byte{small, large, append(small, small[:9]...), large[:readBufferBytes+99], frame(Command{Flag: FlagResponse}), {0x7f, 0, 0, 0, 0, 0, 0, 0}} {
-		f.Add(seed)
+	for _, seed := range [][]byte{small, large[:len(large)-2*readBufferBytes], append(small, small[:9]...), frame(Command{Flag: FlagResponse}), {0x7f, 0, 0, 0, 0, 0, 0, 0}} {
+		for _, padding := range []uint16{0, readBufferBytes + 99, 2 * readBufferBytes} {
+			f.Add(seed, padding)
+		}
 	}
-	f.Fuzz(func(t *testing.T, stream []byte) {
+	f.Fuzz(func(t *testing.T, start []byte, padding uint16) {
+		stream := append(start[:len(start):len(start)], make([]byte, padding)...)
 		s := NewServer(Config{Handler: func(r *Request) (Reply, error) {
 			if !strings.Contains(string(stream), string(r.Body)) {
 				t.Errorf("the body %q was not sent", r.Body)

@@ -21,6 +21,8 @@ const (
 	readBufferBytes = 16 << 10
 	// partingTime is how long a connection that is being closed gets to hear why.
 	partingTime = time.Second
+	// One connection's waiting requests may hold one part in this many of Limits.Bytes.
+	peerShare = 4
 )
 
 // Peer is the other end of a connection. It is safe for concurrent use.
@@ -35,6 +37,7 @@ type Peer struct {
 	cancel context.CancelFunc
 	later  sync.WaitGroup
 	nLater atomic.Int64
+	held   atomic.Int64 // bytes, of the large headers among those
 	turns  chan struct{}
 
 	mu     sync.Mutex
@@ -166,7 +169,7 @@ func (p *Peer) readBody(r *Request, shape prefix) error {
 	}
 	err := p.receive(shape.body, func(body []byte) error {
 		if r.Body = body; r.Flag&FlagResponse == 0 {
-			return p.handle(r)
+			return p.handle(r, shape.header)
 		}
 		if answer := p.claim(r.Opaque); answer != nil {
 			r.Body = bytes.Clone(body)
@@ -217,12 +220,22 @@ func (p *Peer) receive(size int, use func([]byte) error) error {
 	return use(data)
 }
 
-func (p *Peer) handle(r *Request) error {
+func (p *Peer) handle(r *Request, headerBytes int) error {
 	s := p.server
 	s.requests.Add(1)
 	if p.nLater.Load() >= s.limits.RequestsPerPeer || s.nLater.Load() >= s.limits.Requests {
 		return p.answer(r, Reply{}, Errorf(SystemBusy, "too many requests are under way (the limits are %d for a connection and %d in all); try again",
 			s.limits.RequestsPerPeer, s.limits.Requests))
+	}
+	// A request that waits keeps its header. Whether it will wait is known only
+	// when it has had its effect, and that is too late to refuse it.
+	var held int64
+	if headerBytes > smallHeaderBytes {
+		held = int64(headerBytes)
+		if p.held.Load()+held > s.limits.Bytes/peerShare || s.bytes.Load()+held > s.limits.Bytes {
+			return p.answer(r, Reply{}, Errorf(SystemBusy, "too many bytes of large headers are under way (the limits are %d for a connection and %d in all); try again",
+				s.limits.Bytes/peerShare, s.limits.Bytes))
+		}
 	}
 	reply, err := p.shielded(r, func() (Reply, error) { return s.config.Handler(r) })
 	if r.Body = nil; err != nil || reply.Later == nil {
@@ -230,8 +243,12 @@ func (p *Peer) handle(r *Request) error {
 	}
 	p.nLater.Add(1)
 	s.nLater.Add(1)
+	p.held.Add(held)
+	s.bytes.Add(held)
 	later := reply.Later
 	p.later.Go(func() {
+		defer s.bytes.Add(-held)
+		defer p.held.Add(-held)
 		defer s.nLater.Add(-1)
 		defer p.nLater.Add(-1)
 		defer r.DropBuffer()

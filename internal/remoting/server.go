@@ -20,7 +20,8 @@ type Limits struct {
 	Connections int64
 	// Requests and RequestsPerPeer count those whose answer is left for later.
 	Requests, RequestsPerPeer int64
-	// Bytes counts the frames that are too large for a connection's own buffer.
+	// Bytes counts the frames that are too large for a connection's own buffer,
+	// and the large headers of the requests that wait.
 	Bytes int64
 	// A peer is dropped if no whole frame comes within Idle, or it does not take
 	// one write within Write.
