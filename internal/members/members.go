@@ -22,6 +22,8 @@ const (
 	MaxIDBytes = 512
 
 	maxMemberships = 200_000
+	// maxSubscribedBytes is for all groups together.
+	maxSubscribedBytes = 64 << 20
 )
 
 // Member is a client in a group.
@@ -57,6 +59,7 @@ type Registry struct {
 	groups      map[Group]*group
 	ofPeer      map[*remoting.Peer]map[Group]bool
 	memberships int
+	subscribed  int // bytes
 }
 
 // NewRegistry returns an empty registry.
@@ -78,23 +81,41 @@ func (r *Registry) JoinConsumers(c protocol.Consumer, m Member) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := Group{Name: c.Group, Consumes: true}
-	g, changed, err := r.join(key, m)
-	if err != nil {
-		return err
+	var before protocol.Consumer
+	if g := r.groups[key]; g != nil {
+		before = g.consumer
 	}
+	changed := len(c.Subscriptions) != len(before.Subscriptions)
 	c.Subscriptions = slices.SortedFunc(slices.Values(c.Subscriptions), byTopic)
 	for i, offered := range c.Subscriptions {
-		if known, found := find(g.consumer, offered.Topic); !found {
+		if known, found := find(before, offered.Topic); !found {
 			changed = true
 		} else if known.Version > offered.Version {
 			c.Subscriptions[i] = known
 		}
 	}
-	changed = changed || len(c.Subscriptions) != len(g.consumer.Subscriptions)
-	if g.consumer = c; changed {
+	subscribed := r.subscribed + weight(c) - weight(before)
+	if subscribed > maxSubscribedBytes {
+		return fault.Invalid("the subscriptions of the broker's groups would take over %d bytes, which is the limit", maxSubscribedBytes)
+	}
+	g, joined, err := r.join(key, m)
+	if err != nil {
+		return err
+	}
+	if g.consumer, r.subscribed = c, subscribed; joined || changed {
 		r.announce(key)
 	}
 	return nil
+}
+
+// weight is about how many bytes a consumer holds on to.
+func weight(c protocol.Consumer) int {
+	const perSubscription = 64
+	n := len(c.Type) + len(c.Model) + len(c.From)
+	for _, s := range c.Subscriptions {
+		n += perSubscription + len(s.Type) + len(s.Expression) + len(s.Topic)
+	}
+	return n
 }
 
 func byTopic(a, b protocol.Subscription) int { return cmp.Compare(a.Topic, b.Topic) }
@@ -135,6 +156,7 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 
 func (r *Registry) remove(key Group, peer *remoting.Peer) {
 	if delete(r.groups[key].members, peer); len(r.groups[key].members) == 0 {
+		r.subscribed -= weight(r.groups[key].consumer)
 		delete(r.groups, key)
 	}
 	if delete(r.ofPeer[peer], key); len(r.ofPeer[peer]) == 0 {

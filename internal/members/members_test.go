@@ -185,3 +185,18 @@ func TestLocksAreBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestSubscriptionsAreBounded(t *testing.T) {
+	w, a, b := watch(t), client("a"), client("b")
+	large := []protocol.Subscription{{Topic: "t", Expression: strings.Repeat("x", 40<<20)}}
+	w.beat(a, large...)
+	w.beat(a, large...)
+	other := protocol.Consumer{Group: "other", Subscriptions: large}
+	if err := w.JoinConsumers(other, b); !errors.Is(err, fault.ErrInvalid) || w.Members(Group{Name: other.Group, Consumes: true}) != nil {
+		t.Errorf("too much: %v", err)
+	}
+	w.Gone(a.Peer)
+	if err := w.JoinConsumers(other, b); err != nil {
+		t.Errorf("after a group has gone: %v", err)
+	}
+}
