@@ -41,6 +41,9 @@ func (b *Broker) heartbeat(c call) (reply, error) {
 		refusal = cmp.Or(refusal, err)
 	}
 	for _, consumer := range beat.Consumers {
+		if c.Peer.Closed() { // each new group is a write to the disk, and Close waits for this
+			return refuse(remoting.ServiceNotAvailable, "the connection is closing")
+		}
 		refusal = cmp.Or(refusal, b.joinConsumers(c, consumer, member))
 	}
 	return reply{}, refusal
@@ -60,14 +63,16 @@ func (b *Broker) joinConsumers(c call, consumer protocol.Consumer, member member
 	}
 	// The consumer looks its route up next, and tools find the group by it.
 	if t := retryTopic(g); len(t.Name) <= record.MaxRetryTopicBytes {
-		_, err = b.ensureTopic(t)
+		if _, err = b.ensureTopic(t); fault.NoSpace(err) {
+			err = nil // a full disk takes no retries, and must be read all the same
+		}
 	}
 	return cmp.Or(b.members.JoinConsumers(consumer, member), err)
 }
 
 // announce has a group's members divide its queues again, now.
 func (b *Broker) announce(group string, all []members.Member) {
-	if g, _ := b.groups.Get(group); g.NotifyChanges {
+	if g, saved := b.groups.Get(group); g.NotifyChanges || !saved {
 		for _, m := range all {
 			m.Peer.Notify(remoting.Command{Code: remoting.MembersChanged, Fields: remoting.Fields{remoting.Text("consumerGroup", group)}})
 		}
@@ -169,7 +174,8 @@ func (b *Broker) lockQueues(c call) (reply, error) {
 		own := protocol.Queue{Topic: q.Topic, QueueID: q.QueueID}
 		if c.Code == remoting.UnlockQueues {
 			b.locks.Unlock(body.Group, body.ClientID, own)
-		} else if record.StorableTopic(q.Topic) && c.account.Topic(q.Topic, acl.Subscribe) == nil && b.locks.Lock(body.Group, body.ClientID, own) {
+		} else if t, _ := b.topics.Get(q.Topic); q.QueueID >= 0 && q.QueueID < t.Queues() &&
+			c.account.Topic(q.Topic, acl.Subscribe) == nil && b.locks.Lock(body.Group, body.ClientID, own) {
 			granted = append(granted, q)
 		}
 	}

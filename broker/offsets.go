@@ -71,6 +71,18 @@ func (b *Broker) updateOffset(c call) (reply, error) {
 	return reply{}, b.commit(c.Context(), at, next)
 }
 
+// resumeAt returns where a consumer goes on that is beyond its queue's end, because
+// a crash has cut the queue or its topic has been made anew. Sending it to the end
+// would skip what has come since, so that is only for those who keep their own offsets.
+func (b *Broker) resumeAt(ctx context.Context, at position, end silo.QueueOffset) (silo.QueueOffset, error) {
+	next, found, err := b.store.Committed(ctx, at.group, at.queue)
+	consumer, online := b.members.Consumer(at.group)
+	if consumer.Broadcasts() || !found && (!online || consumer.Type == "CONSUME_ACTIVELY") {
+		return end, err
+	}
+	return next, err
+}
+
 // commit passes over what a client says before it has heard of a reset.
 func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset) error {
 	if at.group == transaction.Group {

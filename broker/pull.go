@@ -153,7 +153,8 @@ func (p *puller) look(parked bool) (reply, error) {
 	case errors.Is(err, silo.ErrExpired):
 		return pulled(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL", next, held, nil), nil
 	case errors.Is(err, silo.ErrNotFound):
-		return pulled(remoting.PullOffsetMoved, endStatus(held, "OFFSET_OVERFLOW_BADLY"), next, held, nil), nil
+		next, err = p.resumeAt(p.Context(), p.position, next)
+		return pulled(remoting.PullOffsetMoved, endStatus(held, "OFFSET_OVERFLOW_BADLY"), next, held, nil), err
 	case err != nil:
 		return reply{}, p.readFailure(err)
 	case next == held.Max && parked:

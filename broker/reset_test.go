@@ -23,3 +23,23 @@ func TestAResetStaysWithinItsQueueAndSparesTheBrokersGroup(t *testing.T) {
 	reset("billing", "timestamp", int64(math.MaxInt64)).ok().says("}:1}")
 	reset(transaction.Group).is(remoting.NoPermission, "the broker's own")
 }
+
+// A crash that loses the log's unsynced end leaves a consumer in the same place.
+func TestAConsumerBeyondAQueuesEndSkipsNothing(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	commit := func(next int) {
+		c.ask(request(remoting.UpdateOffset, "", "consumerGroup", "g", "topic", orders.Topic, "queueId", orders.ID, "commitOffset", next)).ok()
+	}
+	c.ask(heartbeatRequest("one", "g", orders.Topic)).ok()
+	for range 3 {
+		c.send(orders, "old")
+	}
+	commit(3)
+	c.ask(request(remoting.DeleteTopic, "", "topic", orders.Topic)).ok()
+	c.ask(request(remoting.UpdateTopic, "", "topic", orders.Topic, "readQueueNums", 1, "writeQueueNums", 1, "perm", 6)).ok()
+	c.send(orders, "new")
+	c.send(orders, "new")
+	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY").field("nextBeginOffset", 0)
+	commit(1)
+	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY").field("nextBeginOffset", 1)
+}

@@ -28,6 +28,9 @@ func (b *Broker) sendBack(c call) (reply, error) {
 	if err != nil || g.RetryQueues <= 0 {
 		return reply{}, err
 	}
+	if t, found := b.topics.Get(record.RetryPrefix + name); found && t.Perm&protocol.Write == 0 {
+		return refuse(remoting.NoPermission, "the topic %s lacks the permission to be written", t.Name)
+	}
 	failed, err := b.lookUp(c, offset)
 	limit := c.IntOr("maxReconsumeTimes", g.MaxRetries)
 	if err := c.allowed(err); err != nil {

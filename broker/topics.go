@@ -2,6 +2,7 @@ package broker
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"strings"
 
@@ -54,11 +55,30 @@ func (b *Broker) seedTopics() error {
 		}
 		return nil
 	})
-	if fault.NoSpace(err) {
+	// Only a broker that runs can be read, and relieved of topics.
+	if fault.NoSpace(err) || errors.Is(err, catalog.ErrFull) {
 		b.settings.Logger.Error("the broker starts with the topics that it has had", "error", err)
-		return nil
+		err = nil
 	}
+	b.warnOfUnreadQueues("")
 	return err
+}
+
+// warnOfUnreadQueues logs, for one topic or for all, the first queue that holds
+// messages and is in no consumer's route.
+func (b *Broker) warnOfUnreadQueues(only string) {
+	last := ""
+	for _, q := range b.store.Queues() {
+		t, found := b.topics.Get(q.Queue.Topic)
+		if !found || t.Name == last || t.Name != cmp.Or(only, t.Name) || record.IsSystemTopic(t.Name) || q.Queue.ID < t.ReadQueues {
+			continue
+		}
+		if held := b.store.Range(q.Queue); held.Min < held.Max {
+			last = t.Name
+			b.settings.Logger.Warn("a queue holds messages that no consumer can pull; raise the topic's readQueueNums if they are still wanted",
+				"topic", t.Name, "queue", q.Queue.ID, "readQueueNums", t.ReadQueues)
+		}
+	}
 }
 
 func (b *Broker) topic(name string) (protocol.Topic, error) {
@@ -111,8 +131,9 @@ func (b *Broker) updateTopic(c call) (reply, error) {
 	if err := c.allowed(checkUserTopic(t.Name)); err != nil {
 		return reply{}, err
 	}
-	return reply{}, b.topics.Edit(func(e *topicEdit) error {
-		old, _ := e.Get(t.Name)
+	var old protocol.Topic
+	err := b.topics.Edit(func(e *topicEdit) error {
+		old, _ = e.Get(t.Name)
 		maps.Copy(t.Attributes, old.Attributes)
 		if err := cmp.Or(changeAttributes(t.Attributes, c.Fields.Get("attributes")), b.checkNotDeleting(t.Name)); err != nil {
 			return err
@@ -120,6 +141,10 @@ func (b *Broker) updateTopic(c call) (reply, error) {
 		e.Set(t.Name, t)
 		return nil
 	})
+	if err == nil && t.ReadQueues < old.ReadQueues {
+		b.warnOfUnreadQueues(t.Name)
+	}
+	return reply{}, err
 }
 
 // changeAttributes applies a list such as +name=value,-name.

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -15,6 +16,9 @@ import (
 )
 
 const versionMember = "dataVersion"
+
+// ErrFull is in the error of an edit that would outgrow its table.
+var ErrFull = errors.New("delete those that are no longer used")
 
 // kind is what tells the tables apart.
 type kind[T any] struct {
@@ -123,7 +127,7 @@ func (e *Edit[T]) Set(name string, entry T) { e.SetWith(name, entry, new(jsonfil
 // SetWith is Set for an entry that comes with members which Silo does not know.
 func (e *Edit[T]) SetWith(name string, entry T, others *jsonfile.Object) {
 	if _, found := e.entries[name]; !found && len(e.entries) >= e.table.limit {
-		e.err = fault.Invalid("the broker has %d %ss, which is the limit; delete those that are no longer used", len(e.entries), e.table.noun)
+		e.err = fault.New(fault.ErrInvalid, "the broker has %d %ss, which is the limit; %w", len(e.entries), e.table.noun, ErrFull)
 	} else if err := e.table.check(entry); err != nil {
 		e.err = err
 	} else {
