@@ -8,9 +8,11 @@ import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
+import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -37,7 +39,20 @@ final class Refusals {
 
     private static void requestReply(Clients c) throws Exception {
         c.createTopic(1);
-        refused("does not support request and reply", () -> c.producer().request(c.message("question"), Check.PATIENCE_MILLIS));
+        // With a callback, since the blocking call can wake before it has the failure's cause.
+        var answer = new CompletableFuture<Message>();
+        c.producer().request(c.message("question"), new RequestCallback() {
+            @Override
+            public void onSuccess(Message m) {
+                answer.complete(m);
+            }
+
+            @Override
+            public void onException(Throwable e) {
+                answer.completeExceptionally(e);
+            }
+        }, Check.PATIENCE_MILLIS);
+        refused("does not support request and reply", answer::get);
         c.awaitQueue(c.queue(0), List.of());
     }
 
