@@ -1,24 +1,85 @@
 package main
 
 import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
 
-func TestTableComparesMedians(t *testing.T) {
-	row := []result{
-		{Row: "put", Peer: "slow", Rates: []float64{10, 500, 20}},
-		{Row: "put", Peer: siloName, Rates: []float64{130, 90, 110, 70}},
-		{Row: "put", Peer: "fast", Rates: []float64{200}},
-	}
-	summarize(row)
-	var table strings.Builder
-	if err := printTable(&table, row); err != nil {
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
-	got := strings.Join(strings.Fields(table.String()), " ")
-	want := "put slow 20 10 500 2450% 5.00x put silo 100 70 130 60% put fast 200 200 200 0% 0.50x (fastest peer)"
-	if !strings.HasSuffix(got, want) {
-		t.Errorf("table = %q, want it to end in %q", got, want)
+}
+
+func rounds(peer string, values ...float64) series {
+	return series{Peer: peer, Scale: 1, Values: values}
+}
+
+func wantInTables(t *testing.T, r *results, lines ...string) {
+	t.Helper()
+	var tables strings.Builder
+	must(t, printTables(&tables, r))
+	got := strings.Join(strings.Fields(tables.String()), " ")
+	for _, want := range lines {
+		if !strings.Contains(got, want) {
+			t.Errorf("%q is not in\n%s", want, &tables)
+		}
+	}
+}
+
+func TestTablesHoldMediansAgainstTargets(t *testing.T) {
+	r := newResults()
+	r.add("open/kill/64", rounds(rocketMQPeer, 1900))
+	r.add("open/kill/64", rounds(siloPeer, 130, 90, 110, 70))
+	r.add(baseRow, rounds(siloPeer, 900))
+	r.add(baseRow, rounds(rocketMQPeer, 600))
+	r.add(baseRow, rounds(barePeer, 1000))
+	r.add("put/queues", rounds(siloPeer, 450))
+	r.add(verifyRow, rounds(siloPeer, 900))
+	r.add(latencyRow, series{Peer: siloPeer, Scale: 1, Rate: 10, Values: []float64{1}})
+	r.add(latencyRow, series{Peer: rocketMQPeer, Scale: 1, Rate: 20, Values: []float64{2}})
+	wantInTables(t, r,
+		"open/kill/64 silo 100 ms 70.0 130 60% - open/kill/64 rocketmq 1,900 ms 1,900 1,900 0% 19.00x",
+		"open/kill/64 20x rocketmq 19.00x missed",
+		"put/async/1k/1 2x rocketmq or 0.8x bare 1.50x, 0.90x met",
+		"put/async/1k/1 1x jetstream - not judged",
+		"put/queues 0.7x silo put/async/1k/1 0.50x missed",
+		"verify 1x 1,000 MB/s or 0.5x bare 0.90x, - not judged",
+		"latency 1x rocketmq - not judged",
+	)
+}
+
+func TestSavedRunsMergeByRowAndPeer(t *testing.T) {
+	dir := t.TempDir()
+	paths := []string{filepath.Join(dir, "first.json"), filepath.Join(dir, "second.json")}
+	first, second := newResults(), newResults()
+	first.add(readRow, rounds(siloPeer, 100))
+	first.add(readRow, rounds(rocketMQPeer, 200))
+	second.add(readRow, rounds(siloPeer, 300))
+	must(t, first.save(paths[0]))
+	must(t, second.save(paths[1]))
+	merged, err := loadResults(paths)
+	must(t, err)
+	wantInTables(t, merged, "read 1x rocketmq 1.50x met")
+
+	var chart struct {
+		Texts []string `xml:"text"`
+	}
+	must(t, xml.Unmarshal(drawChart(merged), &chart))
+	if got := strings.Join(chart.Texts, "|"); !strings.HasSuffix(got, "Cached reads|1.50×") {
+		t.Errorf("the chart says %q", got)
+	}
+
+	second.Machine.CPUs++
+	must(t, second.save(paths[1]))
+	must(t, os.WriteFile(filepath.Join(dir, "text"), []byte("ROW PEER"), 0o644))
+	for _, bad := range [][]string{paths, {filepath.Join(dir, "text")}} {
+		if _, err := loadResults(bad); err == nil {
+			t.Errorf("loadResults(%q) succeeded", bad)
+		}
 	}
 }

@@ -1,38 +1,117 @@
 package main
 
-import "github.com/silo/silo/interop/rocketmq"
+import "slices"
 
-// A row is one kind of work.
+// The peers.
+const (
+	siloPeer      = "silo"
+	rocketMQPeer  = "rocketmq"
+	jetStreamPeer = "jetstream"
+	barePeer      = "bare"
+	// Silo under other conditions, which -peers selects along with it.
+	tenthPeer    = "silo-tenth"
+	ownFilesPeer = "silo-own-files"
+)
+
+// The rows that are named in more than one place.
+const (
+	baseRow         = "put/async/1k/1"
+	latencyRow      = "latency"
+	readRow         = "read"
+	queryRow        = "query"
+	growthOpenRow   = "growth/open"
+	growthMemoryRow = "growth/memory"
+	verifyRow       = "verify"
+	adoptRow        = "adopt"
+	sendRow         = "broker/send"
+	pullRow         = "broker/pull"
+	brokerMemoryRow = "broker/memory"
+)
+
+type unit string
+
+const (
+	messagesPerSecond    unit = "messages/s"
+	queriesPerSecond     unit = "queries/s"
+	megabytesPerSecond   unit = "MB/s"
+	messagesPerCPUSecond unit = "messages/CPU s"
+	microseconds         unit = "µs"
+	milliseconds         unit = "ms"
+	mebibytes            unit = "MiB"
+)
+
+func (u unit) lessIsBetter() bool { return u == microseconds || u == milliseconds || u == mebibytes }
+
+// A row is one figure. The chart shows the first bound of its first target.
 type row struct {
-	name     string
-	sync     bool // a put is acknowledged only once it is on disk
-	writers  int
-	messages int // in one round
+	name, title string
+	unit        unit
+	targets     []target
 }
+
+// A target is met if one of its bounds is.
+type target []bound
+
+// A bound says that Silo is at least so many times better than something.
+type bound struct {
+	times float64
+	peer  string
+	row   string  // of the peer's figure, if it is another
+	fixed float64 // in the row's unit, in place of a peer
+}
+
+func versus(peer string, times float64) target { return target{{peer: peer, times: times}} }
+
+var (
+	aheadOfJetStream = versus(jetStreamPeer, 1)
+
+	smallPuts = []target{versus(rocketMQPeer, 3), aheadOfJetStream}
+	largePuts = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.8}}, aheadOfJetStream}
+	syncPuts  = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.9}}, aheadOfJetStream}
+	widePuts  = []target{versus(rocketMQPeer, 2), {{peer: siloPeer, row: baseRow, times: 0.7}}, aheadOfJetStream}
+	scans     = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
+)
+
+func beatsRocketMQ(times float64) []target { return []target{versus(rocketMQPeer, times)} }
 
 var rows = []row{
-	{name: "put/async/1", writers: 1, messages: 250_000},
-	{name: "put/async/8", writers: 8, messages: 250_000},
-	{name: "put/sync/1", sync: true, writers: 1, messages: 3_000},
-	{name: "put/sync/64", sync: true, writers: 64, messages: 25_000},
+	{"put/async/128/1", "Async put, 128 B, 1 writer", messagesPerSecond, smallPuts},
+	{"put/async/128/16", "Async put, 128 B, 16 writers", messagesPerSecond, smallPuts},
+	{baseRow, "Async put, 1 KiB, 1 writer", messagesPerSecond, largePuts},
+	{"put/async/1k/16", "Async put, 1 KiB, 16 writers", messagesPerSecond, largePuts},
+	{"put/sync/1k/1", "Sync put, 1 KiB, 1 writer", messagesPerSecond, syncPuts},
+	{"put/sync/1k/64", "Sync put, 1 KiB, 64 writers", messagesPerSecond, syncPuts},
+	{"put/queues", "Async put, 1 KiB, 10,000 queues", messagesPerSecond, widePuts},
+	{latencyRow, "Put latency, p99.9", microseconds, beatsRocketMQ(1)},
+	{readRow, "Cached reads", messagesPerSecond, beatsRocketMQ(1)},
+	{queryRow, "Query among 10 million keys", queriesPerSecond, beatsRocketMQ(1)},
+	{"open/kill/64", "Open after SIGKILL, 64 queues", milliseconds, beatsRocketMQ(20)},
+	{"open/kill/10000", "Open after SIGKILL, 10,000 queues", milliseconds, beatsRocketMQ(10)},
+	{"open/clean/64", "Open after a clean stop, 64 queues", milliseconds, beatsRocketMQ(20)},
+	{"open/clean/10000", "Open after a clean stop, 10,000 queues", milliseconds, beatsRocketMQ(20)},
+	{growthOpenRow, "Open after SIGKILL, ten times the data", milliseconds, []target{versus(tenthPeer, 1/1.5)}},
+	{growthMemoryRow, "Memory, ten times the data", mebibytes, []target{versus(tenthPeer, 1/1.2)}},
+	{verifyRow, "Verify", megabytesPerSecond, scans},
+	{adoptRow, "First opening of a RocketMQ directory", megabytesPerSecond, scans},
+	{sendRow, "Broker: sends for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
+	{pullRow, "Broker: pulls for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
+	{brokerMemoryRow, "Broker: anonymous memory", mebibytes, beatsRocketMQ(5)},
 }
 
-// loads returns the warm-up and then the timed rounds.
-func (r row) loads(rounds int, scale float64) []rocketmq.Load {
-	var loads []rocketmq.Load
-	first := 0
-	for round := 0; round <= rounds; round++ {
-		messages, writers := r.messages, r.writers
-		if round == 0 && r.sync {
-			// One writer waiting for the disk would take long to get the JIT going.
-			messages, writers = 30_000, 64
-		}
-		messages = max(writers, int(float64(messages)*scale))
-		loads = append(loads, rocketmq.Load{
-			Topic: "bench", Tag: "paid", Queues: 64, BodyBytes: 1024,
-			First: first, Messages: messages, Writers: writers,
-		})
-		first += messages
-	}
-	return loads
+// rowIndex returns -1 for an unknown name.
+func rowIndex(name string) int {
+	return slices.IndexFunc(rows, func(r row) bool { return r.name == name })
+}
+
+var jobs = []job{
+	putJob{row: "put/async/128/1", bodyBytes: 128, writers: 1, queues: 64, messages: 1_000_000, then: []string{queryRow}},
+	putJob{row: "put/async/128/16", bodyBytes: 128, writers: 16, queues: 64, messages: 1_000_000},
+	putJob{row: baseRow, bodyBytes: 1024, writers: 1, queues: 64, messages: 900_000, then: []string{readRow, latencyRow}},
+	putJob{row: "put/async/1k/16", bodyBytes: 1024, writers: 16, queues: 64, messages: 900_000},
+	putJob{row: "put/sync/1k/1", sync: true, bodyBytes: 1024, writers: 1, queues: 64, messages: 3_000},
+	putJob{row: "put/sync/1k/64", sync: true, bodyBytes: 1024, writers: 64, queues: 64, messages: 48_000},
+	putJob{row: "put/queues", bodyBytes: 1024, writers: 1, queues: 10_000, messages: 900_000},
+	restartJob{killRow: "open/kill/64", cleanRow: "open/clean/64", queues: 64, shared: true},
+	restartJob{killRow: "open/kill/10000", cleanRow: "open/clean/10000", queues: 10_000},
+	brokerJob{},
 }

@@ -35,6 +35,7 @@ type request struct {
 	Key      string    `json:"key,omitempty"`
 	Time     int64     `json:"time,omitempty"`
 	Load     Load      `json:"load,omitzero"`
+	Count    int       `json:"count,omitempty"`
 }
 
 // Open loads, recovers and starts the store in dir. The caller must call Stop
@@ -61,6 +62,9 @@ func (s *Store) Stop() error { return s.jvm.stop() }
 // Kill sends SIGKILL and waits for the JVM to end; a call in progress fails.
 // After Stop or Kill it does nothing.
 func (s *Store) Kill() { s.jvm.kill() }
+
+// Pid returns the JVM's process id.
+func (s *Store) Pid() int { return s.jvm.cmd.Process.Pid }
 
 // Put stores the messages one by one. After an error some may be stored.
 func (s *Store) Put(messages ...Message) ([]Receipt, error) {

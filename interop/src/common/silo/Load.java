@@ -16,12 +16,8 @@ record Load(String topic, String tag, int first, int messages, int writers, int 
 
     /** Returns the nanoseconds from the first put until the last message can be read and found. */
     long run(Store store) throws Exception {
-        byte[] body = new byte[bodyBytes];
-        new Random(1).nextBytes(body);
-        String[] keys = new String[messages];
-        for (int i = 0; i < messages; i++) {
-            keys[i] = "key-" + (first + i);
-        }
+        byte[] body = body();
+        String[] keys = keys();
         List<Callable<Void>> tasks = new ArrayList<>();
         for (int w = 0; w < writers; w++) {
             int writer = w;
@@ -46,7 +42,26 @@ record Load(String topic, String tag, int first, int messages, int writers, int 
         }
     }
 
-    private Release.Inner message(int queueId, String key, byte[] body) {
+    byte[] body() {
+        byte[] body = new byte[bodyBytes];
+        new Random(1).nextBytes(body);
+        return body;
+    }
+
+    static String key(long number) {
+        return "key-" + number;
+    }
+
+    String[] keys() {
+        String[] keys = new String[messages];
+        for (int i = 0; i < messages; i++) {
+            keys[i] = key(first + i);
+        }
+        System.gc(); // so that the timed collections do not copy them
+        return keys;
+    }
+
+    Release.Inner message(int queueId, String key, byte[] body) {
         var message = new Release.Inner();
         message.setTopic(topic);
         message.setQueueId(queueId);

@@ -19,7 +19,7 @@ import java.util.Map;
 public class StoreDriver {
     record Request(
         String op, String dir, Map<String, String> settings, List<Msg> messages,
-        String topic, int queueId, String tag, String key, long time, Load load) {}
+        String topic, int queueId, String tag, String key, long time, Load load, int count) {}
 
     Store store;
 
@@ -61,6 +61,16 @@ public class StoreDriver {
             case "offsetAt" -> store.offsetAt(r.topic, r.queueId, r.time);
             case "expire" -> store.expire();
             case "load" -> r.load.run(store);
+            case "pace" -> Timings.pace(store, r.load, r.count);
+            case "consume" -> Timings.consume(store, r.load, r.count);
+            case "find" -> Timings.find(store, r.load, r.count);
+            case "flood" -> Timings.flood(store, r.load);
+            case "restart" -> {
+                long start = System.nanoTime();
+                store = new Store(r.dir, r.settings == null ? Map.of() : r.settings);
+                Timings.putAndGet(store, r.load);
+                yield System.nanoTime() - start;
+            }
             case "flush" -> store.inner.flush();
             case "stop" -> {
                 store.stop();

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+func TestMain(m *testing.M) {
+	serveIfChild()
+	m.Run()
+}
+
+// The broker's rows are left out, since their client needs Java.
+func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("memory is read from Linux's /proc")
+	}
+	o := options{
+		rows: regexp.MustCompile("^[^b]"), peers: regexp.MustCompile("silo|bare"),
+		rounds: 1, scale: 0.001, rate: 100_000, dir: t.TempDir(), json: filepath.Join(t.TempDir(), "results.json"),
+	}
+	must(t, (&bench{o, newResults()}).run(t.Context()))
+	saved, err := loadResults([]string{o.json})
+	must(t, err)
+	for _, row := range rows {
+		var want []string
+		switch kind, _, _ := strings.Cut(row.name, "/"); kind {
+		case "broker":
+		case "put", readRow, verifyRow:
+			want = []string{siloPeer, barePeer}
+		case "growth":
+			want = []string{siloPeer, tenthPeer}
+		case adoptRow:
+			want = []string{ownFilesPeer, barePeer}
+		default:
+			want = []string{siloPeer}
+		}
+		for _, peer := range want {
+			if s := saved.find(row.name, peer); s == nil || len(s.Values) != o.rounds || s.Median <= 0 {
+				t.Errorf("%s of %s = %+v, want a figure for each round", row.name, peer, s)
+			}
+		}
+	}
+	if left, err := os.ReadDir(o.dir); err != nil || len(left) > 0 {
+		t.Errorf("the run left %v behind: %v", left, err)
+	}
+}
+
+func TestCeilingsMoveAsManyBytesAsSilo(t *testing.T) {
+	e, err := openSilo(t.Context(), t.TempDir(), false)
+	must(t, err)
+	defer func() { must(t, e.close()) }()
+	receipt, err := e.store.(siloStore).Put(t.Context(), message(newLoad(128, 1, 1), 0, []string{key(1_234_567)}, randomBytes(128)))
+	must(t, err)
+	if got := receipt.Size - 128; got != recordOverhead {
+		t.Errorf("a record adds %d bytes to its body, but recordOverhead is %d", got, recordOverhead)
+	}
+}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/silo/silo/interop/rocketmq"
+	"github.com/silo/silo/interop/siloserve"
+)
+
+// brokerJVM starts small and is not paged in beforehand, so that the broker's
+// memory is what it uses and not what it was given.
+var brokerJVM = []string{"-Xms256m", "-Xmn128m", "-Xmx2g", "-XX:+UseParallelGC"}
+
+// A brokerJob loads each broker through RocketMQ's Java client. One broker's
+// rounds follow each other, so that work which it puts off is counted in the next.
+type brokerJob struct{}
+
+// A broker is a running one, with its name server.
+type broker struct {
+	settings, namesrvAddr string
+	pid                   int
+	kill                  func()
+}
+
+func (brokerJob) rows() []string { return []string{sendRow, pullRow, brokerMemoryRow} }
+
+func (brokerJob) run(ctx context.Context, b *bench, dir string) error {
+	starts := map[string]func(context.Context, string) (broker, error){siloPeer: startSiloBroker, rocketMQPeer: startRocketMQBroker}
+	for _, peer := range []string{siloPeer, rocketMQPeer} {
+		if !b.runs(peer) {
+			continue
+		}
+		log.Printf("%s: starting %s", sendRow, peer)
+		syscall.Sync()
+		server, err := starts[peer](ctx, filepath.Join(dir, peer))
+		if err == nil {
+			err = loadBroker(ctx, b, peer, server)
+			server.kill()
+		}
+		if err = errors.Join(err, os.RemoveAll(filepath.Join(dir, peer))); err != nil {
+			return fmt.Errorf("%s: %w", peer, err)
+		}
+	}
+	return nil
+}
+
+func startSiloBroker(ctx context.Context, dir string) (broker, error) {
+	s, err := siloserve.Start(ctx, siloserve.Config{Dir: dir, Settings: map[string]string{"flushDiskType": "ASYNC_FLUSH"}})
+	if err != nil {
+		return broker{}, err
+	}
+	return broker{"flushDiskType=ASYNC_FLUSH", s.NamesrvAddr, s.Pid, s.Kill}, nil
+}
+
+func startRocketMQBroker(ctx context.Context, dir string) (broker, error) {
+	names, err := rocketmq.StartNameServer(ctx, rocketmq.Config{Version: rocketmq.ServerV5})
+	if err != nil {
+		return broker{}, err
+	}
+	config := mapped.config(false)
+	config.Version, config.JVMFlags = rocketmq.ServerV5, brokerJVM
+	config.Settings["timerWheelEnable"] = "false" // Silo has no timers to pay for
+	settings := describe(config)
+	config.Settings["namesrvAddr"] = names.Addr
+	s, err := rocketmq.StartBroker(ctx, dir, config)
+	if err != nil {
+		names.Kill()
+		return broker{}, err
+	}
+	return broker{settings, names.Addr, s.Pid(), func() { s.Kill(); names.Kill() }}, nil
+}
+
+func loadBroker(ctx context.Context, b *bench, peer string, server broker) error {
+	home, err := os.MkdirTemp("", "silo-jvm-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(home) }()
+	load := newLoad(1024, 16, 64)
+	cmd, err := rocketmq.Command(ctx, rocketmq.ServerV5, home, []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"},
+		"silo.client.BenchClient", server.namesrvAddr, load.Topic, strconv.Itoa(load.Queues))
+	if err != nil {
+		return err
+	}
+	client, err := startRemote(cmd)
+	if err != nil {
+		return err
+	}
+	defer client.Kill()
+
+	// A round of pulls reads what the warm-up has sent.
+	const warmUpRounds = 4
+	sends := b.scaled(800, 1) * load.Queues
+	pulls := part(load, 0, warmUpRounds*sends)
+	var sent, pulled, memory []float64
+	for round := -warmUpRounds; round < b.rounds; round++ {
+		rate, sendingMiB, err := spend(client, server.pid, request{Op: "send", Load: part(load, (round+warmUpRounds)*sends, sends)})
+		if err != nil {
+			return err
+		}
+		if round >= 0 {
+			sent, memory = append(sent, rate), append(memory, sendingMiB)
+		}
+	}
+	for round := -warmUpRounds; round < b.rounds && b.wants(pullRow, brokerMemoryRow); round++ {
+		rate, pullingMiB, err := spend(client, server.pid, request{Op: "pull", Load: pulls})
+		if err != nil {
+			return err
+		}
+		if round >= 0 {
+			pulled, memory[round] = append(pulled, rate), max(memory[round], pullingMiB)
+		}
+	}
+	of := func(values []float64) series { return series{Peer: peer, Settings: server.settings, Values: values} }
+	return errors.Join(b.record(sendRow, of(sent)), b.record(pullRow, of(pulled)), b.record(brokerMemoryRow, of(memory)))
+}
+
+// spend has the client do some work. It returns the messages for each second
+// of the broker's CPU time, and the most anonymous memory that the broker held.
+func spend(client *remote, pid int, work request) (rate, peakMiB float64, err error) {
+	before, err := cpuTime(pid)
+	if err != nil {
+		return 0, 0, err
+	}
+	done := make(chan error, 1)
+	go func() {
+		_, err := client.call(work)
+		done <- err
+	}()
+	for working := true; working; {
+		select {
+		case err = <-done:
+			working = false
+		case <-time.After(50 * time.Millisecond):
+		}
+		held, failure := anonymousMiB(pid)
+		if err != nil || failure != nil {
+			return 0, 0, errors.Join(err, failure)
+		}
+		peakMiB = max(peakMiB, held)
+	}
+	after, err := cpuTime(pid)
+	return perSecond(work.Load.Messages, after-before), peakMiB, err
+}
