@@ -27,7 +27,7 @@ func TestANewGroupCanReadAFullDisk(t *testing.T) {
 		return nil
 	})), config)
 	check(t, err)
-	defer b.Close()
+	t.Cleanup(func() { _ = b.Close() }) // it can't save the progress
 	first, second := dial(t, b.Addr()), dial(t, b.Addr())
 	first.send(orders, "kept", "TAGS", "red")
 

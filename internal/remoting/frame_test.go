@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 )
 
@@ -147,8 +149,22 @@ func requireRoundTrip(t *testing.T, c *Command) {
 }
 
 // Whatever a peer sends, its connection ends with it and gives its memory back.
-// Large frames come from padding. The fuzzer shrinks each input that finds new code,
-// byte by byte, and with one of many kilobytes it would do little else.
+// recorded is a connection whose peer has said all that it will, and takes any answer.
+type recorded struct {
+	net.Conn
+	said io.Reader
+}
+
+func (r recorded) Read(p []byte) (int, error)     { return r.said.Read(p) }
+func (recorded) Write(p []byte) (int, error)      { return len(p), nil }
+func (recorded) Close() error                     { return nil }
+func (recorded) RemoteAddr() net.Addr             { return nil }
+func (recorded) SetReadDeadline(time.Time) error  { return nil }
+func (recorded) SetWriteDeadline(time.Time) error { return nil }
+
+// The fuzzer shrinks each input that finds new code, in time that grows with the
+// square of its size, and counts no executions meanwhile. So large frames come from
+// padding, and a short run is best given -fuzzminimizetime 100x.
 func FuzzFrames(f *testing.F) {
 	small, large := frame(Command{Code: Send, Body: []byte("b")}), frame(Command{Code: Send, Binary: true, Body: make([]byte, 2*readBufferBytes)})
 	for _, seed := range [][]byte{small, large[:len(large)-2*readBufferBytes], append(small, small[:9]...), frame(Command{Flag: FlagResponse}), {0x7f, 0, 0, 0, 0, 0, 0, 0}} {
@@ -159,17 +175,15 @@ func FuzzFrames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, start []byte, padding uint16) {
 		stream := append(start[:len(start):len(start)], make([]byte, padding)...)
 		s := NewServer(Config{Handler: func(r *Request) (Reply, error) {
-			if !strings.Contains(string(stream), string(r.Body)) {
+			if !bytes.Contains(stream, r.Body) {
 				t.Errorf("the body %q was not sent", r.Body)
 			}
 			return echo(r)
 		}})
 		defer s.Close()
-		near, far := net.Pipe()
-		p := s.newPeer(near)
-		s.start(far, func() { _, _ = io.Copy(io.Discard, far) })
-		s.start(far, func() { _, _ = far.Write(stream); _ = far.Close() })
-		s.run(p, p.serve)
+		p := s.newPeer(recorded{said: bytes.NewReader(stream)})
+		_ = p.serve() // it ends with the stream, or at a malformed frame
+		p.finish()
 		if held := s.bytes.Load(); held != 0 {
 			t.Errorf("%d bytes are still counted", held)
 		}
