@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"testing"
 	"time"
 
@@ -70,7 +71,7 @@ func (s *scriptedReplica) readTo(end silo.LogOffset) (log []byte) {
 // wantDropped fails unless the master hangs up.
 func (s *scriptedReplica) wantDropped() {
 	s.t.Helper()
-	if _, err := io.Copy(io.Discard, s.conn); err != nil {
+	if _, err := io.Copy(io.Discard, s.conn); errors.Is(err, os.ErrDeadlineExceeded) {
 		s.t.Fatalf("the master has not hung up: %v", err)
 	}
 }

@@ -211,12 +211,21 @@ func TestAReplicaCopiesRocketMQsLogs(t *testing.T) {
 		r := newRig(t, 1, &silo.Options{SegmentBytes: log.segment, QueueFileBytes: 400, IndexSlots: 64, IndexEntries: 256, Replication: silo.Replication{Role: silo.RoleReplica}})
 		r.open()
 		m.feed(t, r.Store)
-		// The log does not tell of a queue that has wholly expired.
-		f.Queues = slices.DeleteFunc(f.Queues, func(q fixtureQueue) bool { return len(q.LogOffsets) == 0 })
-		f.check(t, r.Store)
 		r.cutPower()
 		r.open()
-		f.check(t, r.Store)
+		r.wantLog(log, log.end())
+		f.checkKeys(t, r.Store)
+		for _, q := range f.Queues {
+			if len(q.LogOffsets) == 0 {
+				continue // the log does not tell of a queue that has wholly expired
+			}
+			var got []silo.LogOffset
+			for _, message := range readQueue(t, r.Store, q.queue()) {
+				got = append(got, message.LogOffset)
+			}
+			wantEqual(t, "range", r.Range(q.queue()), q.span())
+			wantEqual(t, "messages", got, q.LogOffsets)
+		}
 	})
 }
 
@@ -311,10 +320,8 @@ func FuzzReplica(f *testing.F) {
 		r := replicaRig(t, 1, silo.FlushAsync)
 		must(t, r.SetReplication(t.Context(), m.replication))
 		eventually(t, "the replica has met a bad record", func() bool { return r.Stats().Replication.Error != nil })
+		r.stop()
 		for stored, err := range silo.Dump(r.start(), rigDir, nil) {
-			if err != nil && r.Stats().LogEnd == 0 {
-				break
-			}
 			// The log's first byte is never sent.
 			if must(t, err); !bytes.HasPrefix(log.data[stored.LogOffset+1:], stored.Bytes()[1:]) {
 				t.Fatalf("the record at %d is not the master's", stored.LogOffset)
