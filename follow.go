@@ -60,11 +60,29 @@ func (s *Store) Follow(ctx context.Context, q Queue, from QueueOffset) iter.Seq2
 // FollowLog yields the messages of all queues in the order of the log, and at
 // its end waits for more, as [Store.Follow] does. from is where a record starts
 // or ends, or the log's start or end as [Store.Stats] gives them. So a program
-// that keeps the end of the last record it has handled can resume there.
+// that keeps the end of the last record it has handled can resume there. An
+// offset inside a record gives [ErrNotFound].
 func (s *Store) FollowLog(ctx context.Context, from LogOffset) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		s.followLog(ctx, int64(from), func(record.Record) bool { return true }, yield)
+		s.followLog(ctx, int64(from), func(record.Record) bool { return true }, func(r Record, err error) bool {
+			// Telling takes a scan of the segment, which a good offset is spared.
+			if _, damage := errors.AsType[*CorruptionError](err); damage && s.offBoundary(ctx, int64(from)) {
+				err = fault.New(ErrNotFound, "no record starts or ends at log offset %d; resume at a record's LogOffset, or at that plus its size", from)
+			}
+			return yield(r, err)
+		})
 	}
+}
+
+// offBoundary reports whether the intact records of a segment lead past an offset.
+func (s *Store) offBoundary(ctx context.Context, offset int64) bool {
+	start := s.log.Segments.Floor(offset)
+	reached := start
+	next, err := s.log.Scan(new(commitlog.Scanner), start, min(start+s.log.Segments.Size, s.log.End()), func(r record.Record) bool {
+		reached = r.LogOffset() + int64(len(r))
+		return reached < offset && ctx.Err() == nil
+	})
+	return err == nil && offset != start && offset != reached && next > offset
 }
 
 func (s *Store) followLog(ctx context.Context, from int64, wanted func(record.Record) bool, yield func(Record, error) bool) {

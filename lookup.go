@@ -36,7 +36,10 @@ func (s *Store) Lookup(ctx context.Context, offset LogOffset) (Record, error) {
 		})
 		err = cmp.Or(err, context.Cause(ctx))
 	}
-	switch {
+	// An expiry reaches the state first, then the queues, and the log last.
+	switch start := max(s.log.Start(), s.state().LogStart); {
+	case !genuine && offset >= 0 && int64(offset) < start:
+		return Record{}, fault.New(ErrExpired, "log offset %d has expired; the log now starts at %d", offset, start)
 	case offset < 0 || errors.Is(err, commitlog.ErrNoRecord) || err == nil && !genuine:
 		return Record{}, fault.New(ErrNotFound, "no message is at log offset %d", offset)
 	case err != nil:

@@ -348,8 +348,6 @@ func readOldest(ctx context.Context, store *silo.Store, q silo.Queue) error {
 		r, err := store.Lookup(ctx, page.Records[0].LogOffset)
 		if err == nil {
 			err = check(r)
-		} else if errors.Is(err, silo.ErrNotFound) && store.Range(q).Min > from {
-			err = nil // Lookup may say either of a message that has just gone
 		}
 		results = append(results, err)
 	}
