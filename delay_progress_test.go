@@ -212,12 +212,14 @@ func TestDelayProgressBeyondTheQueueIsMovedBack(t *testing.T) {
 	})
 }
 
+// Without the state, nothing tells the damage from an earlier table.
 func TestDamagedDueTimeIsLoggedWithACureThatWorks(t *testing.T) {
 	const queueDir, queueFile = "consumequeue/SCHEDULE_TOPIC_XXXX/0", "/00000000000000000000"
 	withDelayRig(t, small(silo.FlushSync), 1, func(r *delayRig) {
 		r.put(1, 4)
 		r.close()
 		r.overwrite(queueDir+queueFile, 20+15, []byte{0xff}) // the second is due in years
+		r.remove("silo/state")
 		var log strings.Builder
 		r.opts.Logger = slog.New(slog.NewTextHandler(&log, nil))
 		r.open()

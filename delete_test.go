@@ -4,11 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/vfs/simfs"
 )
 
 var (
@@ -84,6 +86,8 @@ func TestADeletionCutShortIsAllOrNothing(t *testing.T) {
 				return
 			}
 			r.wantDoomedGone()
+			wantEqual(t, "topic directories", r.list("consumequeue"), []string{"orders"})
+			r.wantPositions(silo.Position{Group: "billing", Queue: orders, Next: 2, Lag: 1})
 			r.fill(doomed, 10)
 			r.wantHeld(doomed, 0, 10)
 			next, _, err := r.Committed(t.Context(), "billing", doomed)
@@ -91,6 +95,36 @@ func TestADeletionCutShortIsAllOrNothing(t *testing.T) {
 			wantEqual(t, "where the consumer starts in the new topic", next, 0)
 		})
 	}
+}
+
+func TestRecoveryRemovesTheDirectoryThatADeletionEmptied(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		r.fillDoomed()
+		r.pass(2 * time.Second)
+		r.setHook(func(call simfs.Call) error {
+			if call.Op == simfs.OpRemove && strings.HasSuffix(call.Path, "/doomed") && len(r.list("consumequeue/doomed")) == 0 {
+				return simfs.ErrKilled
+			}
+			return nil
+		})
+		wantError(t, r.DeleteTopic(t.Context(), doomed.Topic), simfs.ErrKilled)
+		r.disk.Sync()
+		r.cutPower()
+		r.open()
+		wantEqual(t, "topic directories", r.list("consumequeue"), []string{"orders"})
+	})
+}
+
+func TestProgressCommittedAfterADeletionSurvivesACrash(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		r.fill(doomed, 2)
+		must(t, r.DeleteTopic(t.Context(), doomed.Topic))
+		r.commit("billing", doomed, 0)
+		must(t, r.Flush(t.Context()))
+		r.cutPower()
+		r.open()
+		r.wantPositions(silo.Position{Group: "billing", Queue: doomed})
+	})
 }
 
 func TestADeletedTopicStaysDeletedAsItsRecordsExpire(t *testing.T) {

@@ -244,3 +244,20 @@ func TestRetentionFreesAFullDisk(t *testing.T) {
 		r.wantHeld(orders, silo.QueueOffset(r.Stats().ForcedBytes/smallSegment*perSegment), 81)
 	})
 }
+
+func TestOpenOnADiskWithNoRoom(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		r.fill(orders, 3)
+		r.stop()
+		r.fillDiskAt(simfs.OpOpen, "").Store(true)
+		wantError(t, r.tryOpen(), silo.ErrDiskFull, "free some space", "ReadOnly")
+		r.opts.ReadOnly = true
+		r.open()
+		r.wantHeld(orders, 0, 3)
+		r.stop()
+		r.setHook(nil)
+		r.opts.ReadOnly = false
+		r.open()
+		r.wantHeld(orders, 0, 3)
+	})
+}

@@ -101,7 +101,8 @@ func (s *Store) OffsetAt(ctx context.Context, q Queue, t time.Time) (QueueOffset
 // Its records take space in the log until they expire, and [Dump] still shows them.
 //
 // It returns once the deletion is durable, and puts to the topic wait for that.
-// If it fails, the topic may go all the same.
+// If it fails, the topic may go all the same. It appends to the log, and so fails
+// with [ErrDiskFull] whenever a put would.
 func (s *Store) DeleteTopic(ctx context.Context, topic string) error {
 	switch err := s.writable(ctx); {
 	case err != nil:

@@ -56,7 +56,8 @@ type Store struct {
 // context bounds the opening, not the store's life.
 //
 // If Open meets damage that no crash explains, it changes nothing and returns a
-// [CorruptionError].
+// [CorruptionError]. On a disk with no room at all it returns [ErrDiskFull],
+// unless it only reads.
 func Open(ctx context.Context, dir string, opts *Options) (*Store, error) {
 	o, err := newOpening(ctx, dir, opts, recovery.ForWriting)
 	if err != nil {
@@ -119,7 +120,14 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 		}
 		return o.assemble(nil), nil
 	}
+	s, err := o.openWritable(ctx)
+	if fault.NoSpace(err) && !errors.Is(err, ErrDiskFull) {
+		err = fault.New(ErrDiskFull, "the disk is full, so %s can't be opened for writing; free some space, or only read (ReadOnly): %w", o.settings.Dir.Path, err)
+	}
+	return s, err
+}
 
+func (o *opening) openWritable(ctx context.Context) (*Store, error) {
 	if err := o.identify(); err != nil {
 		return nil, err
 	}
@@ -193,6 +201,10 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 	if lock == nil {
 		s.surveyed, s.source.Refresh = plan, s.noticeRemovals
 	} else {
+		if len(state.LogDirs) > 0 {
+			// Only an append begins a segment, so the dispatcher is there by then.
+			s.log.ReportReach(func(end int64) error { return s.dispatcher.RecordReach(end) })
+		}
 		s.dispatcher = dispatch.Start(dispatch.Config{
 			Dir: dir, State: state, Tip: plan.Tip, Delivered: plan.Delivered, Log: s.log, Queues: s.queues, Index: s.index,
 			Mode: logModes[o.options.Flush], Interval: o.options.FlushInterval, Now: o.now(),

@@ -26,6 +26,8 @@ var sample = State{
 	Encoded:     record.Spans{{From: 1, To: Unbounded}},
 	Deleted:     []Deletion{{Topic: "b", Before: 7}},
 	DelayLevels: record.DefaultDelayLevels(),
+	Delays:      Delays{{Shortest: 8, Longest: 9}},
+	LogDirs:     []string{"/a", "/b"}, Reach: 8192,
 }
 
 func TestStateIsReadBackOrRefused(t *testing.T) {

@@ -109,6 +109,9 @@ func (c *coder) state(s *State) {
 	number(c, &s.PendingTimers)
 	number(c, &s.Sharing.Part)
 	number(c, &s.Sharing.End)
+	list(c, &s.LogDirs, c.text)
+	number(c, &s.Reach)
+	list(c, &s.Delays, func(r *DelayRange) { number(c, &r.Shortest, &r.Longest) })
 }
 
 func number[T ~int | ~int32 | ~int64 | ~uint32](c *coder, fields ...*T) {

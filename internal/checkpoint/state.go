@@ -41,6 +41,14 @@ type State struct {
 	// Swept is LogStart, or less while the files of what has expired are being removed.
 	Swept int64
 
+	// LogDirs is where the last writer had the log, unless that was commitlog/ alone.
+	// A store can be moved, so these paths are for people, and prove nothing.
+	LogDirs []string
+	// Reach is a log offset before which every segment has a durable name. With
+	// LogDirs it moves before a segment gets its first record, since past the mark
+	// nothing else tells a disk that is not mounted from a write that never came.
+	Reach int64
+
 	// Mark is where the log is synced up to. A bad record before it is damage;
 	// one after it is a torn tail. No queue entry or key of a record after it is
 	// in any file, so cutting such a tail leaves nothing behind in them.
@@ -67,6 +75,7 @@ type State struct {
 	Encoded       record.Spans // the parts of the log that Silo encoded
 	Deleted       []Deletion   // by topic
 	DelayLevels   record.DelayLevels
+	Delays        Delays
 	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
 }
 

@@ -80,7 +80,7 @@ type level struct {
 
 	searched int64 // a record boundary that no waiting message lies before
 
-	warnedOfEntry, warnedOfWait bool
+	warnedOfEntry, warnedOfDue, warnedOfWait bool
 }
 
 func (l *level) run(ctx context.Context) {
@@ -93,7 +93,7 @@ func (l *level) run(ctx context.Context) {
 		case err != nil && !l.failing:
 			l.Logger.Error("delayed messages can't be delivered for now", "level", l.number, "error", err)
 		case wait > l.delay()+overdue && !l.warnedOfWait:
-			// No checksum covers a due time, so damage looks like an earlier table.
+			// Damage from before the state knew the tables looks like an earlier table.
 			l.warnedOfWait = true
 			l.Logger.Warn("a level waits longer than its delay; unless messageDelayLevel was shortened, stop the store and remove this queue's directory, which is then rebuilt",
 				"queue", l.queue.Name, "delay", l.delay(), "wait", wait)
@@ -178,14 +178,18 @@ func (l *level) gather(ctx context.Context, batch *dispatch.Batch, first int64, 
 
 func (l *level) delay() time.Duration { return l.Levels[min(l.number, len(l.Levels))-1] }
 
-// dueAt keeps the delay that a message was given, whatever the table says now.
+// dueAt keeps the delay that a message was given, whatever the table says now. If
+// the entry does not tell which that was, the level's longest is never early.
 func (l *level) dueAt(r record.Record, entry consumequeue.Entry) time.Time {
-	const longest = 100 * 365 * 24 * time.Hour
-	delay := l.delay()
-	if millis := entry.TagCode - r.StoreTime(); !entry.Extended() && millis >= 0 && millis < longest.Milliseconds() {
-		delay = time.Duration(millis) * time.Millisecond
+	known, millis := l.Dispatcher.State().Delays.Of(l.number), entry.TagCode-r.StoreTime()
+	if !known.Holds(millis) {
+		if millis = known.Longest; entry.Present() && !entry.Extended() && !l.warnedOfDue {
+			l.warnedOfDue = true
+			l.Logger.Error("a due time is damaged, and the message gets the longest delay that its level has had; run `silo repair`",
+				"queue", l.queue.Name, "offset", r.QueueOffset())
+		}
 	}
-	return l.Dispatcher.Arrival(r.LogOffset(), r.StoreTime()).Add(delay)
+	return l.Dispatcher.Arrival(r.LogOffset(), r.StoreTime()).Add(time.Duration(millis) * time.Millisecond)
 }
 
 // giveUpIfHopeless passes over a message that no later try would deliver, so that

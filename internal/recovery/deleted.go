@@ -1,13 +1,18 @@
 package recovery
 
 import (
+	"errors"
+	"io/fs"
 	"maps"
 	"slices"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // ofDeletedTopic reports whether a record was put before its topic was deleted.
@@ -54,6 +59,48 @@ func (s *surveyor) finishDeletion(t *track) error {
 	}
 	s.plan.rebuild.queues = append(s.plan.rebuild.queues, queueFix{Extent: t.Extent, deleted: true, sound: true})
 	return err
+}
+
+// forgetDeleted drops the consumers' progress that a deletion has left. A group may
+// commit offset 0 of a deleted topic, so once the state has recorded the deletion,
+// only a higher offset in a topic without messages shows that it was cut short.
+func (s *surveyor) forgetDeleted(groups *jsonfile.Object) {
+	if len(s.tracks.deleted) == 0 {
+		return
+	}
+	revived, unfinished := map[string]bool{}, map[string]bool{}
+	for q, t := range s.tracks.byQueue {
+		revived[q.Topic] = revived[q.Topic] || t.Max > 0
+	}
+	for _, p := range progress.Positions(groups) {
+		topic := p.Queue.Topic
+		if before := s.tracks.deleted[topic]; before > 0 && !revived[topic] && (p.Next > 0 || s.trusted && before > s.saved.DeletedBefore(topic)) {
+			unfinished[topic] = true
+		}
+	}
+	for _, key := range groups.Keys() {
+		if topic, group, ok := progress.SplitKey(key); ok && unfinished[topic] {
+			groups.Delete(key)
+			s.config.changed[consumerFile] = true
+			s.plan.note(kindInterrupted, fault.CureRecover, s.Dir.Join(checkpoint.ConfigDir, consumerFile), 0,
+				"the deletion of topic %s is unfinished: group %s still has progress in it", topic, group)
+		}
+	}
+}
+
+// removeEmptyTopics removes the directories that deletions have emptied and left.
+func (a *applier) removeEmptyTopics() error {
+	for _, deletion := range a.State.Deleted {
+		dir := a.Dir.Join(checkpoint.QueueDir, deletion.Topic)
+		info, err := a.Dir.FS.Stat(dir)
+		if err == nil && info.IsDir {
+			err = a.Dir.FS.Remove(dir)
+		}
+		if err != nil && !vfs.Missing(err) && !errors.Is(err, fs.ErrExist) { // the last: it is not empty
+			return err
+		}
+	}
+	return nil
 }
 
 func (ts *tracks) deletions(logStart int64) (deletions []checkpoint.Deletion) {

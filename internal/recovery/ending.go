@@ -268,6 +268,8 @@ func (s *surveyor) damaged(gap *commitlog.Gap, end int64) error {
 	file, found := segment.Find(s.segments, start)
 	if found && file.Length < end-start {
 		corruption.Reason = fmt.Sprintf("the segment file has only %d of its %d bytes", file.Length, s.log.Size)
+	} else if !found {
+		corruption.Reason = s.missingSegment()
 	}
 	if plan.Damage == nil {
 		plan.Damage = corruption

@@ -33,6 +33,7 @@ func (s *surveyor) planProgress(context.Context) error {
 	}
 	clamp(delayFile, s.config.documents[delayFile].Object(progress.Table), "the delivery of delayed messages", record.LevelQueue)
 	groups := s.config.documents[consumerFile].Object(progress.Table)
+	s.forgetDeleted(groups)
 	for _, key := range groups.Keys() {
 		if topic, group, ok := progress.SplitKey(key); ok {
 			clamp(consumerFile, groups.Object(key), "group "+group, func(id int) record.Queue { return record.Queue{Topic: topic, ID: id} })

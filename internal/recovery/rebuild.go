@@ -151,8 +151,10 @@ func (r *rebuilder) add(w *entryWriter, next *step) error {
 	}
 	entry := next.Entry
 	if next.timed {
-		if old := w.disk.At(next.queueOffset); agree(old, next) && !tornFrom(old.TagCode, next.TagCode) {
-			entry = old
+		if old := w.disk.At(next.queueOffset); old.SameRecord(entry) && !tornFrom(old.TagCode, next.TagCode) {
+			if entry = old; !agree(old, next, r.State.Delays) {
+				entry.TagCode = next.storeTime + r.State.Delays.Of(next.queue.ID+1).Longest // any less could be early
+			}
 		}
 	}
 	w.entries = w.entries.Append(entry)
@@ -241,6 +243,9 @@ func (r *rebuilder) sync() error {
 		if err := vfs.With(r.Dir.FS, r.Dir.Join(checkpoint.IndexDir, file.Name), vfs.ReadWrite, vfs.File.Sync); err != nil {
 			return err
 		}
+	}
+	if err := r.removeEmptyTopics(); err != nil {
+		return err
 	}
 	// What a dead process removed is not seen here, and a power cut could bring it back.
 	dirs := []string{r.Dir.Join(checkpoint.IndexDir), r.files.Dir}

@@ -65,6 +65,7 @@ type surveyor struct {
 	kept   int64 // entries and keys held in memory
 	config configs
 	timers timerProgress
+	delays checkpoint.Delays
 
 	ending
 	files  *consumequeue.Files
@@ -76,6 +77,7 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 	s := &surveyor{
 		inventory: inv,
 		whole:     whole,
+		delays:    inv.saved.Delays.WithTable(inv.DelayLevels),
 		plan:      &Plan{Log: inv.log, Tip: checkpoint.Tip{Last: checkpoint.NoRecord}},
 		files:     consumequeue.NewFiles(inv.Dir.FS, inv.Dir.Join(checkpoint.QueueDir), inv.Sizes.QueueFile, vfs.ReadOnly),
 	}
@@ -86,7 +88,7 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 		_ = s.files.Close() // they were only read
 	}()
 	for _, stage := range []func(context.Context) error{
-		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.openIndex, s.walkLog,
+		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.checkLogDirs, s.openIndex, s.walkLog,
 		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.planState,
 	} {
 		if err := stage(ctx); err != nil {
@@ -147,6 +149,8 @@ func (s *surveyor) placeStart(context.Context) error {
 		if err := s.checkAbsentLog(); err != nil {
 			return err
 		}
+	} else if s.trusted && s.start > s.saved.LogStart && !s.live && s.lacksLogDir() {
+		s.tracks.frontGone = s.noteMissingSegment(s.saved.LogStart)
 	} else if s.trusted && s.start > s.saved.LogStart && !s.live {
 		s.tracks.frontGone = s.plan.note(kindSegmentsRemoved, fault.CureRecover, s.log.Path(s.saved.LogStart), 0,
 			"another program removed %s from the log's start; the messages there count as expired", count((s.start-s.saved.LogStart)/s.log.Size, "segment"))
@@ -211,7 +215,7 @@ func (s *surveyor) checkAbsentLog() error {
 		}
 		return nil
 	}
-	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set storePathCommitLog or mount its disk instead"
+	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set LogDirs (storePathCommitLog) or mount its disk instead"
 	s.tracks.frontGone = s.plan.note(KindMissingLog, fault.CureRepair, s.LogDirs[0], 0, reason)
 	s.plan.Damage = &fault.Corruption{File: s.LogDirs[0], Reason: reason, Cure: fault.CureRepair}
 	s.start = s.log.Floor(end) + s.log.Size
@@ -277,8 +281,13 @@ func (s *surveyor) planState(context.Context) error {
 	state.Encoded = s.encodedSpans().Clip(s.start, min(plan.Tip.End, s.encodedEnd))
 	state.Deleted = s.tracks.deletions(s.start)
 	state.Mark, state.Derived, state.Delivered, state.PendingTimers = plan.Tip, plan.Tip, plan.Delivered, s.timers.pending
+	state.Delays = s.delays
+	if !slices.Equal(s.LogDirs, []string{s.Dir.Join(checkpoint.LogDir)}) {
+		state.LogDirs = s.LogDirs
+	}
 	if s.reached {
 		state.Sharing = s.saved.Sharing
+		state.Reach = min(s.saved.Reach, s.log.Floor(plan.Tip.End+s.log.Size-1)) // later segments are removed
 	}
 	if s.crashed() {
 		state.Sharing.End = min(state.Sharing.End, plan.Tip.End)

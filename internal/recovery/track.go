@@ -5,7 +5,9 @@ import (
 	"maps"
 	"slices"
 	"sort"
+	"time"
 
+	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
@@ -229,6 +231,9 @@ func (s *surveyor) queueRecord(r *step) {
 		}
 		s.lose(t, r.queueOffset, t.last)
 	}
+	if r.timed && !s.trusted && s.whole {
+		s.learnDelay(t.disk.At(r.queueOffset), r)
+	}
 	s.expect(t, r.Entry, r.LogOffset, s.holds(t, r))
 	t.last = r.Entry
 }
@@ -238,13 +243,22 @@ func (s *surveyor) holds(t *track, r *step) bool {
 	if t.wrong || !s.whole || s.unsynced(r.LogOffset) {
 		return false
 	}
-	return agree(t.disk.At(r.queueOffset), r)
+	return agree(t.disk.At(r.queueOffset), r, s.delays)
 }
 
 // agree reports whether an entry will do for a record. A due time stays as it
-// is, since it was worked out from the delay levels of its day.
-func agree(entry consumequeue.Entry, r *step) bool {
-	return entry.SameRecord(r.Entry) && (entry.TagCode == r.TagCode || r.timed && entry.TagCode > 0 || entry.TagCode < maxExtAddress)
+// is, if the delay levels of its day can have given it.
+func agree(entry consumequeue.Entry, r *step, delays checkpoint.Delays) bool {
+	return entry.SameRecord(r.Entry) &&
+		(entry.TagCode == r.TagCode || r.timed && delays.Of(r.queue.ID+1).Holds(entry.TagCode-r.storeTime) || entry.TagCode < maxExtAddress)
+}
+
+// learnDelay believes a due time from a table that no state has recorded, such as RocketMQ's.
+func (s *surveyor) learnDelay(entry consumequeue.Entry, r *step) {
+	const longest = 100 * 365 * 24 * time.Hour
+	if millis := entry.TagCode - r.storeTime; entry.SameRecord(r.Entry) && millis >= 0 && millis < longest.Milliseconds() {
+		s.delays = s.delays.With(r.queue.ID+1, millis)
+	}
 }
 
 // Addresses in consumequeue_ext count up from the lowest int64.

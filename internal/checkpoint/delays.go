@@ -1,0 +1,47 @@
+package checkpoint
+
+import "github.com/silo/silo/internal/record"
+
+// Delays is what each delay level, from 1, has meant under all the tables that
+// the store has had. No checksum covers the due time in a queue entry, and this is
+// what it is held against. It is replaced, never changed in place.
+type Delays []DelayRange
+
+// DelayRange is the delays of one level, in milliseconds.
+type DelayRange struct {
+	Shortest, Longest int64
+}
+
+// Holds reports whether a message of the level can have been given a delay.
+func (r DelayRange) Holds(millis int64) bool { return r.Shortest <= millis && millis <= r.Longest }
+
+// Of returns a level's. A level above the highest is the highest, and there must be one.
+func (d Delays) Of(level int) DelayRange { return d[min(level, len(d))-1] }
+
+// With returns a copy in which a level can have meant a delay too.
+func (d Delays) With(level int, millis int64) Delays {
+	if d.Of(level).Holds(millis) {
+		return d
+	}
+	level = min(level, record.MaxDelayLevels)
+	wider := make(Delays, max(len(d), level))
+	for i := range wider {
+		wider[i] = d.Of(i + 1)
+	}
+	r := &wider[level-1]
+	r.Shortest, r.Longest = min(r.Shortest, millis), max(r.Longest, millis)
+	return wider
+}
+
+// WithTable returns a copy that takes in another table.
+func (d Delays) WithTable(table record.DelayLevels) Delays {
+	wider := make(Delays, max(len(d), len(table)))
+	for i := range wider {
+		millis := table[min(i, len(table)-1)].Milliseconds()
+		if wider[i] = (DelayRange{Shortest: millis, Longest: millis}); len(d) > 0 {
+			old := d.Of(i + 1)
+			wider[i] = DelayRange{Shortest: min(old.Shortest, millis), Longest: max(old.Longest, millis)}
+		}
+	}
+	return wider
+}
