@@ -65,9 +65,13 @@ func SaveBytes(fsys vfs.FS, path string, data []byte) error {
 		return err
 	}
 	// A copy, not a rename: RocketMQ never syncs these files, so the bytes that
-	// were just read may be on no disk yet.
+	// were just read may be on no disk yet. Its name needs no sync of its
+	// own: whichever renames a power cut keeps, each leads to a whole, synced file.
 	if previous.good() {
-		if err := vfs.Replace(fsys, path+backupSuffix, previous.data); err != nil {
+		if err := vfs.Install(fsys, path+backupSuffix, func(file vfs.File) error {
+			_, err := file.WriteAt(previous.data, 0)
+			return err
+		}); err != nil {
 			return err
 		}
 	}

@@ -87,7 +87,11 @@ func TestEachSyncIsNeeded(t *testing.T) {
 	delete(sites, "")
 	for _, name := range slices.Sorted(maps.Keys(sites)) {
 		t.Run(name, func(t *testing.T) {
-			seed, err := hunt(t, *mutantSeeds, func(call simfs.Call) bool { return site(call) == name })
+			omit := func(call simfs.Call) bool { return site(call) == name }
+			seed, err := huntStaleProgress(t, omit)
+			if err == nil {
+				seed, err = hunt(t, *mutantSeeds, omit)
+			}
 			if err == nil {
 				t.Fatal("no seed notices")
 			}

@@ -1,0 +1,95 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/seam"
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+// staleProgress plays a story that is too rare among the random ones. A process
+// dies deleting a topic, having renamed the file without its progress into place.
+// The next one fills the topic again, and the power is cut. If the old file comes
+// back, the group skips the new messages.
+func staleProgress(ctx context.Context, seed uint64, omit func(simfs.Call) bool) error {
+	disk, q := simfs.New(seed), silo.Queue{Topic: "orders"}
+	var deleting atomic.Bool
+	life := func(work func(*silo.Store) error) error {
+		process := disk.Start(func(call simfs.Call) error {
+			if syncsConfigDir(call) && deleting.Swap(false) {
+				return simfs.ErrKilled
+			} else if omit(call) {
+				return simfs.ErrSkip
+			}
+			return nil
+		})
+		store, err := silo.Open(seam.WithFS(ctx, process), dir, &silo.Options{SegmentBytes: 4096, QueueFileBytes: 160, IndexSlots: 7, IndexEntries: 32})
+		if err != nil {
+			return err
+		}
+		err = work(store)
+		process.Kill()
+		_ = store.Close() // only to end its goroutines
+		return err
+	}
+	put := func(store *silo.Store) error {
+		_, err := store.Put(ctx, silo.Message{Queue: q, Body: []byte("body")})
+		return err
+	}
+	if err := life(func(store *silo.Store) error {
+		if err := errors.Join(put(store), store.Commit(ctx, group, q, 1), store.Flush(ctx)); err != nil {
+			return err
+		}
+		if deleting.Store(true); store.DeleteTopic(ctx, q.Topic) == nil {
+			return errors.New("the deletion was not cut short")
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	if err := life(put); err != nil {
+		return err
+	}
+	disk.CutPower()
+	return life(func(store *silo.Store) error {
+		next, _, err := store.Committed(ctx, group, q)
+		if err == nil && next != 0 {
+			return fmt.Errorf("%w: it is at offset %d", errStaleProgress, next)
+		}
+		return err
+	})
+}
+
+var errStaleProgress = errors.New("the group has the progress of a deleted topic")
+
+func syncsConfigDir(call simfs.Call) bool {
+	return call.Op == simfs.OpSyncDir && classOf(call.Path) == checkpoint.ConfigDir
+}
+
+// huntStaleProgress is hunt for that story.
+func huntStaleProgress(t *testing.T, omit func(simfs.Call) bool) (uint64, error) {
+	for seed := uint64(1); seed <= 20; seed++ {
+		if err := staleProgress(t.Context(), seed, omit); err != nil {
+			return seed, err
+		}
+	}
+	return 0, nil
+}
+
+func TestRecoveryMustSyncTheConfigDirectory(t *testing.T) {
+	if seed, err := huntStaleProgress(t, func(simfs.Call) bool { return false }); err != nil {
+		t.Fatalf("seed %d: %v", seed, err)
+	}
+	if _, err := huntStaleProgress(t, func(call simfs.Call) bool {
+		return syncsConfigDir(call) && strings.Contains(site(call), "proveConfigs")
+	}); !errors.Is(err, errStaleProgress) {
+		t.Fatalf("without the sync, the story ends with the error %v", err)
+	}
+}
