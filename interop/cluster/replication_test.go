@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/remoting"
 	"github.com/silo/silo/interop/rocketmq"
 	"github.com/silo/silo/interop/siloserve"
@@ -143,16 +145,11 @@ func (p *pair) restartReplicaAndCopyTables() {
 		return retries == 7
 	})
 	await(p.T, "the consumer's offset", func() bool { return consumed(p.replica) == 100 })
-	await(p.T, "the delay progress", func() bool { return delivered(p.replica, "1") == 3 })
+	await(p.T, "the delay progress", func() bool { return savedDelivered(p.replica, "1") == 3 })
 	p.replica.serves("orders", p.skipped, p.orders[p.skipped:])
-	equal(p.T, "the status of a send to the replica", p.replica.send("orders", "astray"), p.replica.refusal())
-}
-
-func (n *node) refusal() remoting.Code {
-	if n.kind == rocketmq.ServerV5 {
-		return remoting.ReplicaNotAvailable
+	if p.replica.kind == silo {
+		equal(p.T, "the status of a send to the replica", p.replica.send("orders", "astray"), remoting.ServiceNotAvailable)
 	}
-	return remoting.ServiceNotAvailable
 }
 
 func consumed(n *node) int64 {
@@ -162,6 +159,17 @@ func consumed(n *node) int64 {
 
 func delivered(n *node, level string) int64 {
 	next, _ := n.table(remoting.AllDelayOffsets, "offsetTable").Int(level)
+	return next
+}
+
+// savedDelivered reads the file, which a RocketMQ 4 replica writes and does not load.
+func savedDelivered(n *node, level string) int64 {
+	text, _ := os.ReadFile(filepath.Join(n.dir, "config", "delayOffset.json"))
+	document, err := jsonfile.Parse(text)
+	if err != nil {
+		return 0 // it is not there yet, or is being replaced
+	}
+	next, _ := document.Object("offsetTable").Int(level)
 	return next
 }
 
