@@ -180,11 +180,15 @@ func TestFramesMayBeCutAnywhere(t *testing.T) {
 }
 
 func TestABadRecordIsNeverStored(t *testing.T) {
-	for name, at := range map[string]int{"size": 3, "magic": 5, "log offset": 35, "body length": 87, "body": 200, "topic": 889} {
+	for name, at := range map[string]int{"size": 3, "magic": 5, "log offset": 35, "body length": 87, "body": 200, "topic": 889, "torn end": -1} {
 		t.Run(name, func(t *testing.T) {
 			log := imageOf(0, 1)
 			good := log.end()
-			log.put(orders, 2)[at] ^= 0x80
+			if bad := log.put(orders, 2); at < 0 {
+				bad[len(bad)-1] = 0
+			} else {
+				bad[at] ^= 0x80
+			}
 			log.put(orders, 3)
 			m := serveImage(t, log, 300)
 			r := replicaRig(t, 1, silo.FlushAsync)
