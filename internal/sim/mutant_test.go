@@ -88,7 +88,7 @@ func TestEachSyncIsNeeded(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(sites)) {
 		t.Run(name, func(t *testing.T) {
 			omit := func(call simfs.Call) bool { return site(call) == name }
-			seed, err := huntStaleProgress(t, omit)
+			seed, err := huntScripted(t, omit)
 			if err == nil {
 				seed, err = hunt(t, *mutantSeeds, omit)
 			}

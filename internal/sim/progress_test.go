@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/seam"
 	"github.com/silo/silo/internal/vfs/simfs"
 )
@@ -67,16 +69,46 @@ func staleProgress(ctx context.Context, seed uint64, omit func(simfs.Call) bool)
 	})
 }
 
-var errStaleProgress = errors.New("the group has the progress of a deleted topic")
+var (
+	errStaleProgress = errors.New("the group has the progress of a deleted topic")
+	errNoBackup      = errors.New("the backup can't be used")
+)
 
 func syncsConfigDir(call simfs.Call) bool {
 	return call.Op == simfs.OpSyncDir && classOf(call.Path) == checkpoint.ConfigDir
 }
 
-// huntStaleProgress is hunt for that story.
-func huntStaleProgress(t *testing.T, omit func(simfs.Call) bool) (uint64, error) {
+// tornBackup plays another: after two saves and a power cut, the file itself is
+// lost, and its backup must be whole.
+func tornBackup(seed uint64, omit func(simfs.Call) bool) error {
+	disk, path := simfs.New(seed), filepath.Join(dir, checkpoint.ConfigDir, "topics.json")
+	process := disk.Start(func(call simfs.Call) error {
+		if omit(call) {
+			return simfs.ErrSkip
+		}
+		return nil
+	})
+	for range 2 {
+		if err := jsonfile.SaveBytes(process, path, []byte("{}")); err != nil {
+			return err
+		}
+	}
+	process.Kill()
+	disk.CutPower()
+	process = disk.Start(nil)
+	if err := process.Remove(path); err != nil {
+		return err
+	}
+	if _, source, err := jsonfile.Load(process, path); source != jsonfile.Backup {
+		return errors.Join(errNoBackup, err)
+	}
+	return nil
+}
+
+// huntScripted is hunt for these stories.
+func huntScripted(t *testing.T, omit func(simfs.Call) bool) (uint64, error) {
 	for seed := uint64(1); seed <= 20; seed++ {
-		if err := staleProgress(t.Context(), seed, omit); err != nil {
+		if err := errors.Join(staleProgress(t.Context(), seed, omit), tornBackup(seed, omit)); err != nil {
 			return seed, err
 		}
 	}
@@ -84,12 +116,20 @@ func huntStaleProgress(t *testing.T, omit func(simfs.Call) bool) (uint64, error)
 }
 
 func TestRecoveryMustSyncTheConfigDirectory(t *testing.T) {
-	if seed, err := huntStaleProgress(t, func(simfs.Call) bool { return false }); err != nil {
+	if seed, err := huntScripted(t, func(simfs.Call) bool { return false }); err != nil {
 		t.Fatalf("seed %d: %v", seed, err)
 	}
-	if _, err := huntStaleProgress(t, func(call simfs.Call) bool {
+	if _, err := huntScripted(t, func(call simfs.Call) bool {
 		return syncsConfigDir(call) && strings.Contains(site(call), "proveConfigs")
 	}); !errors.Is(err, errStaleProgress) {
+		t.Fatalf("without the sync, the story ends with the error %v", err)
+	}
+}
+
+func TestASaveMustSyncItsBackup(t *testing.T) {
+	if _, err := huntScripted(t, func(call simfs.Call) bool {
+		return call.Op == simfs.OpSync && strings.Contains(call.Path, ".bak")
+	}); !errors.Is(err, errNoBackup) {
 		t.Fatalf("without the sync, the story ends with the error %v", err)
 	}
 }
