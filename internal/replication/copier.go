@@ -192,7 +192,7 @@ func (c *copier) finish(ctx context.Context, data []byte, offset int64) error {
 	case err != nil:
 		return c.bad(offset, err)
 	case !sealed && r.EndsInNUL(): // with nothing after it yet, the log would take it for damage
-		return c.bad(offset, record.ErrTorn)
+		return fmt.Errorf("%w. If that finds nothing, a producer has ended a property in a NUL byte; seed this replica with a copy of that directory", c.bad(offset, record.ErrTorn))
 	case string(r.Topic()) == record.TimerTopic || r.SysFlag()&record.FlagInnerBatch != 0:
 		return fault.New(fault.ErrUnsupported, "the record at log offset %d is a timer message or an inner batch of RocketMQ 5, which Silo does not support; give this master a RocketMQ replica", offset)
 	case offset < c.Dispatcher.Writer.Appended():
