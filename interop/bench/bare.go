@@ -64,10 +64,10 @@ func (s *bareStore) consume(_ context.Context, load rocketmq.Load, passes int) (
 	if err != nil {
 		return 0, err
 	}
-	touched += crc32.ChecksumIEEE(view) // the stores have their pages mapped too
+	crc32.ChecksumIEEE(view) // the stores have their pages mapped too
 	start := time.Now()
 	for range passes {
-		touched += crc32.ChecksumIEEE(view)
+		crc32.ChecksumIEEE(view)
 	}
 	return time.Since(start), unix.Munmap(view)
 }

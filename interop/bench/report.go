@@ -21,7 +21,7 @@ func printTables(w io.Writer, r *results) error {
 	cells.WriteString("\nROW\tTARGET\tMEASURED\tOUTCOME\n")
 	for _, result := range r.Rows {
 		for _, v := range result.Verdicts {
-			fmt.Fprintf(&cells, "%s\t%s\t%s\t%s\n", result.Row, v.Target, v.Measured, v.Outcome)
+			fmt.Fprintf(&cells, "%s\t%s\t%s\t%s%s\n", result.Row, v.Target, v.Measured, v.Outcome, conditions(result.Peers[0]))
 		}
 	}
 	cells.WriteString("\nA ratio above 1 favours Silo, also for times and memory. The open rows leave out the launch of the process or JVM.\n")

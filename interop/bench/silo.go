@@ -14,9 +14,6 @@ import (
 // siloStore is the twin of Load.java and Timings.java.
 type siloStore struct{ *silo.Store }
 
-// touched keeps the compiler from dropping reads.
-var touched uint32
-
 func openSilo(ctx context.Context, dir string, sync bool) (*entrant, error) {
 	opts, settings := &silo.Options{Flush: silo.FlushAsync}, "FlushAsync"
 	if sync {
@@ -88,12 +85,12 @@ func (s siloStore) consume(ctx context.Context, load rocketmq.Load, passes int) 
 	for id := range from {
 		from[id] = s.Range(silo.Queue{Topic: load.Topic, ID: id}).Max - depth
 	}
-	bodyBytes, opts := 0, &silo.GetOptions{MaxCount: batch}
+	bodyBytes, firsts, opts := 0, 0, &silo.GetOptions{MaxCount: batch}
 	touch := func(page silo.Page) error {
 		for i := range page.Records {
 			body := page.Records[i].Body
 			bodyBytes += len(body)
-			touched += uint32(body[0])
+			firsts += int(body[0])
 		}
 		return nil
 	}
@@ -108,6 +105,7 @@ func (s siloStore) consume(ctx context.Context, load rocketmq.Load, passes int) 
 		}
 	}
 	elapsed := time.Since(start)
+	runtime.KeepAlive(firsts) // so that the compiler keeps the reads
 	if want := passes * load.Messages * load.BodyBytes; bodyBytes != want {
 		return 0, fmt.Errorf("read %d bytes of bodies, want %d", bodyBytes, want)
 	}
