@@ -5,9 +5,9 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.Callable;
-import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.ThreadPoolExecutor;
 import org.apache.rocketmq.common.message.MessageDecoder;
 
 /** One timed round of puts: the twin of Go's rocketmq.Load. */
@@ -29,7 +29,8 @@ record Load(String topic, String tag, int first, int messages, int writers, int 
             });
         }
 
-        ExecutorService pool = Executors.newFixedThreadPool(writers);
+        var pool = (ThreadPoolExecutor) Executors.newFixedThreadPool(writers);
+        pool.prestartAllCoreThreads();
         try {
             long start = System.nanoTime();
             for (Future<Void> task : pool.invokeAll(tasks)) {
