@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -23,6 +24,10 @@ import (
 
 func TestMain(m *testing.M) {
 	rlog.SetLogLevel("fatal")
+	// The tests mostly wait for RocketMQ's timers, so more can run than there are cores.
+	if err := flag.Set("test.parallel", "7"); err != nil {
+		panic(err)
+	}
 	os.Exit(m.Run())
 }
 

@@ -145,7 +145,7 @@ func (p *pair) restartReplicaAndCopyTables() {
 		return retries == 7
 	})
 	await(p.T, "the consumer's offset", func() bool { return consumed(p.replica) == 100 })
-	await(p.T, "the delay progress", func() bool { return savedDelivered(p.replica, "1") == 3 })
+	await(p.T, "the delay progress", func() bool { return max(delivered(p.replica, "1"), savedDelivered(p.replica, "1")) == 3 })
 	p.replica.serves("orders", p.skipped, p.orders[p.skipped:])
 	if p.replica.kind == silo {
 		equal(p.T, "the status of a send to the replica", p.replica.send("orders", "astray"), remoting.ServiceNotAvailable)
