@@ -184,11 +184,15 @@ func (p *pager) mayMatch(entry consumequeue.Entry) bool {
 // take adds the records of the entries from page.Next on, while there is room.
 func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) error {
 	count, size := 0, 0
-	for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
-		if entry := entries.At(i); entry.Present() && p.mayMatch(entry) {
-			count, size = count+1, size+int(entry.Size)
+	_ = vfs.Guard(func() error { // the read meets a fault again, and names its place
+		for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
+			if entry := entries.At(i); entry.Present() && p.mayMatch(entry) {
+				count, size = count+1, size+int(entry.Size)
+				p.reader.Foresee(entry.LogOffset, int(entry.Size))
+			}
 		}
-	}
+		return nil
+	})
 	p.reader.Expect(min(size, p.MaxBytes))
 	p.page.Records = slices.Grow(p.page.Records, count)
 

@@ -77,7 +77,7 @@ func TestFileShortenedUnderAnOpenStore(t *testing.T) {
 		kept          int    // messages that a repair brings back
 	}{
 		{"log", "commitlog/*", "Get View Follow Lookup Query", 0},
-		{"queue", "consumequeue/orders/0/*", "Get View Follow Lookup Query", 6},
+		{"queue", "consumequeue/orders/0/*", "Get View Follow Lookup", 6},
 		{"index", "index/*", "Query", 6},
 	} {
 		for mode, flush := range allFlushModes {

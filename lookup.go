@@ -80,6 +80,13 @@ func (s *Store) inItsQueue(reader *commitlog.Reader, r record.Record) (bool, err
 	return false, err
 }
 
+// unrivalled reports whether only Silo has written since a record. It uses no queue
+// offset twice, but in a topic that it has deleted.
+func (s *Store) unrivalled(r record.Record) bool {
+	span, found := s.state().Encoded.Find(r.LogOffset())
+	return found && span.To >= s.log.End()
+}
+
 // QueryOptions narrows a query. nil is no limits.
 type QueryOptions struct {
 	// Since and Until bound the store time, to the millisecond, both included.
@@ -154,7 +161,7 @@ func (q *query) matches(r record.Record) bool {
 
 func (q *query) keep(r record.Record) (err error) {
 	current := q.store.current(r)
-	if r.Queued() {
+	if r.Queued() && !q.store.unrivalled(r) {
 		current, err = q.store.inItsQueue(&q.reader, r)
 	}
 	if current {

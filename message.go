@@ -105,7 +105,11 @@ func (m *Message) encode(batch *dispatch.Batch, o *Options, now int64) error {
 		return fault.Invalid("the tag, keys and properties take %d bytes, and a record has room for %d; move some into the body", size, record.MaxPropertiesBytes)
 	}
 	draft.Properties, batch.Scratch = properties, properties
-	batch.Add(&draft, o.DelayLevels)
+	if m.DelayLevel > 0 || m.SysFlag&record.TransactionPrepared != 0 {
+		batch.Add(&draft, o.DelayLevels)
+	} else {
+		batch.AddLabelled(&draft, m.Tag, m.Properties[record.PropertyUniqueKey], m.Keys)
+	}
 	if room := o.SegmentBytes - record.BlankSize; int64(batch.Size()) > room {
 		return fault.Invalid("%d bytes of records do not fit one log segment, which has room for %d (mappedFileSizeCommitLog); put less at once", batch.Size(), room)
 	}

@@ -12,15 +12,15 @@ import (
 // master. The replica has the same flush mode, and shares the process and the disk.
 func BenchmarkSyncReplication(b *testing.B) {
 	for _, mode := range []struct {
-		name  string
-		flush silo.FlushMode
-	}{{"sync", silo.FlushSync}, {"async", silo.FlushAsync}} {
+		name           string
+		flush, replica silo.FlushMode
+	}{{"sync+sync", silo.FlushSync, silo.FlushSync}, {"sync+async", silo.FlushSync, silo.FlushAsync}, {"async+async", silo.FlushAsync, silo.FlushAsync}} {
 		for _, bodyBytes := range []int{128, 1024} {
 			for _, setup := range []string{"alone", "replicated"} {
 				b.Run(fmt.Sprintf("%s/%dB/%s", mode.name, bodyBytes, setup), func(b *testing.B) {
 					master := benchStore(b, mode.flush)
 					if setup == "replicated" {
-						benchAttach(b, master, benchStore(b, mode.flush))
+						benchAttach(b, master, benchStore(b, mode.replica))
 					}
 					b.ReportAllocs()
 					benchPuts(b, master, b.N, 64, bodyBytes)

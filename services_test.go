@@ -187,6 +187,7 @@ func TestDelayedMessagesWaitForAMissingSegment(t *testing.T) {
 		for range 5 {
 			mustPut(t, r.Store, silo.Message{Queue: later, DelayLevel: 1})
 		}
+		r.pass(time.Second) // delivery has had its first look
 		r.fill(orders, 300) // until the first segment is no longer kept open
 		r.pass(time.Second)
 		must(t, r.files.Rename(segment, "/away"))

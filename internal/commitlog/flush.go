@@ -99,6 +99,7 @@ func (w *Writer) eachSegment(span record.Span, use func(handle *segment.Handle, 
 // group is the waiters that one sync serves.
 type group struct {
 	end  int64 // set when the sync begins
+	size int   // guarded by Writer.mu
 	done chan struct{}
 	err  error // set before done is closed
 }
@@ -116,6 +117,9 @@ func (w *Writer) WaitSynced(ctx context.Context, end int64, timeout time.Duratio
 	if synced < end && (serving == nil || serving.end < end) {
 		serving = w.next
 		w.syncBell.Ring()
+	}
+	if synced < end {
+		serving.size++
 	}
 	w.mu.Unlock()
 	if synced >= end {
@@ -146,14 +150,17 @@ func (w *Writer) WaitSynced(ctx context.Context, end int64, timeout time.Duratio
 }
 
 func (w *Writer) syncLoop() {
-	for {
+	for woken := 0; ; {
 		select {
 		case <-w.stop:
 			return
 		case <-w.syncBell:
 		}
-		// The writers that the last sync has just woken get to join this one.
-		runtime.Gosched()
+		// The writers that the last sync has just woken get to join this one. For
+		// a lone writer that would only wake another thread.
+		if woken > 1 {
+			runtime.Gosched()
+		}
 
 		w.mu.Lock()
 		serving := w.next
@@ -171,7 +178,7 @@ func (w *Writer) syncLoop() {
 			}
 			w.synced.Store(serving.end)
 		}
-		w.flying = nil
+		w.flying, woken = nil, serving.size+w.next.size
 		w.mu.Unlock()
 		close(serving.done)
 		w.log.Grown.Notify()

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"errors"
 	"fmt"
+	"runtime"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
@@ -45,6 +46,26 @@ func (l *Log) Reuser() Reader { return Reader{log: l, reuse: true} }
 func (r *Reader) Expect(size int) {
 	if !r.lend {
 		r.buffer = make([]byte, min(size, trustedRecordBytes))
+	}
+}
+
+// Foresee says that a record will be read soon. A queue's records lie far apart, and
+// checking one after the other would wait for memory at each; asked for together,
+// their first bytes arrive together. It must run inside vfs.Guard.
+func (r *Reader) Foresee(offset int64, size int) {
+	const lineBytes, mostBytes = 64, 2 << 10
+	end := r.log.End()
+	if offset < r.log.Start() || offset >= end || end-offset > recentBytes || r.handle == nil && r.seek(offset, end) != nil {
+		return // Read says why
+	}
+	if at := offset - r.start; at >= 0 && at < r.log.Segments.Size {
+		data := r.handle.Mapping.Bytes()[at:]
+		data = data[:min(len(data), max(size, 0), mostBytes)]
+		var sum byte
+		for i := 0; i < len(data); i += lineBytes {
+			sum += data[i]
+		}
+		runtime.KeepAlive(sum)
 	}
 }
 

@@ -59,6 +59,8 @@ type Writer struct {
 	unproven  record.Span // see rewrite
 	namesUpTo int64       // the segments that start before here have durable names
 
+	warmer warmer
+
 	syncBell, aheadBell notify.Bell
 	stop                chan struct{}
 	workers             sync.WaitGroup
@@ -79,6 +81,7 @@ func NewWriter(log *Log, mode Mode, synced int64, spare string, guard segment.Gu
 		aheadBell: notify.NewBell(),
 		stop:      make(chan struct{}),
 	}
+	w.warmer.start(mode, end)
 	w.appended.Store(end)
 	w.published.Store(end)
 	w.written.Store(end)
@@ -218,7 +221,7 @@ func (w *Writer) Append(records []byte, offset int64) error {
 		w.appended.Store(end)
 		w.mu.Unlock()
 	}
-	if w.allocator.Short(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
+	if w.warmer.due(end) || w.allocator.Short(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
 		w.aheadBell.Ring()
 	}
 	return nil
@@ -270,6 +273,7 @@ func (w *Writer) aheadLoop() {
 			_ = w.drain() // Err reports a failure
 		}
 		w.allocator.Prepare(w.appended.Load())
+		w.warm()
 	}
 }
 

@@ -102,6 +102,7 @@ func (s *Set) Drop(topic string) {
 	}
 	s.sorted = nil
 	s.mu.Unlock()
+	clear(s.recent[:])
 
 	s.activeMu.Lock()
 	s.active = slices.DeleteFunc(s.active, func(q *Queue) bool { return q.Name.Topic == topic })

@@ -68,6 +68,7 @@ func (s *Set) Replace(q *Queue) {
 	s.mu.Lock()
 	s.queues[q.Name], s.sorted = q, nil
 	s.mu.Unlock()
+	clear(s.recent[:])
 	if s.Added.Notify(); old != nil {
 		old.Grown.Notify()
 	}

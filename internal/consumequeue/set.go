@@ -32,6 +32,8 @@ type Set struct {
 	queues map[record.Queue]*Queue
 	sorted []*Queue // nil if queues has changed since
 
+	recent [1 << 14]*Queue // the appender's, by id: a put seldom needs the map
+
 	activeMu sync.Mutex
 	active   []*Queue // those that may have entries in memory
 }
@@ -64,6 +66,14 @@ func (s *Set) Get(name record.Queue) *Queue {
 // Ensure returns a queue, which it makes if need be. Only the appender calls
 // it, so it reads the map without the lock.
 func (s *Set) Ensure(name record.Queue) *Queue {
+	place := &s.recent[uint(name.ID)%uint(len(s.recent))]
+	if *place == nil || (*place).Name != name {
+		*place = s.ensure(name)
+	}
+	return *place
+}
+
+func (s *Set) ensure(name record.Queue) *Queue {
 	q := s.queues[name]
 	if q == nil {
 		// The caller's string may be part of a large buffer.

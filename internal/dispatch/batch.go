@@ -61,11 +61,25 @@ func (b *Batch) Size() int { return len(b.data) }
 
 // Add encodes a valid draft.
 func (b *Batch) Add(draft *record.Draft, levels record.DelayLevels) {
-	start, keys := len(b.data), len(b.hashes)
-	b.data = record.Append(b.data, draft)
-	r := record.Record(b.data[start:])
-	item := Item{Queue: draft.Queue, Size: len(r), queued: r.Queued()}
+	before := len(b.hashes)
+	item, r := b.encode(draft)
 	item.route, b.hashes = r.Route(levels, b.hashes)
-	item.keys = len(b.hashes) - keys
-	b.Items = append(b.Items, item)
+	item.keys = len(b.hashes) - before
+}
+
+// AddLabelled is Add for a draft that takes a queue offset and is not delayed, and
+// whose labels are at hand. That spares reading them back.
+func (b *Batch) AddLabelled(draft *record.Draft, tag, uniqueKey string, keys []string) {
+	before := len(b.hashes)
+	item, _ := b.encode(draft)
+	item.route, b.hashes = record.RouteOf(draft.Queue.Topic, tag, uniqueKey, keys, b.hashes)
+	item.keys = len(b.hashes) - before
+}
+
+func (b *Batch) encode(draft *record.Draft) (*Item, record.Record) {
+	start := len(b.data)
+	b.data, b.Items = record.Append(b.data, draft), append(b.Items, Item{})
+	item, r := &b.Items[len(b.Items)-1], record.Record(b.data[start:])
+	item.Queue, item.Size, item.queued = draft.Queue, len(r), r.Queued()
+	return item, r
 }

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -194,7 +195,7 @@ func (d *Dispatcher) jump(ctx context.Context, item *Item) error {
 
 	// RocketMQ uses offsets again for a topic that it has deleted. The later record
 	// wins, and until the files and the state agree on that, neither is trusted.
-	if err := d.Checkpoint(ctx); err != nil {
+	if err := cmp.Or(d.stopTrusting(item.LogOffset), d.Checkpoint(ctx)); err != nil {
 		return err
 	}
 	d.settleMu.Lock()

@@ -29,6 +29,10 @@ const (
 	maxUnwritten = 1 << 21
 )
 
+// With hurryBytes of log past the mark, or past the checkpoint, neither waits for
+// its interval. That keeps the disk busy under load, and a recovery short.
+const hurryBytes = 64 << 20
+
 // Config is the parts that a Dispatcher drives, as recovery has left them.
 type Config struct {
 	Dir       checkpoint.Dir
@@ -77,7 +81,8 @@ type Dispatcher struct {
 	marker, settler, guard worker
 	urgent                 atomic.Bool   // somebody waits for a checkpoint
 	settled                notify.Signal // entries or keys have been written out, or can't be
-	nextCheckpoint         time.Time
+	lastCheckpoint         time.Time
+	rest                   time.Duration // that it has earned
 	stop                   context.CancelFunc
 	stopped                <-chan struct{}
 	workers                sync.WaitGroup
@@ -98,7 +103,7 @@ func Start(config Config) *Dispatcher {
 		stop:      stop,
 		stopped:   ctx.Done(),
 
-		nextCheckpoint: time.Now().Add(minCheckpointInterval),
+		lastCheckpoint: time.Now(),
 	}
 	d.state.Store(&config.State)
 	_ = d.checkSpace() // Err reports it
@@ -158,7 +163,7 @@ func (d *Dispatcher) admit(ctx context.Context, owed bool) error {
 	if err := refusal(); err != nil {
 		return err
 	}
-	if d.unwritten() >= hurryUnwritten {
+	if d.unwritten() >= hurryUnwritten || d.Writer.Appended()-d.State().Mark.End >= hurryBytes {
 		d.marker.bell.Ring()
 	}
 	for d.unwritten() >= maxUnwritten {

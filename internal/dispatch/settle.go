@@ -26,7 +26,7 @@ import (
 //     then it syncs them, and then records how far they go: a checkpoint.
 
 const (
-	minCheckpointInterval = time.Second
+	checkpointInterval = time.Second
 	// Checkpoints take a tenth of the time at most.
 	restPerCheckpoint = 9
 	// Below this many, queue entries wait for the checkpoint, which spares a
@@ -186,7 +186,8 @@ func (d *Dispatcher) settleUntil(ctx context.Context, done func() bool) error {
 
 func (d *Dispatcher) settle() error {
 	state := d.State()
-	due := d.urgent.Swap(false) || !time.Now().Before(d.nextCheckpoint)
+	since := time.Since(d.lastCheckpoint)
+	due := d.urgent.Swap(false) || since >= d.rest && (since >= checkpointInterval || state.Mark.End-state.Derived.End >= hurryBytes)
 	if d.settler.trouble.Load() != nil || state.Derived.End < state.Mark.End && due {
 		err := d.checkpoint(false)
 		if err == nil {
@@ -243,7 +244,7 @@ func (d *Dispatcher) checkpoint(last bool) error {
 	}); err != nil {
 		return err
 	}
-	d.nextCheckpoint = time.Now().Add(max(minCheckpointInterval, restPerCheckpoint*time.Since(began)))
+	d.lastCheckpoint, d.rest = time.Now(), restPerCheckpoint*time.Since(began)
 	if err := d.releaseTopics(deletions); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package keyindex
 import (
 	"errors"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -103,7 +104,14 @@ func (x *Index) Add(hashes []int32, logOffset, storeTime int64) {
 
 func (x *Index) open(name string) (vfs.File, vfs.Mapping, error) {
 	file, err := x.fs.Open(filepath.Join(x.dir, name), x.mode)
-	return file, nil, err
+	if err != nil {
+		return nil, nil, err
+	}
+	mapping, err := file.Map(x.geometry.FileSize())
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, mapping, nil
 }
 
 // with calls use on a file, and names the file if it is missing or broken.
@@ -119,7 +127,32 @@ func (x *Index) with(name string, use func(vfs.File) error) error {
 		}
 		handle.Release()
 	}
-	if errors.Is(err, errChain) || errors.Is(err, errShortened) || vfs.Missing(err) {
+	return x.blame(name, err)
+}
+
+// view is with for a search, which reads through the mapping and makes no system call.
+// After a fault it calls use again, with plain reads. Those tell a short file from a
+// full tmpfs, which has no page for a hole.
+func (x *Index) view(name string, use func(reader) error) error {
+	handle, err := x.cache.Acquire(name, x.open)
+	if err == nil {
+		err = vfs.Guard(func() error {
+			data := handle.Mapping.Bytes()
+			runtime.KeepAlive(data[len(data)-1]) // it faults if the file is short
+			return use(reader{data: data})
+		})
+		handle.Release()
+	}
+	if errors.Is(err, vfs.ErrFault) {
+		return x.with(name, func(file vfs.File) error { return use(fileReader(file)) })
+	}
+	return x.blame(name, err)
+}
+
+func (x *Index) blame(name string, err error) error {
+	if err == nil {
+		return nil
+	} else if errors.Is(err, errChain) || errors.Is(err, errShortened) || vfs.Missing(err) {
 		return &fault.Corruption{File: filepath.Join(x.dir, name), Reason: err.Error(), Cure: fault.CureRepair}
 	}
 	return err
@@ -153,7 +186,7 @@ func (x *Index) Search(s Search) (offsets []int64, err error) {
 	}
 	for i := len(x.files) - 1; i >= 0 && len(offsets) < s.Limit && err == nil; i-- {
 		if x.files[i].Count > 1 && x.files[i].BeginOffset < s.Before && x.files[i].EndOffset >= s.From {
-			err = x.with(x.files[i].Name, func(file vfs.File) error { return x.searchFile(file, i, s, found) })
+			err = x.view(x.files[i].Name, func(in reader) error { return x.searchFile(in, i, s, found) })
 		}
 	}
 	return offsets, err
@@ -170,17 +203,19 @@ func (x *Index) waitingKeys() (keys [][]Key) {
 	return keys
 }
 
-func (x *Index) searchFile(file vfs.File, i int, s Search, found func(int64) bool) (err error) {
-	header, slot := x.files[i].Header, x.geometry.slotOf(s.Hash)
-	links := links{file: file, geometry: x.geometry}
+func (x *Index) searchFile(in reader, i int, s Search, found func(int64) bool) error {
+	g := x.geometry
+	header, slot := x.files[i].Header, g.slotOf(s.Hash)
 	var n int32
 	if x.slots != nil && i == len(x.files)-1 {
 		n = x.slots.get(slot)
-	} else if n, err = links.head(slot); err != nil {
+	} else if head, err := in.at(g.slotAt(slot)); err != nil {
 		return err
+	} else {
+		n = int32(be.Uint32(head))
 	}
 	for n != 0 {
-		entry, err := links.follow(slot, n)
+		entry, err := g.follow(slot, n, in)
 		if err != nil {
 			return err
 		}

@@ -43,11 +43,11 @@ func readSlots(file vfs.File, g Geometry, count int32) (*slotTable, error) {
 	}); err != nil {
 		return nil, err
 	}
-	links := links{file: file, geometry: g}
+	in := fileReader(file)
 	for _, span := range used {
 		for slot := span[0]; slot < span[1]; slot++ {
 			for n := t.get(slot); n >= count || n < 0; n = t.get(slot) {
-				entry, err := links.follow(slot, n)
+				entry, err := g.follow(slot, n, in)
 				if err != nil {
 					return nil, err
 				}
@@ -76,29 +76,33 @@ func (t *slotTable) write(file vfs.File) error {
 	return nil
 }
 
-// links reads the entries of chains.
-type links struct {
-	file     vfs.File
-	geometry Geometry
-	buffer   [entrySize]byte
+// reader reads slots and entries: from a mapping, or with a file, into a buffer.
+type reader struct {
+	data []byte
+	file vfs.File
 }
 
-func (l *links) head(slot int) (int32, error) {
-	err := vfs.ReadPadded(l.file, l.buffer[:slotSize], l.geometry.slotAt(slot))
-	return int32(be.Uint32(l.buffer[:])), err
+func fileReader(file vfs.File) reader { return reader{data: make([]byte, entrySize), file: file} }
+
+func (r reader) at(position int64) ([]byte, error) {
+	if r.file == nil {
+		return r.data[position:], nil
+	}
+	return r.data, vfs.ReadPadded(r.file, r.data, position)
 }
 
 // follow returns entry n of a slot's chain. Its link leads to a lower number, so
 // every walk ends.
-func (l *links) follow(slot int, n int32) (Entry, error) {
-	if n <= 0 || int(n) >= l.geometry.Entries {
+func (g Geometry) follow(slot int, n int32, in reader) (Entry, error) {
+	if n <= 0 || int(n) >= g.Entries {
 		return Entry{}, errChain
 	}
-	if err := vfs.ReadPadded(l.file, l.buffer[:], l.geometry.entryAt(n)); err != nil {
+	data, err := in.at(g.entryAt(n))
+	if err != nil {
 		return Entry{}, err
 	}
-	entry := decodeEntry(l.buffer[:])
-	if entry.Hash < 0 || l.geometry.slotOf(entry.Hash) != slot || entry.previous < 0 || entry.previous >= n {
+	entry := decodeEntry(data)
+	if entry.Hash < 0 || g.slotOf(entry.Hash) != slot || entry.previous < 0 || entry.previous >= n {
 		return Entry{}, errChain
 	}
 	return entry, nil

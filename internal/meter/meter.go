@@ -3,6 +3,7 @@ package meter
 
 import (
 	"math/bits"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,9 @@ type Reading struct {
 
 // Meter counts one kind of call. It is safe for concurrent use.
 type Meter struct {
+	name      string
+	forgotten atomic.Bool
+
 	messages, bytes, elapsed atomic.Int64
 	latency                  [buckets]atomic.Int64
 }
@@ -68,19 +72,28 @@ type Table struct {
 	named sync.Map // of *Meter
 	count atomic.Int64
 	rest  Meter
+	last  atomic.Pointer[Meter] // likely the next to be asked for
 
 	moving sync.Mutex // so that Read counts a meter once while Forget moves it to rest
 }
 
 // Of returns the meter of a name. "" has the shared one.
 func (t *Table) Of(name string) *Meter {
+	if last := t.last.Load(); last != nil && last.name == name && !last.forgotten.Load() {
+		return last
+	}
 	if m, found := t.named.Load(name); found {
+		// Not each time, or the cores would take the line from each other.
+		if rand.N(64) == 0 {
+			t.last.Store(m.(*Meter))
+		}
 		return m.(*Meter)
 	}
 	if name == "" || t.count.Load() >= maxNames {
 		return &t.rest
 	}
-	m, loaded := t.named.LoadOrStore(strings.Clone(name), new(Meter))
+	fresh := &Meter{name: strings.Clone(name)}
+	m, loaded := t.named.LoadOrStore(fresh.name, fresh)
 	if !loaded {
 		t.count.Add(1)
 	}
@@ -93,6 +106,7 @@ func (t *Table) Forget(name string) {
 	defer t.moving.Unlock()
 	if found, loaded := t.named.LoadAndDelete(name); loaded {
 		m := found.(*Meter)
+		m.forgotten.Store(true)
 		t.count.Add(-1)
 		t.rest.messages.Add(m.messages.Load())
 		t.rest.bytes.Add(m.bytes.Load())

@@ -11,14 +11,14 @@ import (
 // Hash is Java's String.hashCode of UTF-8 text.
 func Hash(text []byte) int32 { return extendHash(0, text) }
 
-func extendHash(hash int32, text []byte) int32 {
+func extendHash[Text string | []byte](hash int32, text Text) int32 {
 	for i := 0; i < len(text); {
 		if text[i] < utf8.RuneSelf {
 			hash = 31*hash + int32(text[i])
 			i++
 			continue
 		}
-		unit, size := utf8.DecodeRune(text[i:])
+		unit, size := utf8.DecodeRuneInString(string(text[i:min(i+utf8.UTFMax, len(text))]))
 		if unit > math.MaxUint16 {
 			var high rune
 			high, unit = utf16.EncodeRune(unit)
@@ -31,8 +31,10 @@ func extendHash(hash int32, text []byte) int32 {
 }
 
 // KeyHash is what the index holds for a key of a topic.
-func KeyHash(topic, key []byte) int32 {
-	hash := extendHash(31*Hash(topic)+'#', key)
+func KeyHash(topic, key []byte) int32 { return keyHash(Hash(topic), key) }
+
+func keyHash[Text string | []byte](topicHash int32, key Text) int32 {
+	hash := extendHash(31*topicHash+'#', key)
 	return max(hash, -hash, 0) // the lowest int32 has no opposite, and gives 0
 }
 
@@ -58,6 +60,19 @@ func (r Route) TagCode(storeTime int64) int64 {
 		return storeTime + r.Code
 	}
 	return r.Code
+}
+
+// RouteOf is Record.Route for an indexed record that is not delayed, from its
+// labels as they were before they were encoded.
+func RouteOf(topic, tag, uniqueKey string, keys []string, hashes []int32) (Route, []int32) {
+	topicHash := extendHash(0, topic)
+	if uniqueKey != "" {
+		hashes = append(hashes, keyHash(topicHash, uniqueKey))
+	}
+	for _, key := range keys {
+		hashes = append(hashes, keyHash(topicHash, key))
+	}
+	return Route{Code: int64(extendHash(0, tag))}, hashes
 }
 
 // Route works out how the record is dispatched, and appends the hashes of its

@@ -39,24 +39,33 @@ type step struct {
 type digester struct {
 	levels record.DelayLevels
 	topics map[string]string
+	last   string
 	hashes []int32
 }
 
 const maxInternedTopics = 1 << 16
+
+func (d *digester) intern(topic []byte) string {
+	if d.last == string(topic) {
+		return d.last
+	}
+	var known bool
+	if d.last, known = d.topics[string(topic)]; !known {
+		if d.topics == nil || len(d.topics) == maxInternedTopics {
+			d.topics = make(map[string]string)
+		}
+		d.last = string(topic)
+		d.topics[d.last] = d.last
+	}
+	return d.last
+}
 
 func (d *digester) digest(item commitlog.Item) step {
 	r := item.Record
 	if r == nil {
 		return step{gap: item.Gap}
 	}
-	topic, known := d.topics[string(r.Topic())]
-	if !known {
-		if d.topics == nil || len(d.topics) == maxInternedTopics {
-			d.topics = make(map[string]string)
-		}
-		topic = string(r.Topic())
-		d.topics[topic] = topic
-	}
+	topic := d.intern(r.Topic())
 	if cap(d.hashes)-len(d.hashes) < 8 {
 		d.hashes = make([]int32, 0, batchSteps)
 	}

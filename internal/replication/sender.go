@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"runtime"
 	"time"
 
 	"github.com/silo/silo/internal/commitlog"
@@ -33,8 +34,9 @@ func (s *sender) run(ctx context.Context) error {
 	defer heartbeat.Stop()
 	for ctx.Err() == nil && s.err == nil {
 		grown := s.Log.Grown.Next()
-		if end := s.Log.End(); s.next < end {
-			if err := s.sendUpTo(ctx, end); err != nil {
+		if s.next < s.Log.End() {
+			s.gather(heartbeat)
+			if err := s.sendUpTo(ctx, s.Log.End()); err != nil {
 				return err
 			}
 		} else {
@@ -50,6 +52,29 @@ func (s *sender) run(ctx context.Context) error {
 		heartbeat.Reset(s.Heartbeat)
 	}
 	return errors.Join(s.err, context.Cause(ctx))
+}
+
+// gatherTime bounds how long a small frame waits for the one before it to be confirmed.
+const gatherTime = time.Millisecond
+
+// gather lets the writers fill a frame. Sent one by one, each record would cost
+// both sides two system calls, and wake every put that waits.
+func (s *sender) gather(timer *time.Timer) {
+	if s.Log.End()-s.next >= frameBytes {
+		return
+	}
+	if changed := s.changed.Next(); s.link.confirmed.Load() < s.link.sent.Load() {
+		timer.Reset(gatherTime)
+		select {
+		case <-changed:
+		case <-timer.C:
+		}
+	}
+	// Until the writers that a confirmation has woken have had their turn.
+	for end, turns := int64(-1), 0; end != s.Log.End() && turns < 4; turns++ {
+		end = s.Log.End()
+		runtime.Gosched()
+	}
 }
 
 // findRecord sets next to where the record or the blank starts that holds the

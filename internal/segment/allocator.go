@@ -75,6 +75,9 @@ func (a *Allocator) room(dir string, more int64) error {
 	return a.guard.check(a.set.FS, dir, more, min(reserveStep, a.set.Size))
 }
 
+// Reserved returns the log offset up to which segments exist and have space.
+func (a *Allocator) Reserved() int64 { return a.reserved.Load() }
+
 // Short reports whether Prepare has work to do for a log that ends at end.
 func (a *Allocator) Short(end int64) bool {
 	return a.reserved.Load()-end < min(reserveStep, a.set.Size/2)

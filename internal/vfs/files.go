@@ -167,8 +167,11 @@ func IsZero(p []byte) bool {
 // EachData calls visit, in order, with each chunk of [from, to) that is not all
 // zeros. It does not read holes. The chunk is valid during the call.
 func EachData(file File, from, to int64, visit func(chunk []byte, off int64) error) error {
+	// Reads start with a page and grow, since one that runs into a hole has the
+	// kernel fill memory with zeros.
+	const pageBytes = 4096
 	var buffer []byte
-	for from < to {
+	for size := int64(pageBytes); from < to; size = min(4*size, chunkBytes) {
 		next, err := file.NextData(from)
 		if err != nil {
 			return err
@@ -176,10 +179,11 @@ func EachData(file File, from, to int64, visit func(chunk []byte, off int64) err
 		if from = max(from, next); from >= to {
 			break
 		}
-		if buffer == nil {
-			buffer = make([]byte, min(chunkBytes, to-from))
+		want := min(size-from%pageBytes, to-from)
+		if int64(len(buffer)) < want {
+			buffer = make([]byte, min(size, to-from))
 		}
-		n, err := file.ReadAt(buffer[:min(int64(len(buffer)), to-from)], from)
+		n, err := file.ReadAt(buffer[:want], from)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}

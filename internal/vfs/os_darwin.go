@@ -30,3 +30,6 @@ func (f *osFile) Reserve(_, n int64) error {
 		return nil
 	})
 }
+
+// Warm does nothing: macOS has no call for it.
+func (*osMapping) Warm(_, _ int64) {}

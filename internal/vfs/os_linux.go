@@ -18,3 +18,8 @@ func (f *osFile) Reserve(off, n int64) error {
 	}
 	return err
 }
+
+func (m *osMapping) Warm(off, n int64) {
+	from := off &^ int64(unix.Getpagesize()-1)
+	_ = unix.Madvise(m.data[from:off+n], unix.MADV_POPULATE_WRITE) // the write meets any failure again
+}

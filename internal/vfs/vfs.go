@@ -95,6 +95,9 @@ type Mapping interface {
 	Bytes() []byte
 	// Write copies p into the mapping at off. It guards itself.
 	Write(p []byte, off int64) error
+	// Warm takes the page faults that writing to a range would, as far as the
+	// system can. It changes no byte, and the next sync writes the range.
+	Warm(off, n int64)
 }
 
 func pathError(op, path string, err error) error {

@@ -128,6 +128,9 @@ type mapping struct {
 
 func (m *mapping) Bytes() []byte { return m.data }
 
+// Warm does nothing: the simulated disk has no page faults.
+func (*mapping) Warm(_, _ int64) {}
+
 // Write fails as a real one does, which learns no more than that there was a fault.
 func (m *mapping) Write(p []byte, off int64) error {
 	if _, err := m.file.write(OpMapWrite, p, off); err != nil {
