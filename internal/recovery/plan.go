@@ -22,7 +22,7 @@ type Purpose int
 const (
 	// ForReading surveys the unfinished tail, for a plan that is never applied.
 	ForReading Purpose = iota
-	// ForWriting surveys the unfinished tail and the files that it touches.
+	// ForWriting surveys the unfinished tail, and the files of the queues if they are few.
 	ForWriting
 	// ForRecovering also holds every queue's files against its range.
 	ForRecovering

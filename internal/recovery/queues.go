@@ -12,8 +12,8 @@ import (
 )
 
 // With no more queues than this, every open looks at the files of each. With
-// more, it looks at those that the tail touches, so that its cost stays that of
-// the crash.
+// more, it looks at those whose directory is new or gone, so that its cost stays
+// that of the crash. A read notices what is wrong with any other.
 const fewQueues = 256
 
 // planQueues settles each queue's range once the log's end is known, and holds
@@ -78,7 +78,7 @@ func (s *surveyor) checkResumed(t *track) error {
 	if t.saved != nil {
 		synced = *t.saved
 	}
-	suspect := t.wrong || t.hasDir != (t.saved != nil) || len(s.tracks.byQueue) <= fewQueues || s.Purpose == ForRecovering
+	suspect := t.hasDir != (t.saved != nil) || len(s.tracks.byQueue) <= fewQueues || s.Purpose == ForRecovering
 	if !s.trusted || s.live || !suspect {
 		return nil
 	}
