@@ -66,10 +66,18 @@ func (j restartJob) run(ctx context.Context, b *bench, dir string) error {
 	if err := j.measure(ctx, b, r, b.wants(j.killRow)); err != nil {
 		return fmt.Errorf("%s: %w", r.peer, err)
 	}
-	if adopts {
-		return measureAdoption(ctx, b, siloPeer, r.dir)
+	if !adopts {
+		return nil
 	}
-	return nil
+	if b.wants(j.killRow) {
+		// A kill can cost RocketMQ keys of its index, and the rounds must find nothing to mend.
+		if err := os.RemoveAll(r.dir); err != nil {
+			return err
+		} else if err := r.fill(ctx, b.scaled(restartMessages, 1)); err != nil {
+			return fmt.Errorf("%s: %w", r.peer, err)
+		}
+	}
+	return measureAdoption(ctx, b, siloPeer, r.dir)
 }
 
 func (j restartJob) runSilo(ctx context.Context, b *bench, r *restarter) error {
