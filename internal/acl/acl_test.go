@@ -90,6 +90,7 @@ func TestRefusalsNameTheLineAndNoSecret(t *testing.T) {
 		edited("0123hush", "#0123hush"):            "line 5: account: it needs",
 		edited("0123hush", "0123hush\xe9"):         "line 6: secretKey: the value has a character",
 		edited("0123hush", "\u200b0123hush"):       "line 6: secretKey: the value has a character",
+		edited("0123hush", "“0123hush”"):           "line 6: secretKey: curly quotes",
 		edited("false", "0123hush"):                "line 8: admin: write true or false",
 		edited("topicPerms", "topicPerm"):          "line 11: the key is unknown",
 		edited("wages=DENY", "wages=NONE"):         "line 12: topicPerms: the permission must be",

@@ -147,6 +147,8 @@ func scalar(take func(string) error) reader {
 			return errors.New("the value has a character that is invisible or not UTF-8; type it again, and save the file as UTF-8")
 		case isNull(n) || n.Value == "":
 			return nil
+		case n.Style == 0 && strings.IndexAny(n.Value, "“”‘’＂") == 0:
+			return errors.New(`curly quotes count as part of the value; type plain ones (")`)
 		}
 		return take(n.Value)
 	}

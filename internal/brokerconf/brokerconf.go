@@ -13,6 +13,8 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
@@ -116,16 +118,27 @@ func (s setting) fail(class error, reason string) error {
 func (s setting) want(what string) error {
 	if slip := s.slip(); slip != "" {
 		return s.fail(fault.ErrInvalid, slip)
+	} else if strings.ContainsAny(s.value, "#＃") {
+		return s.fail(fault.ErrInvalid, commentCure)
+	} else if i := strings.IndexFunc(s.value, func(c rune) bool { return c > unicode.MaxASCII }); i >= 0 {
+		// It may be invisible, or look like the one that is wanted.
+		c, _ := utf8.DecodeRuneInString(s.value[i:])
+		what += fmt.Sprintf("; it has %#U, which is not ASCII", c)
 	}
 	return s.fail(fault.ErrInvalid, "the value must be "+what)
 }
 
+const commentCure = "a comment after a value counts as part of it; move the comment to a line of its own"
+
 // slip recognises the habits of other formats. It returns a cure, or "".
 func (s setting) slip() string {
-	for _, mark := range []string{" #", "\t#", " //", " ;"} {
+	for _, mark := range []string{" #", "\t#", "\u3000#", "\u00a0#", " ＃", " //", "\t//", " ;"} {
 		if strings.Contains(s.value, mark) {
-			return "a comment after a value counts as part of it; move the comment to a line of its own"
+			return commentCure
 		}
+	}
+	if strings.ContainsRune(s.value, utf8.RuneError) {
+		return "the value is not UTF-8; save the file as UTF-8, and keep comments on lines of their own"
 	}
 	if strings.Trim(s.value, `"'“”‘’`) != s.value {
 		return "quotes count as part of the value; remove them"

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
@@ -116,6 +117,9 @@ func path(set func(*Config, setting)) rule {
 	return func(c *Config, s setting) error {
 		if s.slip() != "" {
 			return s.want("a path")
+		} else if strings.ContainsFunc(s.value, unicode.IsControl) {
+			s.value = strconv.Quote(s.value)
+			return s.fail(fault.ErrInvalid, `a backslash starts an escape, such as \t for a tab; write \\ or / in a path`)
 		}
 		set(c, s)
 		return nil

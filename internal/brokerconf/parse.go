@@ -31,14 +31,19 @@ func parse(path string, text io.Reader, logger *slog.Logger) ([]setting, error) 
 			return nil, fault.Invalid("%s has more than %d lines; is it a broker.conf?", path, maxLines)
 		}
 		line := string(lines.Line())
-		if isRemark(line) {
+		if line = trimLegacySpace(line); isRemark(line) {
 			continue
 		}
 		for isContinued(line) {
 			if line = line[:len(line)-1]; len(line) > maxLineBytes || !lines.Scan() {
 				break
 			}
-			line += string(lines.Line())
+			next := string(lines.Line())
+			if key, _, found := strings.Cut(next, "="); found && keys[strings.TrimSpace(key)] != nil {
+				return nil, fault.Invalid("%s: the backslash at its end makes %s on line %d a part of it; remove the backslash, and write / in a path",
+					s.place(), strings.TrimSpace(key), lines.Number())
+			}
+			line += next
 		}
 		var err error
 		if s.key, s.value, err = split(line); err != nil {
@@ -62,10 +67,20 @@ func parse(path string, text io.Reader, logger *slog.Logger) ([]setting, error) 
 	return settings, nil
 }
 
+// trimLegacySpace removes an indentation of GBK's full-width spaces.
+func trimLegacySpace(line string) string {
+	for strings.HasPrefix(line, "\xa1\xa1") {
+		line = strings.TrimLeft(line[2:], " \t")
+	}
+	return line
+}
+
 // isRemark also takes the comments of other formats, and rules of "=", which to
 // RocketMQ are keys that it does not know.
 func isRemark(line string) bool {
-	return line == "" || strings.ContainsAny(line[:1], "#!;=:") || strings.HasPrefix(line, "//")
+	const fullWidthHash, fullWidthHashInGBK = "＃", "\xa3\xa3"
+	return line == "" || strings.ContainsAny(line[:1], "#!;=:") ||
+		strings.HasPrefix(line, "//") || strings.HasPrefix(line, fullWidthHash) || strings.HasPrefix(line, fullWidthHashInGBK)
 }
 
 func isContinued(line string) bool {

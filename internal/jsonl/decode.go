@@ -69,10 +69,13 @@ func decode(line []byte) (*fields, error) {
 	decoder.DisallowUnknownFields()
 	f := new(fields)
 	if err := decoder.Decode(f); err != nil {
-		return nil, explain(err)
+		return nil, explain(err, line)
 	}
 	if decoder.InputOffset() < int64(len(line)) {
 		return nil, errNotOneObject
+	}
+	if name, found := repeatedName(line); found {
+		return nil, fmt.Errorf("%.80q is given twice; keep one, and give each message a line of its own", name)
 	}
 	return f, nil
 }
@@ -80,11 +83,21 @@ func decode(line []byte) (*fields, error) {
 var errNotOneObject = errors.New(`each line must be one whole JSON object, such as {"topic":"orders","body":"hello"}` +
 	" (jq -c . joins indented objects, and jq -c '.[]' splits an array)")
 
-func explain(err error) error {
+func explain(err error, line []byte) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		return fmt.Errorf("the JSON is cut short: %w", errNotOneObject)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		// The library shows the first byte of such a character as a Latin-1 letter.
+		at := min(max(int(syntax.Offset)-1, 0), len(line))
+		switch c, _ := utf8.DecodeRune(line[at:]); {
+		case c >= utf8.RuneSelf && c != utf8.RuneError:
+			return fmt.Errorf(`broken JSON at byte %d: %#U is outside a string; type plain quotes, colons, commas and spaces`, syntax.Offset, c)
+		case c == '\'':
+			return fmt.Errorf("broken JSON at byte %d: a string takes double quotes, not single ones", syntax.Offset)
+		case (c == '}' || c == ']') && bytes.HasSuffix(bytes.TrimSpace(line[:at]), []byte(",")):
+			return fmt.Errorf("broken JSON at byte %d: remove the comma before the %c", syntax.Offset, c)
+		}
 		return fmt.Errorf("broken JSON at byte %d: %w", syntax.Offset, err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {

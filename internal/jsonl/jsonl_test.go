@@ -53,9 +53,14 @@ func TestRecordsLineIsReadBack(t *testing.T) {
 func TestBadLines(t *testing.T) {
 	for line, want := range map[string]string{
 		`{"topic":"t","body":`:                               "cut short",
-		`{"topic":"t",}`:                                     "broken JSON at byte 14",
+		`{"topic":"t",}`:                                     "broken JSON at byte 14: remove the comma",
 		`[{"topic":"t"}]`:                                    "one whole JSON object",
 		`{"topic":"t"} {"topic":"t"}`:                        "one whole JSON object",
+		`{"topic":"t","body":"a\\","Body" :"b"}`:             `"Body" is given twice`,
+		`{"properties":{"a":"1","b":"2","\u0061":"3"}}`:      `"a" is given twice`,
+		`{“topic”:“t”}`:                                      "byte 2: U+201C '“' is outside a string",
+		`{"topic"："t"}`:                                      "U+FF1A",
+		`{'topic':'t'}`:                                      "double quotes",
 		`{"body":"b"}`:                                       `no "topic"`,
 		`{"topic":"t","bdoy":"b"}`:                           `unknown field "bdoy"`,
 		`{"topic":"t","body":{}}`:                            "body must be a string",
@@ -72,6 +77,13 @@ func TestBadLines(t *testing.T) {
 		if err := parse(1, []byte(line)).err; err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
+	}
+}
+
+func TestNamesThatOnlyLookRepeated(t *testing.T) {
+	got := parse(1, []byte(`{"topic":"topic","properties":{"topic":"a","A":"1","a":"\\"},"keys":["k","k"],"body":"{\"body\":1,\"body\":2}"}`))
+	if got.err != nil || len(got.message.Properties) != 3 || string(got.message.Body) != `{"body":1,"body":2}` {
+		t.Errorf("got %+v", got)
 	}
 }
 

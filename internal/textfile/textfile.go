@@ -106,12 +106,23 @@ func decode(source io.Reader) io.Reader {
 	switch {
 	case err != nil:
 		return io.MultiReader(bytes.NewReader(head), failing{err})
+	case isUTF32(buffered, string(head)):
+		return failing{errors.New("the text is UTF-32; save it as UTF-8")}
 	case string(head) == "\xff\xfe" || head[0] != 0 && head[1] == 0:
 		return &utf16Reader{source: buffered, order: binary.LittleEndian}
 	case string(head) == "\xfe\xff" || head[0] == 0 && head[1] != 0:
 		return &utf16Reader{source: buffered, order: binary.BigEndian}
 	}
 	return buffered
+}
+
+// isUTF32 goes by the mark. It reads on only where the first line can't have ended.
+func isUTF32(source *bufio.Reader, head string) bool {
+	if head != "\xff\xfe" && head != "\x00\x00" {
+		return false
+	}
+	mark, _ := source.Peek(4) // a source that has failed or ended does so again
+	return string(mark) == "\xff\xfe\x00\x00" || string(mark) == "\x00\x00\xfe\xff"
 }
 
 type failing struct{ err error }

@@ -62,6 +62,14 @@ func TestFailuresNameTheirLine(t *testing.T) {
 	}
 }
 
+func TestUTF32IsRefusedByName(t *testing.T) {
+	for _, text := range []string{"\xff\xfe\x00\x00a\x00\x00\x00", "\x00\x00\xfe\xff\x00\x00\x00a"} {
+		if lines, s := scan(strings.NewReader(text)); len(lines) > 0 || s.Err() == nil || !strings.Contains(s.Err().Error(), "UTF-32") {
+			t.Errorf("%q: got %q, then %v", text, lines, s.Err())
+		}
+	}
+}
+
 type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
