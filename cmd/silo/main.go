@@ -68,7 +68,13 @@ Exit status: 0 fine, 1 failed or refused, 2 wrong usage, 3 the store needs mendi
 	return root
 }
 
+// release is set by the linker, for builds whose version Go can't tell: see docs/install.md.
+var release string
+
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
