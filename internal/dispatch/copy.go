@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -195,7 +194,13 @@ func (d *Dispatcher) jump(ctx context.Context, item *Item) error {
 
 	// RocketMQ uses offsets again for a topic that it has deleted. The later record
 	// wins, and until the files and the state agree on that, neither is trusted.
-	if err := cmp.Or(d.stopTrusting(item.LogOffset), d.Checkpoint(ctx)); err != nil {
+	//
+	// A query takes it that no offset is used twice within one encoded span. So the
+	// span ends here, and a byte short: after a crash before the record, the next
+	// one would join it.
+	if err := d.stopTrusting(d.Tip().End - 1); err != nil {
+		return err
+	} else if err := d.Checkpoint(ctx); err != nil {
 		return err
 	}
 	d.settleMu.Lock()
