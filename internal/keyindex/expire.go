@@ -2,7 +2,6 @@ package keyindex
 
 import (
 	"path/filepath"
-	"slices"
 
 	"github.com/silo/silo/internal/vfs"
 )
@@ -21,8 +20,9 @@ func Expired(files []File, logStart int64) (n int) {
 func (x *Index) Keep(files []File) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if len(files) > 0 {
-		x.files = slices.DeleteFunc(x.files, func(file File) bool { return file.Name < files[0].Name })
+	for len(files) > 0 && len(x.files) > 0 && x.files[0].Name < files[0].Name {
+		x.cache.Forget(x.files[0].Name)
+		x.files = x.files[1:]
 	}
 }
 
@@ -37,7 +37,6 @@ func (x *Index) Sweep() error {
 			if err := vfs.Remove(x.fs, filepath.Join(x.dir, file.Name)); err != nil {
 				return err
 			}
-			x.cache.Forget(file.Name)
 		}
 	}
 	return x.fs.SyncDir(x.dir)

@@ -16,6 +16,9 @@ import (
 const (
 	openLimit = 64
 	chunkKeys = 4096
+	// mappedFiles is how many of the newest files are searched through their mappings.
+	// Older ones are likely on disk only, where a fault reads far more than pread does.
+	mappedFiles = 2
 )
 
 var errShortened = errors.New("the file has been shortened")
@@ -103,15 +106,7 @@ func (x *Index) Add(hashes []int32, logOffset, storeTime int64) {
 }
 
 func (x *Index) open(name string) (vfs.File, vfs.Mapping, error) {
-	file, err := x.fs.Open(filepath.Join(x.dir, name), x.mode)
-	if err != nil {
-		return nil, nil, err
-	}
-	mapping, err := file.Map(x.geometry.FileSize())
-	if err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	return file, mapping, nil
+	return vfs.OpenMapped(x.fs, filepath.Join(x.dir, name), x.mode, x.geometry.FileSize())
 }
 
 // with calls use on a file, and names the file if it is missing or broken.
@@ -130,23 +125,29 @@ func (x *Index) with(name string, use func(vfs.File) error) error {
 	return x.blame(name, err)
 }
 
-// view is with for a search, which reads through the mapping and makes no system call.
-// After a fault it calls use again, with plain reads. Those tell a short file from a
-// full tmpfs, which has no page for a hole.
-func (x *Index) view(name string, use func(reader) error) error {
+// view calls use on file i, for a search. If a mapping faults, it calls use again with
+// plain reads. Those tell a short file from a full tmpfs, which has no page for a hole.
+func (x *Index) view(i int, use func(reader) error) error {
+	name := x.files[i].Name
+	if i >= len(x.files)-mappedFiles {
+		if err := x.viewMapping(name, use); !errors.Is(err, vfs.ErrFault) {
+			return x.blame(name, err)
+		}
+	}
+	return x.with(name, func(file vfs.File) error { return use(fileReader(file)) })
+}
+
+func (x *Index) viewMapping(name string, use func(reader) error) error {
 	handle, err := x.cache.Acquire(name, x.open)
-	if err == nil {
-		err = vfs.Guard(func() error {
-			data := handle.Mapping.Bytes()
-			runtime.KeepAlive(data[len(data)-1]) // it faults if the file is short
-			return use(reader{data: data})
-		})
-		handle.Release()
+	if err != nil {
+		return err
 	}
-	if errors.Is(err, vfs.ErrFault) {
-		return x.with(name, func(file vfs.File) error { return use(fileReader(file)) })
-	}
-	return x.blame(name, err)
+	defer handle.Release()
+	return vfs.Guard(func() error {
+		data := handle.Mapping.Bytes()
+		runtime.KeepAlive(data[len(data)-1]) // it faults if the file is short
+		return use(reader{data: data})
+	})
 }
 
 func (x *Index) blame(name string, err error) error {
@@ -186,7 +187,7 @@ func (x *Index) Search(s Search) (offsets []int64, err error) {
 	}
 	for i := len(x.files) - 1; i >= 0 && len(offsets) < s.Limit && err == nil; i-- {
 		if x.files[i].Count > 1 && x.files[i].BeginOffset < s.Before && x.files[i].EndOffset >= s.From {
-			err = x.view(x.files[i].Name, func(in reader) error { return x.searchFile(in, i, s, found) })
+			err = x.view(i, func(in reader) error { return x.searchFile(in, i, s, found) })
 		}
 	}
 	return offsets, err

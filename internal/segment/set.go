@@ -1,7 +1,6 @@
 package segment
 
 import (
-	"errors"
 	"path/filepath"
 	"slices"
 
@@ -69,15 +68,7 @@ type Set struct {
 // NewSet returns a Set whose files are opened in the given mode.
 func NewSet(layout Layout, mode vfs.Mode) *Set {
 	return &Set{Layout: layout, cache: filecache.New[int64](openLimit), open: func(start int64) (vfs.File, vfs.Mapping, error) {
-		file, err := layout.FS.Open(layout.Path(start), mode)
-		if err != nil {
-			return nil, nil, err
-		}
-		mapping, err := file.Map(layout.Size)
-		if err != nil {
-			return nil, nil, errors.Join(err, file.Close())
-		}
-		return file, mapping, nil
+		return vfs.OpenMapped(layout.FS, layout.Path(start), mode, layout.Size)
 	}}
 }
 

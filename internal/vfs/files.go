@@ -89,6 +89,19 @@ func With(fsys FS, path string, mode Mode, use func(File) error) error {
 	return errors.Join(use(file), file.Close())
 }
 
+// OpenMapped opens a file and maps its first size bytes.
+func OpenMapped(fsys FS, path string, mode Mode, size int64) (File, Mapping, error) {
+	file, err := fsys.Open(path, mode)
+	if err != nil {
+		return nil, nil, err
+	}
+	mapping, err := file.Map(size)
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, mapping, nil
+}
+
 // ReadFile returns a whole file, which may hold limit bytes at most.
 func ReadFile(fsys FS, path string, limit int64) (data []byte, err error) {
 	err = With(fsys, path, ReadOnly, func(file File) error {
