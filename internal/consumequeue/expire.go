@@ -101,8 +101,8 @@ func (s *Set) Drop(topic string) {
 		delete(s.queues, q.Name)
 	}
 	s.sorted = nil
+	clear(s.recent[:]) // under the lock, since a read-only store's readers may drop at once
 	s.mu.Unlock()
-	clear(s.recent[:])
 
 	s.activeMu.Lock()
 	s.active = slices.DeleteFunc(s.active, func(q *Queue) bool { return q.Name.Topic == topic })
