@@ -67,10 +67,11 @@ func Run(ctx context.Context, config Config, report func(Result) error) (err err
 // checkNoStore refuses a store's directory, and those within one.
 func checkNoStore(dir string) error {
 	path, err := filepath.Abs(dir)
-	if resolved, linkErr := filepath.EvalSymlinks(path); linkErr == nil {
-		path = resolved
-	}
 	for ; err == nil && path != filepath.Dir(path); path = filepath.Dir(path) {
+		// Only the part of the path that exists can be resolved.
+		if resolved, absent := filepath.EvalSymlinks(path); absent == nil {
+			path = resolved
+		}
 		if _, absent := os.Stat(filepath.Join(path, checkpoint.QueueDir)); absent == nil {
 			return fault.Invalid("%s is a store, which bench leaves alone; name another directory on the same disk", path)
 		} else if _, absent := os.Stat(filepath.Join(path, checkpoint.LogDir)); absent == nil {
