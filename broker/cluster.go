@@ -1,13 +1,7 @@
 package broker
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
-	"net"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -24,21 +18,6 @@ const (
 	retryInterval = time.Second
 	askTimeout    = 5 * time.Second
 )
-
-// listenForTables takes RocketMQ's "VIP" port, two below the broker's: a RocketMQ
-// replica asks for topics there and nowhere else. Nothing else needs it, so a master
-// starts without it. It returns nil then, and if the broker's port was picked freely.
-func (s *settings) listenForTables(ctx context.Context, broker netip.AddrPort) net.Listener {
-	if _, asked, _ := net.SplitHostPort(cmp.Or(s.Listen, hostPort("", int(s.conf.Port)))); asked == "0" || broker.Port() <= 2 {
-		return nil
-	}
-	address := hostPort(broker.Addr().String(), int(broker.Port())-2)
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		s.Logger.Warn("a RocketMQ replica can't copy this master's topics; free this port, or choose another listenPort", "address", address, "error", cause(err))
-	}
-	return listener
-}
 
 // identity returns the broker as name servers know it.
 func (b *Broker) identity() namesrv.Broker {
@@ -127,59 +106,4 @@ func (b *Broker) registerWith(ctx context.Context, server *remote) (settled bool
 	}
 	master := namesrv.Broker{Addr: answer.Fields.Get("masterAddr"), HAAddr: answer.Fields.Get("haServerAddr")}
 	return master.Addr != "", b.follow(ctx, master)
-}
-
-// remote is another server of the cluster, which is dialled when it is needed. It
-// is not for concurrent use.
-type remote struct {
-	*Broker
-	addr string
-	peer *remoting.Peer
-}
-
-func (r *remote) connected() bool { return r.peer != nil && !r.peer.Closed() }
-
-func (r *remote) hangUp() {
-	if r.peer != nil {
-		r.peer.Close()
-	}
-}
-
-// ask returns the answer if it is a success. It signs as an administrator of the
-// broker's own access control list, which the brokers of a cluster share.
-func (r *remote) ask(ctx context.Context, c remoting.Command) (answer *remoting.Command, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	if !r.connected() {
-		if r.peer, err = r.client.Dial(ctx, r.addr, r.clientTLS()); err != nil {
-			return nil, err
-		}
-	}
-	r.access.list.Load().FirstAdmin().Sign(&c)
-	if answer, err = r.peer.Ask(ctx, c); err != nil {
-		r.hangUp()
-		return nil, err
-	} else if err = answer.Err(); err != nil {
-		return nil, fmt.Errorf("%s refuses request %d: %w", r.addr, c.Code, err)
-	}
-	return answer, nil
-}
-
-// clientTLS is for a broker that takes nothing but TLS, and expects the same of
-// its peers. It trusts the system's authorities, and those of its own certificate.
-func (r *remote) clientTLS() *tls.Config {
-	if !r.settings.TLSRequired {
-		return nil
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	for _, der := range r.settings.tls.Certificates[0].Certificate {
-		if certificate, err := x509.ParseCertificate(der); err == nil {
-			roots.AddCert(certificate)
-		}
-	}
-	host, _, _ := net.SplitHostPort(r.addr)
-	return &tls.Config{RootCAs: roots, ServerName: host, MinVersion: tls.VersionTLS12}
 }

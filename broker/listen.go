@@ -80,6 +80,21 @@ func (s *settings) replicationListen(broker netip.AddrPort) string {
 	return hostPort(host, port)
 }
 
+// listenForTables takes RocketMQ's "VIP" port, two below the broker's: a RocketMQ
+// replica asks for topics there and nowhere else. Nothing else needs it, so a master
+// starts without it. It returns nil then, and if the broker's port was picked freely.
+func (s *settings) listenForTables(ctx context.Context, broker netip.AddrPort) net.Listener {
+	if _, asked, _ := net.SplitHostPort(cmp.Or(s.Listen, hostPort("", int(s.conf.Port)))); asked == "0" || broker.Port() <= 2 {
+		return nil
+	}
+	address := hostPort(broker.Addr().String(), int(broker.Port())-2)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		s.Logger.Warn("a RocketMQ replica can't copy this master's topics; free this port, or choose another listenPort", "address", address, "error", cause(err))
+	}
+	return listener
+}
+
 // advertiseReplication takes in where the store has come to serve replicas.
 func (s *settings) advertiseReplication(p *ports, at netip.AddrPort) {
 	if at.IsValid() {

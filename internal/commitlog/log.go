@@ -5,6 +5,7 @@ package commitlog
 import (
 	"encoding/binary"
 	"errors"
+	"path/filepath"
 	"sync/atomic"
 
 	"github.com/silo/silo/internal/fault"
@@ -40,6 +41,23 @@ func Open(segments *segment.Set, span record.Span, encoded record.Spans) *Log {
 func (l *Log) SetEncoded(spans record.Spans) {
 	encoded := EncodedIn(spans)
 	l.encoded.Store(&encoded)
+}
+
+// ReportReach has report called with the end of each new segment, once its name is
+// durable and before it gets a record. Call it before NewWriter. Any failure but a
+// lack of space or of descriptors ends writing, since it may be that of a sync.
+func (l *Log) ReportReach(report func(end int64) error) {
+	segments := l.Segments
+	segments.Announce(l.End(), func(start int64) error {
+		err := fault.SyncFailed(segments.FS.SyncDir(filepath.Dir(segments.Path(start))))
+		if err == nil {
+			err = report(start + segments.Size)
+		}
+		if err == nil || fault.NoSpace(err) || fault.NoDescriptor(err) {
+			return err
+		}
+		return l.writer.fail(err)
+	})
 }
 
 // Start returns the offset of the oldest byte.

@@ -70,10 +70,6 @@ func (d *Dispatcher) Share(sharing checkpoint.Sharing) error {
 	return d.updateWithRoom(func(state *checkpoint.State) { state.Sharing = sharing })
 }
 
-func (d *Dispatcher) updateWithRoom(change func(*checkpoint.State)) error {
-	return d.config.Dir.WithRoom(func() error { return d.update(change) })
-}
-
 // Empty reports whether the store has never had a record.
 func (d *Dispatcher) Empty() bool {
 	return d.Writer.Appended() == d.config.Log.Start() && len(d.config.Queues.All()) == 0

@@ -141,6 +141,16 @@ func (d *Dispatcher) update(change func(*checkpoint.State)) error {
 	return nil
 }
 
+func (d *Dispatcher) updateWithRoom(change func(*checkpoint.State)) error {
+	return d.config.Dir.WithRoom(func() error { return d.update(change) })
+}
+
+// RecordReach durably records that the log has its segments up to end. It runs
+// under the append lock, so no change to the state may take that.
+func (d *Dispatcher) RecordReach(end int64) error {
+	return d.updateWithRoom(func(state *checkpoint.State) { state.Reach = max(state.Reach, end) })
+}
+
 func (d *Dispatcher) settleLoop(ctx context.Context) {
 	for {
 		select {

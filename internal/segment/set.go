@@ -3,6 +3,7 @@ package segment
 import (
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 
 	"github.com/silo/silo/internal/filecache"
 	"github.com/silo/silo/internal/vfs"
@@ -55,6 +56,15 @@ func (l Layout) Space() (emptiest vfs.Space, err error) {
 	return emptiest, nil
 }
 
+// SyncUnused makes the length durable of a segment that was made for a log which
+// ends at end, and got no record. RocketMQ does not start on a short one.
+func (l Layout) SyncUnused(end int64) error {
+	if err := vfs.With(l.FS, l.Path(end+l.Size-1), vfs.ReadWrite, vfs.File.Sync); !vfs.Missing(err) {
+		return err
+	}
+	return nil
+}
+
 // Handle is an open, mapped segment.
 type Handle = filecache.Handle[int64]
 
@@ -74,6 +84,27 @@ func NewSet(layout Layout, mode vfs.Mode) *Set {
 
 // Acquire returns the segment that starts at start.
 func (s *Set) Acquire(start int64) (*Handle, error) { return s.cache.Acquire(start, s.open) }
+
+// Announce has each segment from a log offset on reported before it is first
+// opened, and so before it gets a record. If report fails, so does Acquire, and
+// the next one reports again. Call it before any Acquire.
+func (s *Set) Announce(from int64, report func(start int64) error) {
+	open := s.open
+	var reported atomic.Int64
+	reported.Store(from)
+	s.open = func(start int64) (vfs.File, vfs.Mapping, error) {
+		if start >= reported.Load() {
+			if _, err := s.FS.Stat(s.Path(start)); err != nil {
+				return nil, nil, err
+			}
+			if err := report(start); err != nil {
+				return nil, nil, err
+			}
+			reported.Store(start + s.Size)
+		}
+		return open(start)
+	}
+}
 
 // Forget closes a segment once nobody uses it. Acquire opens it again.
 func (s *Set) Forget(start int64) { s.cache.Forget(start) }
