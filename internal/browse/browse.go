@@ -29,14 +29,14 @@ type Choice struct {
 	Since   time.Time
 }
 
-// Has reports whether a queue is among those chosen.
-func (c Choice) Has(queue silo.Queue) bool {
+// has reports whether a queue is among those chosen.
+func (c Choice) has(queue silo.Queue) bool {
 	return (c.Topic == "" || c.Topic == queue.Topic) && (c.QueueID == AnyQueue || c.QueueID == queue.ID)
 }
 
 // Queues returns the store's chosen queues.
 func (c Choice) Queues(store *silo.Store) []silo.QueueRange {
-	return slices.DeleteFunc(store.Queues(), func(q silo.QueueRange) bool { return !c.Has(q.Queue) })
+	return slices.DeleteFunc(store.Queues(), func(q silo.QueueRange) bool { return !c.has(q.Queue) })
 }
 
 // A Reader hands out the chosen messages. An error from Record ends the reading.
@@ -133,7 +133,7 @@ func (r *Reader) Follow(ctx context.Context, from silo.LogOffset) error {
 		if err != nil {
 			return err
 		}
-		wanted := r.Has(record.Queue) && r.inTime(record) &&
+		wanted := r.has(record.Queue) && r.inTime(record) &&
 			(r.From == nil || record.QueueOffset >= *r.From) &&
 			(len(r.Tags) == 0 || slices.Contains(r.Tags, record.Tag()))
 		if wanted {

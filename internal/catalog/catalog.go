@@ -14,7 +14,7 @@ import (
 // The bounds of a broker.
 const (
 	MaxTopics = 20_000
-	MaxGroups = 20_000
+	maxGroups = 20_000
 	// MaxQueues is for one topic.
 	MaxQueues = 10_000
 
@@ -33,7 +33,7 @@ func OpenTopics(dir checkpoint.Dir, changed func()) (*Table[protocol.Topic], err
 // OpenGroups reads the groups.
 func OpenGroups(dir checkpoint.Dir) (*Table[protocol.Group], error) {
 	return open(dir, kind[protocol.Group]{
-		file: "subscriptionGroup.json", member: "subscriptionGroupTable", noun: "group", limit: MaxGroups, check: checkGroup,
+		file: "subscriptionGroup.json", member: "subscriptionGroupTable", noun: "group", limit: maxGroups, check: checkGroup,
 		defaults: protocol.NewGroup,
 	}, func() {})
 }

@@ -12,7 +12,7 @@ const maxBallastBytes = 8 << 20
 // KeepBallast sets some disk space aside for WithRoom, if there is any. A store
 // of small segments gets a small ballast.
 func (d Dir) KeepBallast(sizes Sizes) {
-	path, size := d.Join(BallastFile), min(maxBallastBytes, 4*sizes.Segment)
+	path, size := d.Join(ballastFile), min(maxBallastBytes, 4*sizes.Segment)
 	if info, err := d.FS.Stat(path); err == nil && info.Size == size {
 		return
 	}
@@ -23,7 +23,7 @@ func (d Dir) KeepBallast(sizes Sizes) {
 }
 
 func (d Dir) makeBallast(size int64) {
-	path := d.Join(BallastFile)
+	path := d.Join(ballastFile)
 	if vfs.With(d.FS, path, vfs.Create, func(file vfs.File) error {
 		return errors.Join(file.Truncate(size), file.Reserve(0, size))
 	}) != nil {
@@ -39,7 +39,7 @@ func (d Dir) WithRoom(work func() error) error {
 	if !fault.NoSpace(err) {
 		return err
 	}
-	path := d.Join(BallastFile)
+	path := d.Join(ballastFile)
 	ballast, statErr := d.FS.Stat(path)
 	if statErr != nil || d.FS.Remove(path) != nil {
 		return err

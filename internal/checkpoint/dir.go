@@ -21,7 +21,7 @@ const (
 	QuarantineDir = "silo/quarantine"
 	SpareSegment  = "silo/next-segment"
 	StateFile     = "silo/state"
-	BallastFile   = "silo/ballast"
+	ballastFile   = "silo/ballast"
 	LockFile      = "lock"
 	AbortFile     = "abort"
 	TimesFile     = "checkpoint"

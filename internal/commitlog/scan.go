@@ -23,7 +23,7 @@ const (
 // Causes of a Gap, besides those of package record.
 var (
 	ErrMissing = errors.New("the segment file is missing")
-	ErrZeros   = errors.New("there are zeros where a record must start")
+	errZeros   = errors.New("there are zeros where a record must start")
 )
 
 // Gap is a stretch of one segment that holds no intact record. The unused rest
@@ -301,7 +301,7 @@ func (s *Scanner) findUnwritten(gap *Gap) error {
 		return err
 	}
 	if vfs.IsZero(head[:min(len(head), record.BlankSize)]) {
-		gap.Cause = ErrZeros
+		gap.Cause = errZeros
 	}
 	// A size starts with up to three zero bytes of its own.
 	toSectorEnd := min(len(head), int(sectorBytes-(gap.From-s.source.Base)%sectorBytes))

@@ -13,9 +13,9 @@ import (
 	"github.com/silo/silo/internal/record"
 )
 
-// MaxBytes bounds an expanded body. Clients refuse a body over 4 MiB before they
+// maxBytes bounds an expanded body. Clients refuse a body over 4 MiB before they
 // compress it, unless they are told otherwise.
-const MaxBytes = 64 << 20
+const maxBytes = 64 << 20
 
 // An Expander keeps its buffers from one body to the next. The zero Expander is
 // ready for use. It starts no goroutine, and so needs no closing.
@@ -33,13 +33,13 @@ func (e *Expander) Expand(body []byte, sysFlag int32) ([]byte, int32, error) {
 	e.out.Reset()
 	reader, err := e.open(bytes.NewReader(body), sysFlag&record.CodecMask)
 	if err == nil {
-		_, err = e.out.ReadFrom(io.LimitReader(reader, MaxBytes+1))
+		_, err = e.out.ReadFrom(io.LimitReader(reader, maxBytes+1))
 	}
 	switch {
 	case err != nil:
 		return body, sysFlag, fmt.Errorf("the body is marked as compressed but can't be expanded: %w", err)
-	case e.out.Len() > MaxBytes:
-		return body, sysFlag, fmt.Errorf("the body expands to more than %d MiB", MaxBytes>>20)
+	case e.out.Len() > maxBytes:
+		return body, sysFlag, fmt.Errorf("the body expands to more than %d MiB", maxBytes>>20)
 	}
 	return e.out.Bytes(), sysFlag &^ (record.FlagCompressed | record.CodecMask), nil
 }
@@ -55,7 +55,7 @@ func (e *Expander) open(source io.Reader, codec int32) (io.Reader, error) {
 			return e.zstd, e.zstd.Reset(source)
 		}
 		var err error
-		e.zstd, err = zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*MaxBytes))
+		e.zstd, err = zstd.NewReader(source, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*maxBytes))
 		return e.zstd, err
 	}
 	return nil, fmt.Errorf("codec %#x is none of zlib, LZ4 and Zstandard", codec)

@@ -52,7 +52,7 @@ func TestExpand(t *testing.T) {
 }
 
 func TestExpansionIsBounded(t *testing.T) {
-	stored := compress(t, record.CodecZstd, make([]byte, MaxBytes+1))
+	stored := compress(t, record.CodecZstd, make([]byte, maxBytes+1))
 	_, _, err := new(Expander).Expand(stored, record.FlagCompressed|record.CodecZstd)
 	if err == nil || !strings.Contains(err.Error(), "more than 64 MiB") {
 		t.Errorf("got %v", err)

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// Silence is how long a member stays without a heartbeat.
-	Silence = 2 * time.Minute
+	// silence is how long a member stays without a heartbeat.
+	silence = 2 * time.Minute
 	// MaxIDBytes bounds a client's id.
 	MaxIDBytes = 512
 
@@ -202,7 +202,7 @@ func (r *Registry) Expire() {
 	for key, g := range r.groups {
 		before := len(g.members)
 		for peer, m := range g.members {
-			if time.Since(m.seen) > Silence {
+			if time.Since(m.seen) > silence {
 				r.remove(key, peer)
 			}
 		}

@@ -93,7 +93,7 @@ func TestSilentMembersExpire(t *testing.T) {
 		w, a, b := watch(t), client("a"), client("b")
 		w.beat(a)
 		w.beat(b)
-		time.Sleep(Silence)
+		time.Sleep(silence)
 		w.Expire()
 		w.want("a b", "a", "a b")
 		w.beat(b)

@@ -18,16 +18,16 @@ type BatchItem struct {
 
 const (
 	itemHeadBytes = 20
-	// MaxBatchItems keeps the ids of a batch within the header of its response.
-	MaxBatchItems = 4096
+	// maxBatchItems keeps the ids of a batch within the header of its response.
+	maxBatchItems = 4096
 )
 
 // ParseBatch returns the items of a batch, as parts of it.
 func ParseBatch(batch []byte) (items []BatchItem, err error) {
 	be := binary.BigEndian
 	for rest := batch; len(rest) > 0 || len(items) == 0; {
-		if len(items) == MaxBatchItems {
-			return nil, remoting.Errorf(remoting.MessageIllegal, "the batch has over %d messages; send fewer at once", MaxBatchItems)
+		if len(items) == maxBatchItems {
+			return nil, remoting.Errorf(remoting.MessageIllegal, "the batch has over %d messages; send fewer at once", maxBatchItems)
 		}
 		bodyEnd, end := 0, len(rest)+1
 		if len(rest) >= itemHeadBytes {

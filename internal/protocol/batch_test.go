@@ -45,10 +45,10 @@ func TestParseBatchTakesOnlyWholeItems(t *testing.T) {
 
 func TestParseBatchBoundsTheItems(t *testing.T) {
 	item := encodeBatch(BatchItem{})
-	if items, err := ParseBatch(bytes.Repeat(item, MaxBatchItems)); len(items) != MaxBatchItems {
+	if items, err := ParseBatch(bytes.Repeat(item, maxBatchItems)); len(items) != maxBatchItems {
 		t.Errorf("at the limit: %d items, %v", len(items), err)
 	}
-	if _, err := ParseBatch(bytes.Repeat(item, MaxBatchItems+1)); !hasCode(err, remoting.MessageIllegal) {
+	if _, err := ParseBatch(bytes.Repeat(item, maxBatchItems+1)); !hasCode(err, remoting.MessageIllegal) {
 		t.Errorf("past the limit: %v", err)
 	}
 }

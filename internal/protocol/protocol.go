@@ -9,13 +9,13 @@ import (
 	"github.com/silo/silo/internal/remoting"
 )
 
-// MaxBodyBytes bounds a JSON body from a client, which takes many times its size to read.
-const MaxBodyBytes = 1 << 20
+// maxBodyBytes bounds a JSON body from a client, which takes many times its size to read.
+const maxBodyBytes = 1 << 20
 
 // Decode reads a request's body, in RocketMQ's dialect of JSON.
 func Decode(r *remoting.Request, v any) error {
-	if len(r.Body) > MaxBodyBytes && r.Code != remoting.RegisterBroker {
-		return remoting.Errorf(remoting.InvalidParameter, "the body of request %d has %d bytes, and the limit is %d", r.Code, len(r.Body), MaxBodyBytes)
+	if len(r.Body) > maxBodyBytes && r.Code != remoting.RegisterBroker {
+		return remoting.Errorf(remoting.InvalidParameter, "the body of request %d has %d bytes, and the limit is %d", r.Code, len(r.Body), maxBodyBytes)
 	}
 	if err := jsonfile.Unmarshal(r.Body, v); err != nil {
 		return remoting.Errorf(remoting.InvalidParameter, "the body of request %d can't be read: %v", r.Code, err)

@@ -10,15 +10,15 @@ import (
 // digits run from the least significant.
 const (
 	SealSize   = len(emptySeal)
-	sealName   = PropertyCRC + "\x01"
+	sealName   = propertyCRC + "\x01"
 	sealDigits = 10
 	emptySeal  = sealName + "0000000000\x02"
 )
 
 // Why a well-framed record is bad.
 var (
-	ErrOffset  = errors.New("the record names another log offset")
-	ErrTopic   = errors.New("the record's topic or queue is illegal")
+	errOffset  = errors.New("the record names another log offset")
+	errTopic   = errors.New("the record's topic or queue is illegal")
 	ErrBodyCRC = errors.New("the body fails its CRC")
 	ErrSeal    = errors.New("the record fails its whole-record CRC")
 	ErrTorn    = errors.New("the record's properties turn into zeros")
@@ -74,9 +74,9 @@ var lostSector [256]byte
 func (r Record) Check(logOffset int64) (sealed bool, err error) {
 	switch {
 	case r.LogOffset() != logOffset:
-		return false, ErrOffset
+		return false, errOffset
 	case !StorableTopic(r.Topic()) || r.QueueID() < 0 || r.QueueOffset() < 0 || r.QueueOffset() > MaxQueueOffset:
-		return false, ErrTopic
+		return false, errTopic
 	case r.Sealed():
 		return true, nil
 	case len(r.Body()) > 0 && CRC(r.Body()) != be.Uint32(r[atBodyCRC:]):

@@ -18,7 +18,7 @@ type Draft struct {
 // Size returns the size of the record that Append makes of d.
 func (d *Draft) Size() int {
 	size := fixedSize + len(d.Body) + len(d.Queue.Topic) + len(d.Properties) + SealSize
-	if len(d.Queue.Topic) > MaxTopicBytes {
+	if len(d.Queue.Topic) > maxTopicBytes {
 		size++
 	}
 	for _, host := range [...]netip.AddrPort{d.BornHost, d.StoreHost} {
@@ -36,7 +36,7 @@ func Append(dst []byte, d *Draft) []byte { return appendRecord(dst, d, emptySeal
 func appendRecord(dst []byte, d *Draft, seal string) []byte {
 	start := len(dst)
 	magic := uint32(MagicV1)
-	if len(d.Queue.Topic) > MaxTopicBytes {
+	if len(d.Queue.Topic) > maxTopicBytes {
 		magic = MagicV2
 	}
 	sysFlag := d.SysFlag &^ (flagBornIPv6 | flagStoreIPv6)

@@ -83,7 +83,7 @@ func (r Record) Route(levels DelayLevels, hashes []int32) (Route, []int32) {
 	}
 	topic, properties := r.Topic(), r.Properties()
 	labels := properties.Labels()
-	for key := range labels.EachKey {
+	for key := range labels.eachKey {
 		hashes = append(hashes, KeyHash(topic, key))
 	}
 	if string(topic) == ScheduleTopic {

@@ -18,7 +18,7 @@ const (
 // Hidden reports whether a property is the store's own business, and is kept
 // from callers and taken out of what they put.
 func Hidden(name string) bool {
-	return name == PropertyCRC || name == propertySource || name == propertyDeleted
+	return name == propertyCRC || name == propertySource || name == propertyDeleted
 }
 
 // Source is the place of a delayed message in the schedule topic.

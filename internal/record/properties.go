@@ -21,7 +21,7 @@ const (
 	PropertyDelay     = "DELAY"
 	PropertyRealTopic = "REAL_TOPIC"
 	PropertyRealQueue = "REAL_QID"
-	PropertyCRC       = "__CRC32#"
+	propertyCRC       = "__CRC32#"
 	PropertyTimerDue  = "TIMER_OUT_MS"
 )
 
@@ -107,8 +107,8 @@ func (p Properties) Labels() (labels Labels) {
 	return labels
 }
 
-// EachKey yields the keys that are indexed, in RocketMQ's order.
-func (l Labels) EachKey(yield func(key []byte) bool) {
+// eachKey yields the keys that are indexed, in RocketMQ's order.
+func (l Labels) eachKey(yield func(key []byte) bool) {
 	if len(l.UniqueKey) > 0 && !yield(l.UniqueKey) {
 		return
 	}
@@ -127,7 +127,7 @@ func (l Labels) EachKey(yield func(key []byte) bool) {
 
 // HasKey reports whether key is exactly one of them.
 func (l Labels) HasKey(key string) bool {
-	for other := range l.EachKey {
+	for other := range l.eachKey {
 		if string(other) == key {
 			return true
 		}

@@ -90,7 +90,7 @@ func FuzzProperties(f *testing.F) {
 		if CheckProperty(name, value) == nil && string(p.Get(name)) != value {
 			t.Fatalf("%q is read back as %q", value, p.Get(name))
 		}
-		for key := range p.Labels().EachKey {
+		for key := range p.Labels().eachKey {
 			if len(key) == 0 {
 				t.Fatal("a key is empty")
 			}

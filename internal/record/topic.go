@@ -8,7 +8,7 @@ import (
 
 // The longest topics. Only retry topics may need a V2 record.
 const (
-	MaxTopicBytes      = 127
+	maxTopicBytes      = 127
 	MaxRetryTopicBytes = 255
 )
 
@@ -20,8 +20,8 @@ const (
 	GivenUpTopic  = "TRANS_CHECK_MAX_TIME_TOPIC"
 	TraceTopic    = "RMQ_SYS_TRACE_TOPIC"
 	TemplateTopic = "TBW102"
-	SelfTestTopic = "SELF_TEST_TOPIC"
-	MovedTopic    = "OFFSET_MOVED_EVENT"
+	selfTestTopic = "SELF_TEST_TOPIC"
+	movedTopic    = "OFFSET_MOVED_EVENT"
 	TimerTopic    = "rmq_sys_wheel_timer"
 	RetryPrefix   = "%RETRY%"
 	DeadPrefix    = "%DLQ%"
@@ -53,7 +53,7 @@ func ValidateTopic(topic string) error {
 			return fault.Invalid("the topic %.140q is illegal; use only letters, digits and the characters %% | _ -", topic)
 		}
 	}
-	limit := MaxTopicBytes
+	limit := maxTopicBytes
 	if strings.HasPrefix(topic, RetryPrefix) {
 		limit = MaxRetryTopicBytes
 	}
@@ -90,7 +90,7 @@ func StorableTopic[Text string | []byte](topic Text) bool {
 // IsSystemTopic reports whether a broker keeps topic for its own use.
 func IsSystemTopic(topic string) bool {
 	switch topic {
-	case ScheduleTopic, TemplateTopic, SelfTestTopic, MovedTopic, GivenUpTopic:
+	case ScheduleTopic, TemplateTopic, selfTestTopic, movedTopic, GivenUpTopic:
 		return true
 	}
 	return strings.HasPrefix(topic, "RMQ_SYS_") || strings.HasPrefix(topic, "rmq_sys_")

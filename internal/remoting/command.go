@@ -19,8 +19,8 @@ const (
 
 // The bits of Command.Flag.
 const (
-	FlagResponse = 1
-	FlagOneWay   = 2
+	flagResponse = 1
+	flagOneWay   = 2
 )
 
 // Command is one frame: a request or a response.

@@ -167,7 +167,7 @@ func (recorded) SetWriteDeadline(time.Time) error { return nil }
 // padding, and a short run is best given -fuzzminimizetime 100x.
 func FuzzFrames(f *testing.F) {
 	small, large := frame(Command{Code: Send, Body: []byte("b")}), frame(Command{Code: Send, Binary: true, Body: make([]byte, 2*readBufferBytes)})
-	for _, seed := range [][]byte{small, large[:len(large)-2*readBufferBytes], append(small, small[:9]...), frame(Command{Flag: FlagResponse}), {0x7f, 0, 0, 0, 0, 0, 0, 0}} {
+	for _, seed := range [][]byte{small, large[:len(large)-2*readBufferBytes], append(small, small[:9]...), frame(Command{Flag: flagResponse}), {0x7f, 0, 0, 0, 0, 0, 0, 0}} {
 		for _, padding := range []uint16{0, readBufferBytes + 99, 2 * readBufferBytes} {
 			f.Add(seed, padding)
 		}

@@ -66,7 +66,7 @@ func (p *Peer) Addr() netip.AddrPort { return p.addr }
 // Notify sends a one-way request, and never waits. It reports false if the peer
 // has gone, or is too far behind with reading.
 func (p *Peer) Notify(c Command) bool {
-	c.Flag = FlagOneWay
+	c.Flag = flagOneWay
 	p.stamp(&c, nil)
 	return p.out.post(&c)
 }
@@ -168,7 +168,7 @@ func (p *Peer) readBody(r *Request, shape prefix) error {
 		return p.part(r, Errorf(MessageIllegal, "the frame has %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
 	}
 	err := p.receive(shape.body, func(body []byte) error {
-		if r.Body = body; r.Flag&FlagResponse == 0 {
+		if r.Body = body; r.Flag&flagResponse == 0 {
 			return p.handle(r, shape.header)
 		}
 		if answer := p.claim(r.Opaque); answer != nil {
@@ -177,7 +177,7 @@ func (p *Peer) readBody(r *Request, shape prefix) error {
 		}
 		return nil
 	})
-	if errors.Is(err, errNoMemory) && r.Flag&FlagResponse == 0 {
+	if errors.Is(err, errNoMemory) && r.Flag&flagResponse == 0 {
 		return p.answer(r, Reply{}, Errorf(SystemBusy, "%d bytes of requests are under way, which is the limit; try again", p.server.limits.Bytes))
 	}
 	return err
@@ -279,11 +279,11 @@ func (p *Peer) answer(r *Request, reply Reply, err error) error {
 		p.server.refusals.Add(1)
 		p.server.config.Logger.Debug("a request is refused", "peer", p.addr, "code", r.Code, "error", err)
 	}
-	if r.Flag&FlagOneWay != 0 {
+	if r.Flag&flagOneWay != 0 {
 		return nil
 	}
 	return p.out.add(&Command{
-		Code: reply.Code, Language: ownLanguage, Version: Version, Opaque: r.Opaque, Flag: FlagResponse,
+		Code: reply.Code, Language: ownLanguage, Version: Version, Opaque: r.Opaque, Flag: flagResponse,
 		Remark: reply.Remark, Fields: reply.Fields, Body: reply.Body, Binary: r.Binary,
 	})
 }

@@ -79,15 +79,15 @@ func NewServer(config Config) *Server {
 	s := &Server{config: config, limits: config.Limits.complete()}
 	s.config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Handler == nil {
-		s.config.Handler = Unknown
+		s.config.Handler = unserved
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.cut, s.cutOff = context.WithCancel(context.Background())
 	return s
 }
 
-// Unknown is the handler of a request that nobody serves.
-func Unknown(r *Request) (Reply, error) {
+// unserved is the handler of a request that nobody serves.
+func unserved(r *Request) (Reply, error) {
 	return Reply{}, Errorf(NotSupported, "Silo does not serve request code %d here", r.Code)
 }
 

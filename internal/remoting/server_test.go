@@ -98,7 +98,7 @@ func (w wire) expect(opaque int32, code Code, remark string) *Command {
 	w.t.Helper()
 	c, err := readFrame(w)
 	check(w.t, err)
-	if c.Opaque != opaque || c.Code != code || c.Flag != FlagResponse || !strings.Contains(c.Remark, remark) {
+	if c.Opaque != opaque || c.Code != code || c.Flag != flagResponse || !strings.Contains(c.Remark, remark) {
 		w.t.Fatalf("got answer %d with code %d and %q, want %d with %d and %q", c.Opaque, c.Code, c.Remark, opaque, code, remark)
 	}
 	return c
@@ -132,7 +132,7 @@ func TestAnAnswerHasItsRequestsFormat(t *testing.T) {
 func TestAWaitingRequestHoldsUpNoOther(t *testing.T) {
 	release := make(chan struct{})
 	w := listen(t, Config{Handler: parker(release)}).connect()
-	w.send(Command{Code: Pull, Opaque: 1}).send(Command{Code: Send, Opaque: 2, Flag: FlagOneWay}).send(Command{Opaque: 3, Flag: FlagResponse})
+	w.send(Command{Code: Pull, Opaque: 1}).send(Command{Code: Send, Opaque: 2, Flag: flagOneWay}).send(Command{Opaque: 3, Flag: flagResponse})
 	for _, b := range frame(Command{Code: Send, Opaque: 4}) {
 		w.write([]byte{b})
 	}

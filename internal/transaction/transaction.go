@@ -33,8 +33,8 @@ const (
 const (
 	// Group is the consumer group whose progress says what is left to settle.
 	Group = "CID_RMQ_SYS_TRANS"
-	// MaxOpen bounds the transactions that have not ended.
-	MaxOpen = 500_000
+	// maxOpen bounds the transactions that have not ended.
+	maxOpen = 500_000
 
 	endedTag = "d"
 	// commitMargin is more than a note and the fields of two records take.
@@ -129,7 +129,7 @@ func (s *Service) Prepare(ctx context.Context, m silo.Message) (silo.Pending, er
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.open) >= MaxOpen {
+	if len(s.open) >= maxOpen {
 		return silo.Pending{}, fault.Invalid("%d transactions are open, which is the limit; commit some, or roll them back", len(s.open))
 	}
 	pending, err := s.store.Submit(ctx, m)
