@@ -7,6 +7,10 @@
 //	defer b.Close()
 //	// Give b.NamesrvAddr() to the clients.
 //
+// With rocketmq-client-go, give each client that address in
+// primitive.NewPassthroughResolver, since its default resolver asks a host on the
+// internet. interop/example has a whole test to copy.
+//
 // docs/broker.md says what is served, and within which limits.
 package broker
 
@@ -67,7 +71,10 @@ type Broker struct {
 }
 
 // Start opens the store, recovers it if need be, and returns when clients are
-// served. The context bounds the start, not the broker's life.
+// served. The context bounds the start, not the broker's life. Without a ConfigFile
+// or Store, the ports are free ones on 127.0.0.1, a message is on the disk when its
+// send is answered, and nothing expires. A process can run several brokers, each on
+// a directory of its own.
 func Start(ctx context.Context, config Config) (*Broker, error) {
 	s, err := config.resolve()
 	if err != nil {
@@ -175,7 +182,7 @@ func (b *Broker) every(ctx context.Context, interval time.Duration, name string,
 func (b *Broker) Addr() string { return b.ports.advertised }
 
 // NamesrvAddr returns what clients are given: the address of the name server here,
-// or else those of namesrvAddr.
+// or else those of namesrvAddr, joined by semicolons.
 func (b *Broker) NamesrvAddr() string {
 	return cmp.Or(reachable(b.ports.namesrv), strings.Join(b.settings.conf.NameServers, ";"))
 }
@@ -188,12 +195,14 @@ func (b *Broker) ReplicationAddr() string { return b.ports.replication }
 func (b *Broker) HTTPAddr() string { return reachable(b.ports.http) }
 
 // Store returns the broker's store, to read or to put to. Only [Broker.Close] may
-// close it. Clients find a topic once it has been created for them, by
-// [Config.Topics] or otherwise, and at the latest after a restart.
+// close it, and its role must stay the one that it was started with. A put does not
+// create its topic for clients until the next start, so name it in [Config.Topics].
 func (b *Broker) Store() *silo.Store { return b.store }
 
 // Close answers the requests under way, ends every connection, and closes the
-// store cleanly. Further calls return the same result.
+// store cleanly, which makes every message and consumer offset durable. Shut
+// consumers down first, since they send their last offsets then. Further calls
+// return the same result.
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
 		b.stop()

@@ -27,7 +27,9 @@ type Config struct {
 	// Config sets is as in RocketMQ: the ports, async flush, expiry after 72 hours.
 	ConfigFile string
 	// Store is the store's options where there is no ConfigFile. The broker sets
-	// StoreHost, and Logger if that is nil.
+	// StoreHost, and Logger and SyncTimeout (5 seconds) if they are zero. A consumer's
+	// first retry waits for the third of DelayLevels, or the last if there are fewer,
+	// so a test can shorten it from 10 seconds.
 	Store *silo.Options
 
 	// Listen and NamesrvListen are HOST:PORT. The defaults are free ports on 127.0.0.1.
@@ -36,15 +38,16 @@ type Config struct {
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
 	// Topics are created unless they exist. Each is NAME, with 4 queues, or NAME:QUEUES.
+	// A first send creates a topic too, but a consumer does not.
 	Topics []string
 
 	// ACLFile is a plain_acl.yml, and is read again when it changes. Without one,
 	// whoever can connect may do anything.
 	ACLFile string
-	// TLSCert and TLSKey are PEM files. With them, both ports take TLS as well, or
-	// with TLSRequired nothing else.
-	TLSCert, TLSKey string
-	TLSRequired     bool
+	// TLSCertFile and TLSKeyFile are in PEM. With them, both ports take TLS as well,
+	// or with TLSRequired nothing else.
+	TLSCertFile, TLSKeyFile string
+	TLSRequired             bool
 
 	// HTTP is the HOST:PORT of /metrics and /healthz, which are off by default.
 	// Pprof adds /debug/pprof/ there.
@@ -140,14 +143,14 @@ func checkUserTopic(name string) error {
 }
 
 func (s *settings) readCertificate() error {
-	if s.TLSCert == "" && s.TLSKey == "" && !s.TLSRequired {
+	if s.TLSCertFile == "" && s.TLSKeyFile == "" && !s.TLSRequired {
 		return nil
-	} else if s.TLSCert == "" || s.TLSKey == "" {
+	} else if s.TLSCertFile == "" || s.TLSKeyFile == "" {
 		return fault.Invalid("TLS needs both a certificate and its key (--tls-cert, --tls-key)")
 	}
-	certificate, err := tls.LoadX509KeyPair(s.TLSCert, s.TLSKey)
+	certificate, err := tls.LoadX509KeyPair(s.TLSCertFile, s.TLSKeyFile)
 	if err != nil {
-		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCert, s.TLSKey, err)
+		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCertFile, s.TLSKeyFile, err)
 	}
 	s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	return nil
