@@ -20,6 +20,28 @@
 // a power cut, and [Open] recovers from a crash by itself. Every read checks
 // its records, and damage gives a [CorruptionError], never wrong bytes.
 //
-// A [Store] is safe for concurrent use. It keeps none of the slices that it is
-// given, and those that it returns belong to the caller, except in [Store.View].
+// examples/jobqueue is a whole program: a job queue with retries that resumes
+// after a crash. Package [github.com/silo/silo/broker] serves a store to
+// RocketMQ's clients.
+//
+// # What holds for every call
+//
+// Durability: a call that writes says what survives a crash once it has returned.
+// A read sees only what is on the disk with [FlushSync]; with the other modes it can
+// see a message that a crash takes back, whose offsets then go to another.
+//
+// Concurrency: all methods of a [Store] may be called at once, [Store.Close] too,
+// after which those that take a context fail with [ErrClosed]. A call whose context
+// has already ended does nothing. One store at a time can have a directory open for
+// writing, and any number with [Options.ReadOnly].
+//
+// Buffers: a call keeps none of the slices and maps that it is given. What it
+// returns belongs to the caller, and stays valid after Close. The exceptions say
+// so: [Store.View], [Store.Recovery] and [Pending.Receipts].
+//
+// # Compatibility
+//
+// Later versions keep every exported name. Structs can gain fields, so name the
+// fields in their literals. Test errors with [errors.Is] and [errors.As], since
+// their texts can change.
 package silo

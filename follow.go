@@ -18,7 +18,8 @@ const pollInterval = 50 * time.Millisecond
 
 // Follow yields a queue's messages from an offset on, and at its end waits for
 // more, also those that another process appends under a read-only store. It
-// steps over lost offsets.
+// steps over lost offsets. The records belong to the caller. The loop's body may
+// call the store and take any time; it holds up nothing, not even retention.
 //
 // If messages have expired before it comes to them, it yields [ErrExpired], and
 // goes on with the oldest that is left. Any other error is its last, such as
@@ -42,7 +43,11 @@ func (s *Store) Follow(ctx context.Context, q Queue, from QueueOffset) iter.Seq2
 				continue
 			}
 			for _, r := range page.Records {
-				if !yield(r, nil) {
+				// A consumer that is told to stop must not have to work the page off first.
+				if err := s.usable(ctx); err != nil {
+					yield(Record{}, err)
+					return
+				} else if !yield(r, nil) {
 					return
 				}
 			}
@@ -62,6 +67,9 @@ func (s *Store) Follow(ctx context.Context, q Queue, from QueueOffset) iter.Seq2
 // or ends, or the log's start or end as [Store.Stats] gives them. So a program
 // that keeps the end of the last record it has handled can resume there. An
 // offset inside a record gives [ErrNotFound].
+//
+// The records belong to the caller. Unless flush is sync, call [Store.Flush] before
+// saving an offset, or a crash can leave it beyond the log's end.
 func (s *Store) FollowLog(ctx context.Context, from LogOffset) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		s.followLog(ctx, int64(from), func(record.Record) bool { return true }, func(r Record, err error) bool {

@@ -49,7 +49,9 @@ type Page struct {
 	Lost []Range
 }
 
-// Get reads a queue from an offset on. At the queue's end the page is empty.
+// Get reads a queue from an offset on. At the queue's end the page is empty, and a
+// queue that has had no message ends at 0. Reading removes nothing. The records
+// belong to the caller; they share memory, so one that is kept keeps the page's.
 //
 // An offset below the queue's range gives [ErrExpired], and one beyond its end
 // [ErrNotFound]; the page's Next is then the nearest good offset. With any error
@@ -64,8 +66,8 @@ func (s *Store) Get(ctx context.Context, q Queue, from QueueOffset, opts *GetOpt
 
 // View is Get without the copying: it lends the page to use, whose error it
 // returns. The page's bytes are valid only during the call and on its goroutine,
-// and must not be changed. If the get fails, use is called all the same, and
-// the get's error comes first.
+// and must not be changed. use holds up no other call. If the get fails, use is
+// called all the same, and the get's error comes first.
 func (s *Store) View(ctx context.Context, q Queue, from QueueOffset, opts *GetOptions, use func(Page) error) error {
 	reader := s.log.Lender()
 	defer reader.Release()

@@ -20,11 +20,14 @@ type Position struct {
 }
 
 // Commit records that a group has handled a queue's messages before next. It can
-// move back too. A group's name has the characters of a topic's.
+// move back too, and of concurrent commits the last counts. A group needs no
+// creating, and its name has the characters of a topic's. It is only a name: the
+// store does not share out queues among a group's members.
 //
 // Commit does not wait for the disk. Progress is saved within five seconds, and
 // by [Store.Flush] and [Store.Close], so after a crash a consumer can get its
-// last messages again.
+// last messages again. To commit a message that was handled while the context
+// ended, use [context.WithoutCancel].
 func (s *Store) Commit(ctx context.Context, group string, q Queue, next QueueOffset) error {
 	if err := s.writable(ctx); err != nil {
 		return err
@@ -45,6 +48,8 @@ func (s *Store) Commit(ctx context.Context, group string, q Queue, next QueueOff
 
 // Committed returns the offset at which a group is to resume. For a group that
 // has committed none, that is the queue's oldest message, and found is false.
+// A commit counts at once, saved or not. Its offset may have expired since, which
+// [Store.Follow] then reports.
 func (s *Store) Committed(ctx context.Context, group string, q Queue) (next QueueOffset, found bool, err error) {
 	if err := s.usable(ctx); err != nil {
 		return 0, false, err
@@ -57,7 +62,8 @@ func (s *Store) Committed(ctx context.Context, group string, q Queue) (next Queu
 	return min(QueueOffset(offset), held.Max), true, nil
 }
 
-// Positions returns those of all groups, by group and then queue.
+// Positions returns every group's last commit in each queue, saved or not, by
+// group and then queue.
 func (s *Store) Positions(ctx context.Context) ([]Position, error) {
 	if err := s.usable(ctx); err != nil {
 		return nil, err
@@ -71,7 +77,8 @@ func (s *Store) Positions(ctx context.Context) ([]Position, error) {
 	return positions, exported(err)
 }
 
-// DeleteGroup forgets a group's progress, durably.
+// DeleteGroup forgets a group's progress, and returns once that is durable. An
+// unknown group is no error, and a later commit starts the group afresh.
 func (s *Store) DeleteGroup(ctx context.Context, group string) error {
 	if err := s.writable(ctx); err != nil {
 		return err

@@ -17,7 +17,7 @@ import (
 
 // Lookup returns the message whose record starts at a log offset. Any other
 // offset gives [ErrNotFound] or [ErrExpired], even one inside a body that looks
-// like a record.
+// like a record. The record belongs to the caller.
 func (s *Store) Lookup(ctx context.Context, offset LogOffset) (Record, error) {
 	if err := s.usable(ctx); err != nil {
 		return Record{}, err
@@ -48,7 +48,7 @@ func (s *Store) Lookup(ctx context.Context, offset LogOffset) (Record, error) {
 	return newRecord(Queue(r.Queue()), r), nil
 }
 
-// LookupID returns the message that has an offset message id, as [Receipt.ID]
+// LookupID is [Store.Lookup] by an offset message id, as [Receipt.ID]
 // gives it. To find one by the id that a client made, use [Store.Query].
 func (s *Store) LookupID(ctx context.Context, id string) (Record, error) {
 	host, offset, err := record.ParseID(id)
@@ -102,7 +102,8 @@ const firstCandidates = 64
 
 // Query returns, in log order and once each, the messages of a topic that have
 // exactly that key, or that id in their UNIQ_KEY property. With a
-// [CorruptionError] come all those that could be read.
+// [CorruptionError] come all those that could be read. The records belong to the
+// caller, and are all in memory at once: bound a common key with opts.
 func (s *Store) Query(ctx context.Context, topic, key string, opts *QueryOptions) ([]Record, error) {
 	if err := s.usable(ctx); err != nil {
 		return nil, err

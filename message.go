@@ -30,8 +30,11 @@ type Message struct {
 	// DelayLevel, if above 0, holds the message back for that level's delay. A
 	// level above the highest is the highest. It is delivered once, never early,
 	// and in order within its level, with the properties DELAY, REAL_TOPIC and
-	// REAL_QID added.
+	// REAL_QID added. [Options.DelayLevels] has the delays.
 	DelayLevel int
+	// ReconsumeTimes counts the message's retries. The store only keeps it: whoever
+	// puts the message again adds one.
+	ReconsumeTimes int32
 
 	// The rest is stored for RocketMQ's sake, and can be left zero.
 
@@ -39,8 +42,7 @@ type Message struct {
 	SysFlag        int32          // RocketMQ's bits for compression and transactions
 	BornTime       time.Time      // when it was made; by default, now
 	BornHost       netip.AddrPort // where; by default, the store's host
-	ReconsumeTimes int32
-	PreparedOffset LogOffset // of a committed transaction's half message
+	PreparedOffset LogOffset      // of a committed transaction's half message
 }
 
 // Receipt says where a message was stored. For a delayed message, that is the
@@ -57,7 +59,8 @@ type Receipt struct {
 // ID returns RocketMQ's offset message id, which [Store.LookupID] takes.
 func (r Receipt) ID() string { return record.FormatID(r.StoreHost, int64(r.LogOffset)) }
 
-// Validate says why a new store with these options would refuse the message.
+// Validate says why a new store with these options would refuse the message, or
+// returns nil. [Store.Put] checks the same, so this is for use before one is opened.
 func (m Message) Validate(opts *Options) error {
 	options, err := opts.complete("")
 	if err != nil {
@@ -169,7 +172,8 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 		case "INNER_MULTI_DISPATCH", "INNER_NUM":
 			return nil, fault.New(fault.ErrUnsupported, "the property %s belongs to RocketMQ's light message queues (LMQ) or batch queues, which Silo does not support; leave it out", name)
 		}
-		if record.Hidden(name) {
+		// A retry brings the destination of its last delay along, and gets a new one.
+		if record.Hidden(name) || m.DelayLevel > 0 && (name == record.PropertyRealTopic || name == record.PropertyRealQueue) {
 			continue
 		}
 		if err := record.CheckProperty(name, m.Properties[name]); err != nil {

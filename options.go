@@ -38,9 +38,11 @@ var logModes = map[FlushMode]commitlog.Mode{FlushSync: commitlog.Sync, FlushAsyn
 // Options says how to open a store. The zero Options, and nil, are the safe ones.
 type Options struct {
 	// ReadOnly opens the store as it is at that moment, takes no lock and
-	// changes no file. It works on a directory that is in use, or has crashed.
+	// changes no file. It works on a directory that is in use, or has crashed. Only
+	// [Store.Follow] and [Store.FollowLog] go on to what is put later.
 	ReadOnly bool
 
+	// Flush says what an acknowledged message survives: by default, a power cut.
 	Flush FlushMode
 	// FlushInterval is how often the log is synced unless Flush is FlushSync.
 	// The default is half a second.

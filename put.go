@@ -9,7 +9,9 @@ import (
 )
 
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
-// it. From then on, unless it is delayed, gets and queries find it.
+// it. From then on, unless it is delayed, gets and queries find it. The message is
+// copied, so its Body can be used again. Concurrent puts share their syncs, and
+// take their offsets in no set order.
 //
 // If the error is [ErrMaybeStored], the message may be in the store, and the
 // receipt, unless it is zero, says where. Any other error means that it is not.
@@ -30,9 +32,9 @@ func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
 	return receipt, nil
 }
 
-// PutBatch is Put for messages that are to follow one another in the log. They
-// must fit one segment. If one is refused, all are. A crash before they are
-// acknowledged can keep the first few only.
+// PutBatch is [Store.Put] for messages, of any queues, that are to follow one another
+// in the log. They must fit one segment. If one is refused, all are. It is no
+// transaction: a crash before they are acknowledged can keep the first few only.
 func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, error) {
 	pending, err := s.Submit(ctx, messages...)
 	if err != nil {
@@ -51,7 +53,9 @@ type Pending struct {
 
 // Submit is the first half of [Store.PutBatch]: it gives the messages their place
 // in the log, and does not wait for the sync. So one goroutine can keep many
-// puts under way, in order.
+// puts under way, in order. The messages are copied before it returns, and nothing
+// is promised of them until [Pending.Wait] or [Store.Flush] has returned. Its errors
+// mean what those of [Store.Put] do.
 func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error) {
 	batch := dispatch.NewBatch()
 	defer batch.Release()
@@ -67,18 +71,20 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 	return pending, nil
 }
 
-// Receipts says where the messages will be, if they are acknowledged.
+// Receipts says where the messages will be, if they are acknowledged. The slice is
+// the one that [Pending.Wait] returns, and must not be changed before that.
 func (p Pending) Receipts() []Receipt { return p.receipts }
 
-// Wait returns when the messages are acknowledged. Every error is [ErrMaybeStored].
-// Call it once: that is when [Store.Stats] counts them.
+// Wait returns when the messages are as safe as after [Store.Put]. Every error is
+// [ErrMaybeStored], and comes with the receipts. Call it once, from any goroutine:
+// that is when [Store.Stats] counts the messages.
 func (p Pending) Wait(ctx context.Context) ([]Receipt, error) {
 	if p.store == nil {
 		return nil, nil
 	}
 	if p.waits {
 		if err := p.store.acknowledge(ctx, p.receipts[0], p.receipts[len(p.receipts)-1]); err != nil {
-			return nil, p.store.traffic.refused(err)
+			return p.receipts, p.store.traffic.refused(err)
 		}
 	}
 	p.store.traffic.put(p.receipts, time.Since(p.began))
@@ -86,7 +92,7 @@ func (p Pending) Wait(ctx context.Context) ([]Receipt, error) {
 }
 
 // Flush returns once every message that was put or submitted before it is on the
-// disk, and every [Store.Commit].
+// disk, and every [Store.Commit], whatever the flush mode. It waits for no replica.
 func (s *Store) Flush(ctx context.Context) error {
 	if err := s.writable(ctx); err != nil {
 		return err

@@ -50,7 +50,8 @@ func queueRanges(extents []consumequeue.Extent) (ranges []QueueRange) {
 	return ranges
 }
 
-// Range returns the offsets that a queue holds. Max is that of its next message.
+// Range returns the offsets that a queue holds for readers. Max is that of its next
+// message, which may be under way. A queue that has had none gives the zero Range.
 func (s *Store) Range(q Queue) Range {
 	_, extent := s.source.Extent(record.Queue(q))
 	return rangeOf(extent)

@@ -8,7 +8,9 @@ import (
 )
 
 // Record is a stored message. What few readers need is decoded on demand, by
-// its methods. Those of the zero Record return zero values.
+// its methods, which any goroutine may call. Those of the zero Record return zero
+// values. Only Body, Bytes and the Body of Message share the record's memory, and so
+// only they end with the call of a [Store.View].
 type Record struct {
 	Queue       Queue
 	QueueOffset QueueOffset
@@ -75,7 +77,8 @@ func (r Record) Receipt() Receipt {
 }
 
 // Message returns the message in a form that can be put again, without delay.
-// It shares the record's Body.
+// For a retry, set its DelayLevel. It shares the record's Body, and keeps its
+// properties, WAIT=false too.
 func (r Record) Message() Message {
 	if r.raw == nil {
 		return Message{}

@@ -116,11 +116,21 @@ type role struct {
 	waits bool
 }
 
-// SetReplication changes the store's role, or its master. To promote a replica,
-// stop its master's puts first, and wait until [Stats.Appended] is the same in both.
+// SetReplication changes the store's role, or its master, until the store is
+// closed: the next [Open] goes by [Options.Replication]. A put that meets the change
+// can fail. If the call fails, other than for its argument or a context that had
+// already ended, the store refuses puts until a further call succeeds.
 //
-// If it fails for another reason than [ErrInvalid], the store refuses puts until a
-// further call succeeds.
+// To promote a replica:
+//
+//  1. Stop the master's puts. If its [Stats.Appended] is then a multiple of
+//     SegmentBytes, as a crash or a repair can leave it, put one more message, to
+//     any topic: a replica takes a segment's end only with the record after it.
+//  2. Wait until Appended is the same in both.
+//  3. Close the master or make it a replica, and then make the replica a master.
+//
+// Until the last step the master delivers delayed messages. One that is not copied
+// in time is delivered by the new master too, and the old one has then diverged.
 func (s *Store) SetReplication(ctx context.Context, r Replication) error {
 	s.roles.switching.Lock()
 	defer s.roles.switching.Unlock()

@@ -15,7 +15,9 @@ import (
 // range, and closes the store cleanly, so that RocketMQ can take it over. On
 // damage it changes nothing, and returns a [CorruptionError] with the report.
 //
-// With [Options.ReadOnly] it only reports what it would do.
+// It needs the directory to itself ([ErrLocked]). What it has done is durable when
+// it returns; if it is interrupted, run it again. With [Options.ReadOnly] it only
+// reports what it would do.
 func Recover(ctx context.Context, dir string, opts *Options) (Report, error) {
 	return mend(ctx, dir, opts, recovery.ForRecovering)
 }
@@ -24,14 +26,15 @@ func Recover(ctx context.Context, dir string, opts *Options) (Report, error) {
 // message keeps its offsets. Damaged bytes go to the quarantine and are covered;
 // the report lists the messages lost with them, whose offsets are never used again.
 //
-// With [Options.ReadOnly] it only reports what it would do.
+// Lost messages are no error: see [Report.Lost], which only the run that finishes
+// reports. Locking, durability and [Options.ReadOnly] are as with [Recover].
 func Repair(ctx context.Context, dir string, opts *Options) (Report, error) {
 	return mend(ctx, dir, opts, recovery.ForRepairing)
 }
 
 // Verify checks every record, queue entry, key and JSON file against the
-// others. It takes no lock and changes nothing. What is wrong is in the report;
-// the error says that Verify could not look.
+// others. It takes no lock and changes nothing. What is wrong is in the report,
+// and [Report.Cure] is "" for a sound store; the error says that Verify could not look.
 //
 // While another process is writing, the index and the ends of the files are
 // left out.
@@ -69,7 +72,7 @@ func mend(ctx context.Context, dir string, opts *Options, purpose recovery.Purpo
 // [CorruptionError], and goes on. Any other error is its last.
 //
 // path is a store's directory, one file of its log, or one of its quarantine.
-// Dump takes no lock and changes nothing.
+// Dump takes no lock and changes nothing. The records belong to the caller.
 func Dump(ctx context.Context, path string, opts *Options) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		more := true

@@ -40,6 +40,7 @@ func (r Retention) validate() error {
 }
 
 // Expire applies a rule once, now, and returns how many bytes of log have gone.
+// They are gone for good, and a reader that had not come to them gets [ErrExpired].
 // [Options.Retention] is applied every ten seconds without being asked for.
 func (s *Store) Expire(ctx context.Context, rule Retention) (int64, error) {
 	if err := s.writable(ctx); err != nil {

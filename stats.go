@@ -9,7 +9,7 @@ import (
 	"github.com/silo/silo/internal/recovery"
 )
 
-// Stats is a store's state at one moment. Counts run from when it was opened.
+// Stats is a store's state and traffic. Counts run from when it was opened.
 type Stats struct {
 	// Readers see the log from LogStart to LogEnd. Puts have come as far as
 	// Appended. The log is on the disk up to Synced, and so are queues and index
@@ -58,7 +58,8 @@ type Traffic struct {
 	P50, P99, P999 time.Duration
 }
 
-// Stats returns the store's figures. Its cost grows with the number of queues.
+// Stats returns the store's figures. Puts go on while they are read, so they need
+// not add up exactly. Its cost grows with the number of queues.
 func (s *Store) Stats() Stats {
 	stats := s.progress()
 	start, end, sizes := s.log.Start(), s.log.End(), s.sizes

@@ -23,7 +23,7 @@ import (
 	"github.com/silo/silo/internal/vfs"
 )
 
-// Store is an open store. It is safe for concurrent use.
+// Store is an open store, as [Open] returns it. It is safe for concurrent use.
 type Store struct {
 	dir     checkpoint.Dir
 	options Options // with the store's own segment size and delay levels
@@ -53,11 +53,11 @@ type Store struct {
 
 // Open opens the store in dir, and makes it if dir is new or empty. If the last
 // writer crashed, Open recovers; [Store.Recovery] says what that took. The
-// context bounds the opening, not the store's life.
+// context bounds the opening, not the store's life. opts may be nil.
 //
 // If Open meets damage that no crash explains, it changes nothing and returns a
-// [CorruptionError]. On a disk with no room at all it returns [ErrDiskFull],
-// unless it only reads.
+// [CorruptionError]; see [Repair]. Unless it only reads, it returns [ErrLocked] at
+// once if the directory has a writer, and [ErrDiskFull] on a disk with no room at all.
 func Open(ctx context.Context, dir string, opts *Options) (*Store, error) {
 	o, err := newOpening(ctx, dir, opts, recovery.ForWriting)
 	if err != nil {
@@ -233,12 +233,14 @@ func (s *Store) logTrouble(err error) {
 	}
 }
 
-// Recovery returns what [Open] found, and unless the store is read-only, did.
+// Recovery returns what [Open] found, and unless the store is read-only, did. All
+// calls share the report's slices, which must not be changed.
 func (s *Store) Recovery() Report { return s.report }
 
-// Close makes every message and commit durable, ends waiting reads with [ErrClosed], and
-// leaves a directory that RocketMQ can take over. If it fails, the next Open
-// recovers as after a crash. Further calls return the same result.
+// Close makes every message and commit durable, ends waiting reads with [ErrClosed],
+// and leaves a directory that RocketMQ can take over. Other calls may be under way.
+// If it fails, the next Open recovers as after a crash. Further calls return the
+// same result.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		close(s.closed)
