@@ -1,0 +1,118 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/broker"
+	"github.com/silo/silo/internal/apirecord"
+)
+
+// Every command, flag, exit status and JSON field is kept for good.
+func TestAPI(t *testing.T) {
+	root := new(app).rootCommand()
+	root.InitDefaultVersionFlag()
+	lines := append(commandAPI(root), fmt.Sprintf("exit fine=%d failed=%d usage=%d damaged=%d", exitOK, exitFailed, exitUsage, exitDamaged))
+
+	for name, shape := range map[string]any{
+		"bench": benchJSON{}, "group": positionJSON{}, "queue": queueJSON{}, "report": reportJSON{}, "stats": statsJSON{},
+	} {
+		lines = append(lines, declaredFields("json "+name, reflect.TypeOf(shape))...)
+	}
+
+	// These have no type of their own, and are taken from real output.
+	dir := t.TempDir()
+	b, err := broker.Start(t.Context(), broker.Config{Dir: dir, Store: &silo.Options{SegmentBytes: 4096, IndexSlots: 8, IndexEntries: 8}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var serving bytes.Buffer
+	a := &app{json: true, out: bufio.NewWriter(&serving)}
+	if err := errors.Join(a.printServing(b), a.flush(), b.Close()); err != nil {
+		t.Fatal(err)
+	}
+	lines = append(lines, printedFields(t, "json serve", serving.Bytes())...)
+	for _, step := range [][2]string{{"put", "receipt"}, {"get", "message"}} {
+		command := exec.Command("silo", step[0], dir, "--json")
+		command.Stdin = strings.NewReader(`{"topic":"t","body":"text"}` + "\n" + `{"topic":"t","bodyBase64":"/w=="}`)
+		command.Stderr = t.Output()
+		output, err := command.Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		lines = append(lines, printedFields(t, "json "+step[1], output)...)
+	}
+
+	if err := apirecord.Check("testdata/api.golden", lines); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func commandAPI(command *cobra.Command) []string {
+	path := command.CommandPath()
+	lines := []string{path}
+	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		lines = append(lines, fmt.Sprintf("%s --%s %s, default %q", path, flag.Name, flag.Value.Type(), flag.DefValue))
+		if flag.Shorthand != "" {
+			lines = append(lines, fmt.Sprintf("%s --%s is also -%s", path, flag.Name, flag.Shorthand))
+		}
+	})
+	for _, sub := range command.Commands() {
+		lines = append(lines, commandAPI(sub)...)
+	}
+	return lines
+}
+
+// declaredFields lists what a struct can have in JSON.
+func declaredFields(prefix string, typ reflect.Type) (lines []string) {
+	for _, field := range reflect.VisibleFields(typ) {
+		if field.Anonymous || !field.IsExported() {
+			continue
+		}
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		name, inner := prefix+"."+name, field.Type
+		if inner.Kind() == reflect.Slice {
+			name, inner = name+"[]", inner.Elem()
+		}
+		if inner.Kind() == reflect.Struct {
+			lines = append(lines, declaredFields(name, inner)...)
+		}
+		lines = append(lines, strings.TrimSpace(name+" "+jsonKind(inner)+" "+options))
+	}
+	return lines
+}
+
+func printedFields(t *testing.T, prefix string, output []byte) (lines []string) {
+	for line := range bytes.Lines(output) {
+		var object map[string]any
+		if err := json.Unmarshal(line, &object); err != nil {
+			t.Fatalf("%v in %s", err, line)
+		}
+		for name, value := range object {
+			lines = append(lines, prefix+"."+name+" "+jsonKind(reflect.TypeOf(value)))
+		}
+	}
+	return lines
+}
+
+func jsonKind(typ reflect.Type) string {
+	switch kind := typ.Kind(); {
+	case kind >= reflect.Int && kind <= reflect.Float64:
+		return "number"
+	case kind == reflect.Struct || kind == reflect.Map:
+		return "object"
+	default:
+		return kind.String()
+	}
+}
