@@ -34,7 +34,8 @@ func (a *app) benchCommand() *cobra.Command {
 in each message, over 64 queues. Async puts are timed until they are on the disk.
 
 It works on stores of its own under DIR, of 2 GiB at most, and removes them. A DIR
-that is a store, or lies within one, is refused.`,
+that is a store, or lies within one, is refused. Leave room: a broker on the same
+disk deletes messages early once that is 85% full.`,
 		Example: `  silo bench /mnt/data --size 128`,
 	}
 	command.Flags().DurationVar(&config.Duration, "duration", 2*time.Second, "how long to do each kind of work")
