@@ -69,7 +69,7 @@ func document(data []byte) (*yaml.Node, error) {
 			if match := errorLine.FindStringSubmatch(err.Error()); match != nil {
 				where = "at or near " + match[1]
 			}
-			return nil, fmt.Errorf("%sthis is not YAML; check the indentation, put a plain space after each : and -, and quote a value that starts with a sign such as * or @", where)
+			return nil, fmt.Errorf("%sthis is not YAML; check the indentation, put a plain space after each : and -, use no full-width ： or ＃, and quote a value that starts with a sign such as * or @", where)
 		case isNull(next.Content[0]):
 		case !isNull(root):
 			return nil, fmt.Errorf("line %d: a second document starts here; remove the --- and merge the two", next.Line)
@@ -137,6 +137,10 @@ func sequence(name string, item reader) reader {
 	}
 }
 
+// runsOn matches what YAML takes for more of an unquoted value: a comment after a
+// full-width sign, or a key that is indented too far and lacks the space after its colon.
+var runsOn = regexp.MustCompile(` (＃|[A-Za-z]{5,}[:：])`)
+
 // scalar passes over an empty value. A number is taken as it is written.
 func scalar(take func(string) error) reader {
 	return func(n *yaml.Node) error {
@@ -149,6 +153,8 @@ func scalar(take func(string) error) reader {
 			return nil
 		case n.Style == 0 && strings.IndexAny(n.Value, "“”‘’＂") == 0:
 			return errors.New(`curly quotes count as part of the value; type plain ones (")`)
+		case n.Style == 0 && runsOn.MatchString(n.Value):
+			return errors.New("the value runs on into a comment or the next key; start a comment with a plain #, put a space after a key's colon, or quote the value")
 		}
 		return take(n.Value)
 	}

@@ -71,6 +71,7 @@ func TestRefusals(t *testing.T) {
 		{"storePathRootDir=D:\\mq\\\nflushDiskType = SYNC_FLUSH", "makes flushDiskType on line 5 a part of it", silo.ErrInvalid},
 		{"namesrvAddr=192.0.2.7:9876；192.0.2.8:9876", "U+FF1B '；'", silo.ErrInvalid},
 		{"brokerRole=SLAVE\u200b", "U+200B", silo.ErrInvalid},
+		{"export aclEnable=true", "remove the word export", silo.ErrInvalid},
 		{"mappedFileSizeCommitLog=1G", "digits alone", silo.ErrInvalid},
 		{"mappedFileSizeCommitLog=2147483648", "to 2147483647", silo.ErrInvalid},
 		{"maxIndexNum=0", "from 1", silo.ErrInvalid},

@@ -107,5 +107,8 @@ func split(line string) (key, value string, err error) {
 	if len(words) > 0 && words[0] != key && keys[words[0]] != nil {
 		return "", "", fmt.Errorf("%q is not a key; write %s=VALUE, with a plain equals sign and no quotes", key, words[0])
 	}
+	if meant, _, found := strings.Cut(value, "="); found && (key == "export" || key == "set") && keys[strings.TrimSpace(meant)] != nil {
+		return "", "", fmt.Errorf("this file is not a script; remove the word %s", key)
+	}
 	return key, value, nil
 }
