@@ -38,7 +38,8 @@ type Config struct {
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
 	// Topics are created unless they exist. Each is NAME, with 4 queues, or NAME:QUEUES.
-	// A first send creates a topic too, but a consumer does not.
+	// A first send creates a topic too, but a consumer does not. Name
+	// %RETRY%group:1 as well if a new group is to see its first retries at once.
 	Topics []string
 
 	// ACLFile is a plain_acl.yml, and is read again when it changes. Without one,
