@@ -8,7 +8,7 @@ import (
 
 // repeatedName finds a field or a property that a line gives twice, of which
 // package json would quietly keep the last. The line must have been decoded.
-// json.Decoder.Token could walk it too, at several times the cost of decoding.
+// json.Decoder.Token could walk it too, but would copy every body again.
 func repeatedName(line []byte) (name []byte, found bool) {
 	// Decoding has bounded the fields to the known ones, in any letter case.
 	fields, properties := make([][]byte, 0, 24), make([][]byte, 0, 24)
