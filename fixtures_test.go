@@ -17,9 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
-
 	"github.com/silo/silo"
 )
 
@@ -71,11 +68,11 @@ func TestFixturesReadOnly(t *testing.T) {
 		before := fixtureFiles(t, f.dir)
 		store := fixtureOpen(t, f.dir, &silo.Options{ReadOnly: true})
 		f.check(t, store)
-		fixtureMust(t, store.Close())
+		must(t, store.Close())
 
 		var dumped []silo.Record
 		for record, err := range silo.Dump(t.Context(), f.dir, nil) {
-			fixtureMust(t, err)
+			must(t, err)
 			dumped = append(dumped, record)
 		}
 		fixtureEqual(t, "dump", f.Log, fixtureRecords(dumped))
@@ -105,7 +102,7 @@ func TestFixturesAdopt(t *testing.T) {
 
 		f.appendToEachQueue(t, store)
 		f.check(t, store)
-		fixtureMust(t, store.Close())
+		must(t, store.Close())
 		fixtureVerify(t, f.dir)
 		f.check(t, fixtureOpen(t, f.dir, &silo.Options{Paused: true}))
 	})
@@ -121,10 +118,10 @@ func (f *fixture) appendToEachQueue(t *testing.T, store *silo.Store) {
 		receipt, err := store.Put(t.Context(), silo.Message{
 			Queue: q.queue(), Tag: "paid", Keys: []string{"customer-1"}, Body: make([]byte, 2000),
 		})
-		fixtureMust(t, err)
+		must(t, err)
 		fixtureEqual(t, "next offset of "+q.queue().String(), q.Max, receipt.QueueOffset)
 		record, err := store.Lookup(t.Context(), receipt.LogOffset)
-		fixtureMust(t, err)
+		must(t, err)
 		f.Log = append(f.Log, fixtureRecords([]silo.Record{record})...)
 		q.Max++
 		q.LogOffsets = append(q.LogOffsets, receipt.LogOffset)
@@ -143,7 +140,7 @@ func (f *fixture) check(t *testing.T, store *silo.Store) {
 	f.checkKeys(t, store)
 	for _, want := range f.Log {
 		record, err := store.LookupID(t.Context(), want.ID)
-		fixtureMust(t, err)
+		must(t, err)
 		fixtureEqual(t, "message "+want.ID, want.LogOffset, record.LogOffset)
 	}
 }
@@ -187,7 +184,7 @@ func (f *fixture) checkTimes(t *testing.T, store *silo.Store, q fixtureQueue) {
 	got := map[int64]silo.QueueOffset{}
 	for millis := range want {
 		offset, err := store.OffsetAt(t.Context(), q.queue(), time.UnixMilli(millis))
-		fixtureMust(t, err)
+		must(t, err)
 		got[millis] = offset
 	}
 	fixtureEqual(t, "offsets by time in "+q.queue().String(), want, got)
@@ -208,7 +205,7 @@ func (f *fixture) checkKeys(t *testing.T, store *silo.Store) {
 		}
 		slices.Sort(want)
 		found, err := store.Query(t.Context(), hits.Topic, hits.Key, &silo.QueryOptions{MaxCount: len(f.Log)})
-		fixtureMust(t, err)
+		must(t, err)
 		var got []silo.LogOffset
 		for _, record := range found {
 			got = append(got, record.LogOffset)
@@ -222,7 +219,7 @@ func fixtureRead(t *testing.T, store *silo.Store, q fixtureQueue, tags []string)
 	var records []silo.Record
 	for next := q.span().Min; next < q.Max; {
 		page, err := store.Get(t.Context(), q.queue(), next, &silo.GetOptions{MaxCount: 7, Tags: tags})
-		fixtureMust(t, err)
+		must(t, err)
 		if page.Next <= next {
 			t.Fatalf("Get(%v, %d) made no progress", q.queue(), next)
 		}
@@ -257,9 +254,9 @@ func fixtureEach(t *testing.T, test func(*testing.T, *fixture)) {
 			root := t.TempDir()
 			fixtureUnpack(t, archive, root)
 			text, err := os.ReadFile(filepath.Join(root, "expected.json"))
-			fixtureMust(t, err)
+			must(t, err)
 			f := &fixture{dir: filepath.Join(root, "store")}
-			fixtureMust(t, json.Unmarshal(text, f))
+			must(t, json.Unmarshal(text, f))
 			for _, r := range f.Log {
 				delete(r.Properties, "__CRC32#") // Silo hides it
 			}
@@ -270,31 +267,31 @@ func fixtureEach(t *testing.T, test func(*testing.T, *fixture)) {
 
 func fixtureUnpack(t *testing.T, archive, root string) {
 	file, err := os.Open(archive)
-	fixtureMust(t, err)
+	must(t, err)
 	defer func() { _ = file.Close() }()
 	unzipped, err := gzip.NewReader(file)
-	fixtureMust(t, err)
+	must(t, err)
 	for entries := tar.NewReader(unzipped); ; {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return
 		}
-		fixtureMust(t, err)
+		must(t, err)
 		path := filepath.Join(root, header.Name)
 		if header.Typeflag == tar.TypeDir {
-			fixtureMust(t, os.MkdirAll(path, 0o755))
+			must(t, os.MkdirAll(path, 0o755))
 			continue
 		}
 		data, err := io.ReadAll(entries)
-		fixtureMust(t, err)
-		fixtureMust(t, os.WriteFile(path, data, 0o644))
+		must(t, err)
+		must(t, os.WriteFile(path, data, 0o644))
 	}
 }
 
 // fixtureFiles maps each path under dir to its content.
 func fixtureFiles(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
-	fixtureMust(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		var data []byte
 		if err == nil && !entry.IsDir() {
 			data, err = os.ReadFile(path)
@@ -308,7 +305,7 @@ func fixtureFiles(t *testing.T, dir string) map[string]string {
 func fixtureOpen(t *testing.T, dir string, opts *silo.Options) *silo.Store {
 	t.Helper()
 	store, err := silo.Open(t.Context(), dir, opts)
-	fixtureMust(t, err)
+	must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	return store
 }
@@ -316,7 +313,7 @@ func fixtureOpen(t *testing.T, dir string, opts *silo.Options) *silo.Store {
 func fixtureVerify(t *testing.T, dir string) {
 	t.Helper()
 	report, err := silo.Verify(t.Context(), dir, nil)
-	fixtureMust(t, err)
+	must(t, err)
 	if report.Cure() != "" {
 		t.Errorf("Verify asks for %q: %+v", report.Cure(), report.Findings)
 	}
@@ -324,14 +321,5 @@ func fixtureVerify(t *testing.T, dir string) {
 
 func fixtureEqual[T any](t *testing.T, what string, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.EquateComparable(netip.AddrPort{})); diff != "" {
-		t.Fatalf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
-func fixtureMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	wantEqual(t, what, got, want)
 }
