@@ -55,12 +55,15 @@ func (r *Reader) Expect(size int) {
 func (r *Reader) Foresee(offset int64, size int) {
 	const lineBytes, mostBytes = 64, 2 << 10
 	end := r.log.End()
+	if r.log.writer != nil {
+		end = min(end, r.log.writer.written.Load())
+	}
 	if offset < r.log.Start() || offset >= end || end-offset > recentBytes || r.handle == nil && r.seek(offset, end) != nil {
 		return // Read says why
 	}
 	if at := offset - r.start; at >= 0 && at < r.log.Segments.Size {
 		data := r.handle.Mapping.Bytes()[at:]
-		data = data[:min(len(data), max(size, 0), mostBytes)]
+		data = data[:min(len(data), max(size, 0), mostBytes, int(end-offset))]
 		var sum byte
 		for i := 0; i < len(data); i += lineBytes {
 			sum += data[i]
