@@ -25,6 +25,9 @@ var (
 // play runs one seed. A collection would change the order of the goroutines, so
 // there is none meanwhile.
 func play(t *testing.T, seed uint64, omit func(simfs.Call) bool) (w *world, err error) {
+	if raceDetector {
+		t.Skip("the scheduler orders goroutines by waiting until all are blocked, which the race detector can't see")
+	}
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	defer runtime.GC()
@@ -71,9 +74,6 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestASeedReplays(t *testing.T) {
-	if raceDetector {
-		t.Skip("the race detector shuffles the goroutines")
-	}
 	// The runtime preempts a goroutine that a busy machine has held up, and then
 	// one run differs.
 	const seeds, tolerated = 10, 2
