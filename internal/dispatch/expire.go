@@ -45,16 +45,14 @@ func (d *Dispatcher) Expire(start int64) error {
 	if err != nil {
 		return err
 	}
-	if err := d.config.Dir.WithRoom(func() error {
-		return d.update(func(state *checkpoint.State) {
-			state.Queues = slices.Clone(state.Queues)
-			for i, extent := range state.Queues {
-				state.Queues[i] = extent.From(cut.Min[extent.Queue])
-			}
-			state.Index = state.Index[keyindex.Expired(state.Index, start):]
-			state.Deleted = slices.DeleteFunc(slices.Clone(state.Deleted), func(d checkpoint.Deletion) bool { return d.Before <= start })
-			state.LogStart, state.Encoded = start, state.Encoded.Clip(start, checkpoint.Unbounded)
-		})
+	if err := d.updateWithRoom(func(state *checkpoint.State) {
+		state.Queues = slices.Clone(state.Queues)
+		for i, extent := range state.Queues {
+			state.Queues[i] = extent.From(cut.Min[extent.Queue])
+		}
+		state.Index = state.Index[keyindex.Expired(state.Index, start):]
+		state.Deleted = slices.DeleteFunc(slices.Clone(state.Deleted), func(d checkpoint.Deletion) bool { return d.Before <= start })
+		state.LogStart, state.Encoded = start, state.Encoded.Clip(start, checkpoint.Unbounded)
 	}); err != nil {
 		return err
 	}
@@ -96,9 +94,7 @@ func (d *Dispatcher) Sweep(ctx context.Context, pause time.Duration, hurry <-cha
 		d.conclude(ctx, &d.settler, err)
 		return err
 	}
-	return d.config.Dir.WithRoom(func() error {
-		return d.update(func(now *checkpoint.State) { now.Swept = state.LogStart })
-	})
+	return d.updateWithRoom(func(now *checkpoint.State) { now.Swept = state.LogStart })
 }
 
 func (d *Dispatcher) sweepDerived(queues []consumequeue.Extent) error {

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/silo/silo/internal/accept"
 )
 
 const (
@@ -48,9 +50,7 @@ type Peer struct {
 func (s *Server) newPeer(socket net.Conn) *Peer {
 	p := &Peer{server: s, socket: socket, turns: make(chan struct{}, buffersPerPeer), asked: map[int32]chan *Command{}}
 	p.ctx, p.cancel = context.WithCancel(s.ctx)
-	if tcp, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
-		p.addr = netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap().WithZone(""), tcp.AddrPort().Port())
-	}
+	p.addr = accept.Plain(socket.RemoteAddr())
 	p.use(socket)
 	return p
 }
