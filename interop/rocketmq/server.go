@@ -49,8 +49,8 @@ type Broker struct {
 	ReplicationAddr string // for replicas
 }
 
-// StartBroker returns once a broker serves the store in dir, and has tried to
-// register with the name servers of the setting namesrvAddr, if there is one.
+// StartBroker returns once a broker serves the store in dir, and has
+// registered with the name servers of the setting namesrvAddr, which must be running.
 // It takes free ports unless listenPort is set. The caller must call Stop or
 // Kill. The JVM is also killed when ctx ends.
 func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error) {

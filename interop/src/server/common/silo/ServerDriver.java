@@ -47,6 +47,7 @@ public final class ServerDriver extends StoreDriver {
         Servers.listenOnLoopback(broker);
         Release.replicateOnLoopback(inner);
         broker.start();
+        Servers.register(broker);
         store = new Store(inner);
         shutdown = broker::shutdown;
     }

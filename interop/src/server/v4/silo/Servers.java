@@ -24,6 +24,9 @@ final class Servers {
         rebind(Fields.get(broker, "fastRemotingServer"));
     }
 
+    /** The broker's start has done it. */
+    static void register(BrokerController broker) {}
+
     private static void rebind(Object remotingServer) throws Exception {
         Fields.set(remotingServer, "serverBootstrap", new ServerBootstrap() {
             @Override
