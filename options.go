@@ -44,8 +44,9 @@ type Options struct {
 
 	// Flush says what an acknowledged message survives: by default, a power cut.
 	Flush FlushMode
-	// FlushInterval is how often the log is synced unless Flush is FlushSync.
-	// The default is half a second.
+	// FlushInterval is the longest time between the starts of two syncs of the log,
+	// while the disk keeps up, unless Flush is FlushSync. Under load they come
+	// sooner. The default is half a second.
 	FlushInterval time.Duration
 	// SyncTimeout is how long a put waits for its sync before it fails with
 	// [ErrMaybeStored]. By default only its context ends the wait.

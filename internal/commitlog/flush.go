@@ -198,7 +198,12 @@ func (w *Writer) syncUpTo(end int64) error {
 		return err
 	}
 	segments := w.log.Segments
-	if err := w.eachSegment(record.Span{From: w.synced.Load(), To: end}, func(handle *segment.Handle, _, _ int64) error {
+	if err := w.eachSegment(record.Span{From: w.synced.Load(), To: end}, func(handle *segment.Handle, from, to int64) error {
+		// The kernel write-protects each mapped page that it writes back, and interrupts
+		// the appending core for each. Detached together, they cost one interrupt.
+		if w.mode == Async && to-from >= detachBytes {
+			handle.Mapping.Detach(from, to-from)
+		}
 		return handle.Sync()
 	}); err != nil {
 		return w.fail(err)

@@ -31,6 +31,8 @@ const (
 	drainBytes = 1 << 20
 	// Appends wait while there are this many.
 	maxStagedBytes = 16 << 20
+	// A sync of less leaves its pages mapped, for those who read the log's end.
+	detachBytes = 1 << 20
 )
 
 // Writer is the appending side of a log. The caller makes sure that calls of
@@ -178,12 +180,14 @@ func (w *Writer) PlaceAt(offset int64, size int, owed bool) error {
 	if err := w.Err(); err != nil {
 		return err
 	}
-	if err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); fault.NoSpace(err) {
+	switch err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); {
+	case err == nil:
+		return nil
+	case fault.NoSpace(err):
 		return NoSpace(err)
-	} else if err != nil {
+	default:
 		return fmt.Errorf("making room in the log: %w", err)
 	}
-	return nil
 }
 
 // MoveTo makes a log that holds nothing start at a later segment.

@@ -100,3 +100,20 @@ func TestPowerCutOnExt4(t *testing.T) {
 		}
 	})
 }
+
+// A large sync takes its pages out of the mapping first, and must write them all the same.
+func TestLargeAsyncFlushSurvivesAPowerCut(t *testing.T) {
+	d, opts := newExt4(t), options("async")
+	opts.SegmentBytes, opts.FlushInterval = 4<<20, time.Hour
+	store := open(t, d, opts)
+	promised, err := putRange(t, store, 0, 2000)
+	must(t, err)
+	must(t, store.Flush(t.Context()))
+	if synced := store.Stats().Synced; synced < 2<<20 {
+		t.Fatalf("only %d bytes were synced", synced)
+	}
+	d.cutOff()
+	_ = store.Close() // it fails on the dead disk
+	d.reboot()
+	wantPrefix(t, open(t, d, opts), promised)
+}

@@ -184,6 +184,7 @@ func EachData(file File, from, to int64, visit func(chunk []byte, off int64) err
 	// kernel fill memory with zeros.
 	const pageBytes = 4096
 	var buffer []byte
+	var bounded bool
 	for size := int64(pageBytes); from < to; size = min(4*size, chunkBytes) {
 		next, err := file.NextData(from)
 		if err != nil {
@@ -207,10 +208,33 @@ func EachData(file File, from, to int64, visit func(chunk []byte, off int64) err
 			if err := visit(buffer[:n], from); err != nil {
 				return err
 			}
+		} else if !bounded {
+			// Reading zeros has the kernel read ahead into reserved space, which then
+			// counts as data. Unless the end is fixed now, the reads chase it.
+			if to, err = lastHole(file, from, to); err != nil {
+				return err
+			}
+			bounded = true
 		}
 		from += int64(n)
 	}
 	return nil
+}
+
+// lastHole returns the position from which [from, to) is nothing but a hole.
+func lastHole(file File, from, to int64) (int64, error) {
+	for from < to {
+		data, err := file.NextData(from)
+		if err != nil || data >= to {
+			return from, err
+		}
+		hole, err := file.NextHole(data)
+		if err != nil || hole <= data { // the file ends, or has changed
+			return to, err
+		}
+		from = hole
+	}
+	return to, nil
 }
 
 // DataEnd returns the position after the last byte of [from, to) that is not

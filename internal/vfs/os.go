@@ -109,6 +109,14 @@ func (f *osFile) NextData(off int64) (int64, error) {
 	return next, err
 }
 
+func (f *osFile) NextHole(off int64) (int64, error) {
+	next, err := f.Seek(off, unix.SEEK_HOLE)
+	if errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOTSUP) {
+		return f.Size()
+	}
+	return next, err
+}
+
 func (f *osFile) Map(size int64) (Mapping, error) {
 	protection := unix.PROT_READ
 	if f.writable {

@@ -33,3 +33,6 @@ func (f *osFile) Reserve(_, n int64) error {
 
 // Warm does nothing: macOS has no call for it.
 func (*osMapping) Warm(_, _ int64) {}
+
+// Detach does nothing: Sync needs the mapping to find what was written.
+func (*osMapping) Detach(_, _ int64) {}

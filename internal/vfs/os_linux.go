@@ -23,3 +23,10 @@ func (m *osMapping) Warm(off, n int64) {
 	from := off &^ int64(unix.Getpagesize()-1)
 	_ = unix.Madvise(m.data[from:off+n], unix.MADV_POPULATE_WRITE) // the write meets any failure again
 }
+
+func (m *osMapping) Detach(off, n int64) {
+	page := int64(unix.Getpagesize())
+	if from, to := off&^(page-1), (off+n)&^(page-1); from < to {
+		_ = unix.Madvise(m.data[from:to], unix.MADV_DONTNEED) // the sync only takes longer
+	}
+}

@@ -79,6 +79,8 @@ type File interface {
 	// NextData returns the first position at or after off that may hold
 	// something other than zeros, or the file's length if none does.
 	NextData(off int64) (int64, error)
+	// NextHole returns the end of the data that NextData has found at off.
+	NextHole(off int64) (int64, error)
 	// Map maps the first size bytes, writable if the file is. A file has one
 	// mapping at most, and Close ends it.
 	Map(size int64) (Mapping, error)
@@ -98,6 +100,9 @@ type Mapping interface {
 	// Warm takes the page faults that writing to a range would, as far as the
 	// system can. It changes no byte, and the next sync writes the range.
 	Warm(off, n int64)
+	// Detach takes the pages of a range out of the mapping until their next use.
+	// It changes no byte, and the next sync still writes what was written to them.
+	Detach(off, n int64)
 }
 
 func pathError(op, path string, err error) error {

@@ -73,10 +73,14 @@ func (f *file) Sync() error {
 	return f.do(Call{Op: OpSync}, f.node.sync, func() { f.node.settle(f.process.disk.anyChooser()) })
 }
 
-func (f *file) NextData(off int64) (next int64, err error) {
+func (f *file) NextData(off int64) (int64, error) { return f.passSectors(off, true) }
+func (f *file) NextHole(off int64) (int64, error) { return f.passSectors(off, false) }
+
+// passSectors returns where the sectors from off on stop being all zeros, or begin to be.
+func (f *file) passSectors(off int64, zeros bool) (next int64, err error) {
 	err = f.do(Call{Op: OpRead, Offset: off}, func() {
 		size := f.node.length.current()
-		for next = min(off, size); next < size && vfs.IsZero(sector(f.node.cached, next-next%sectorBytes)); {
+		for next = min(off, size); next < size && vfs.IsZero(sector(f.node.cached, next-next%sectorBytes)) == zeros; {
 			next = min(next-next%sectorBytes+sectorBytes, size)
 		}
 	}, nil)
@@ -130,6 +134,9 @@ func (m *mapping) Bytes() []byte { return m.data }
 
 // Warm does nothing: the simulated disk has no page faults.
 func (*mapping) Warm(_, _ int64) {}
+
+// Detach does nothing either.
+func (*mapping) Detach(_, _ int64) {}
 
 // Write fails as a real one does, which learns no more than that there was a fault.
 func (m *mapping) Write(p []byte, off int64) error {
