@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/dispatch"
+	"github.com/silo/silo/internal/record"
 )
 
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
@@ -15,20 +16,25 @@ import (
 //
 // If the error is [ErrMaybeStored], the message may be in the store, and the
 // receipt, unless it is zero, says where. Any other error means that it is not.
-func (s *Store) Put(ctx context.Context, m Message) (Receipt, error) {
-	batch := dispatch.NewBatch()
-	defer batch.Release()
-	began, err := s.append(ctx, batch, []Message{m})
-	if err != nil {
-		return Receipt{}, s.traffic.refused(err)
-	}
-	receipt := s.receipt(batch, 0)
-	if !m.waits() {
-		s.dispatcher.Hasten()
-	} else if err := s.acknowledge(ctx, receipt, receipt); err != nil {
+func (s *Store) Put(ctx context.Context, m Message) (receipt Receipt, err error) {
+	if err := s.writable(ctx); err != nil {
 		return receipt, s.traffic.refused(err)
 	}
-	s.traffic.put([]Receipt{receipt}, time.Since(began))
+	batch, began := dispatch.NewBatch(), s.now()
+	defer batch.Release()
+	now := began.UnixMilli()
+	if err = m.encode(batch, &s.options, now); err == nil {
+		err = s.dispatcher.Append(ctx, batch, now)
+	}
+	if err != nil {
+		return receipt, s.traffic.refused(exported(err))
+	}
+	if s.fillReceipt(&receipt, batch, 0); !m.waits() {
+		s.dispatcher.Hasten()
+	} else if err := s.acknowledge(ctx, batch.Span()); err != nil {
+		return receipt, s.traffic.refused(err)
+	}
+	s.traffic.puts.Of(receipt.Queue.Topic).Add(1, receipt.Size, time.Since(began))
 	return receipt, nil
 }
 
@@ -47,6 +53,7 @@ func (s *Store) PutBatch(ctx context.Context, messages []Message) ([]Receipt, er
 type Pending struct {
 	store    *Store // nil if there are no messages
 	receipts []Receipt
+	span     record.Span // of the log
 	waits    bool
 	began    time.Time
 }
@@ -57,15 +64,27 @@ type Pending struct {
 // is promised of them until [Pending.Wait] or [Store.Flush] has returned. Its errors
 // mean what those of [Store.Put] do.
 func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error) {
-	batch := dispatch.NewBatch()
-	defer batch.Release()
-	began, err := s.append(ctx, batch, messages)
-	if err != nil || len(messages) == 0 {
+	if err := s.writable(ctx); err != nil || len(messages) == 0 {
 		return Pending{}, s.traffic.refused(err)
 	}
-	pending := Pending{store: s, receipts: make([]Receipt, len(messages)), began: began}
+	batch, began := dispatch.NewBatch(), s.now()
+	defer batch.Release()
+	now := began.UnixMilli()
 	for i := range messages {
-		pending.receipts[i], pending.waits = s.receipt(batch, i), pending.waits || messages[i].waits()
+		if err := messages[i].encode(batch, &s.options, now); err != nil {
+			if len(messages) > 1 {
+				err = fmt.Errorf("message %d of the batch: %w", i+1, err)
+			}
+			return Pending{}, s.traffic.refused(err)
+		}
+	}
+	if err := s.dispatcher.Append(ctx, batch, now); err != nil {
+		return Pending{}, s.traffic.refused(exported(err))
+	}
+	pending := Pending{store: s, receipts: make([]Receipt, len(messages)), span: batch.Span(), began: began}
+	for i := range messages {
+		s.fillReceipt(&pending.receipts[i], batch, i)
+		pending.waits = pending.waits || messages[i].waits()
 	}
 	s.dispatcher.Hasten()
 	return pending, nil
@@ -83,7 +102,7 @@ func (p Pending) Wait(ctx context.Context) ([]Receipt, error) {
 		return nil, nil
 	}
 	if p.waits {
-		if err := p.store.acknowledge(ctx, p.receipts[0], p.receipts[len(p.receipts)-1]); err != nil {
+		if err := p.store.acknowledge(ctx, p.span); err != nil {
 			return p.receipts, p.store.traffic.refused(err)
 		}
 	}
@@ -103,37 +122,19 @@ func (s *Store) Flush(ctx context.Context) error {
 	return exported(s.groups.Save())
 }
 
-func (s *Store) append(ctx context.Context, batch *dispatch.Batch, messages []Message) (began time.Time, err error) {
-	if err := s.writable(ctx); err != nil || len(messages) == 0 {
-		return began, err
-	}
-	began = s.now()
-	now := began.UnixMilli()
-	for i := range messages {
-		if err := messages[i].encode(batch, &s.options, now); err != nil {
-			if len(messages) > 1 {
-				err = fmt.Errorf("message %d of the batch: %w", i+1, err)
-			}
-			return began, err
-		}
-	}
-	return began, exported(s.dispatcher.Append(ctx, batch, now))
-}
-
-func (s *Store) receipt(batch *dispatch.Batch, i int) Receipt {
+// fillReceipt sets each field in place, since copies of a receipt show in the cost of a put.
+func (s *Store) fillReceipt(r *Receipt, batch *dispatch.Batch, i int) {
 	item := &batch.Items[i]
-	return Receipt{
-		Queue: Queue(item.Queue), QueueOffset: QueueOffset(item.QueueOffset), LogOffset: LogOffset(item.LogOffset),
-		Size: item.Size, StoreTime: time.UnixMilli(batch.StoreTime), StoreHost: s.options.StoreHost,
-	}
+	r.Queue, r.QueueOffset, r.LogOffset = Queue(item.Queue), QueueOffset(item.QueueOffset), LogOffset(item.LogOffset)
+	r.Size, r.StoreTime, r.StoreHost = item.Size, time.UnixMilli(batch.StoreTime), s.options.StoreHost
 }
 
 // acknowledge waits for what the flush mode and the role promise of records that have been appended.
-func (s *Store) acknowledge(ctx context.Context, first, last Receipt) error {
+func (s *Store) acknowledge(ctx context.Context, records record.Span) error {
 	if s.options.Flush == FlushSync {
-		if err := s.dispatcher.Writer.WaitSynced(ctx, int64(last.LogOffset)+int64(last.Size), s.options.SyncTimeout); err != nil {
+		if err := s.dispatcher.Writer.WaitSynced(ctx, records.To, s.options.SyncTimeout); err != nil {
 			return exported(dispatch.MaybeStored(err))
 		}
 	}
-	return s.confirm(ctx, first, last)
+	return s.confirm(ctx, records)
 }

@@ -191,12 +191,11 @@ func (s *Store) leaveRole() *role {
 }
 
 // confirm waits for a replica, if the store's role says so.
-func (s *Store) confirm(ctx context.Context, first, last Receipt) error {
+func (s *Store) confirm(ctx context.Context, span record.Span) error {
 	r := s.roles.current.Load()
 	if !r.waits {
 		return nil
 	}
-	span := record.Span{From: int64(first.LogOffset), To: int64(last.LogOffset) + int64(last.Size)}
 	if err := r.master.Await(ctx, span, r.Timeout); err != nil {
 		return fault.New(ErrMaybeStored, "the message is stored on this master, and perhaps nowhere else: %w", err)
 	}

@@ -5,6 +5,7 @@ package consumequeue
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"sort"
 
 	"github.com/silo/silo/internal/record"
@@ -60,11 +61,10 @@ func (es Entries) At(i int) Entry {
 
 // Append adds one.
 func (es Entries) Append(e Entry) Entries {
-	var p [EntrySize]byte
-	be.PutUint64(p[:], uint64(e.LogOffset))
-	be.PutUint32(p[8:], uint32(e.Size))
-	be.PutUint64(p[12:], uint64(e.TagCode))
-	return append(es, p[:]...)
+	if cap(es)-len(es) < EntrySize {
+		es = slices.Grow(es, len(es)+EntrySize) // append would grow by a quarter, and copy four times as much
+	}
+	return be.AppendUint64(be.AppendUint32(be.AppendUint64(es, uint64(e.LogOffset)), uint32(e.Size)), uint64(e.TagCode))
 }
 
 // before returns the leading entries that point before logOffset.

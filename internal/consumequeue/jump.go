@@ -27,7 +27,10 @@ func (q *Queue) Lose(next int64) error {
 	if err != nil {
 		return err
 	}
-	q.add(slices.Repeat(Entries(nil).Append(stand), int(next-q.claimed)), record.Span{From: q.claimed, To: next})
+	entries := slices.Repeat(Entries(nil).Append(stand), int(next-q.claimed))
+	q.mu.Lock()
+	q.tail, q.lost = append(q.tail, entries...), q.lost.With(q.claimed, next)
+	q.unlockGrown(next - q.claimed)
 	q.claimed = next
 	return nil
 }

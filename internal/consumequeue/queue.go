@@ -39,23 +39,20 @@ func (q *Queue) Claim() int64 {
 
 // Append adds an entry. Entries come in log order.
 func (q *Queue) Append(entry Entry) {
-	var space [EntrySize]byte
-	q.add(Entries(space[:0]).Append(entry), record.Span{})
+	q.mu.Lock()
+	q.tail = q.tail.Append(entry)
+	q.unlockGrown(1)
 }
 
-// add appends entries, and notes in the same step which of them stand for lost messages.
-func (q *Queue) add(entries Entries, lost record.Span) {
-	q.mu.Lock()
-	if q.tail = append(q.tail, entries...); lost.To > 0 {
-		q.lost = q.lost.With(lost.From, lost.To)
-	}
+// unlockGrown ends a change that has added n entries.
+func (q *Queue) unlockGrown(n int64) {
 	activate := !q.active
 	q.active = true
 	q.mu.Unlock()
 	if activate {
 		q.set.activate(q)
 	}
-	q.set.unwritten.Add(int64(entries.Len()))
+	q.set.unwritten.Add(n)
 	q.Grown.Notify()
 }
 

@@ -59,6 +59,11 @@ func (b *Batch) Release() {
 // Size returns the size of the records together.
 func (b *Batch) Size() int { return len(b.data) }
 
+// Span returns the part of the log that Append has given the records.
+func (b *Batch) Span() record.Span {
+	return record.Span{From: b.Items[0].LogOffset, To: b.Items[0].LogOffset + int64(len(b.data))}
+}
+
 // Add encodes a valid draft.
 func (b *Batch) Add(draft *record.Draft, levels record.DelayLevels) {
 	before := len(b.hashes)

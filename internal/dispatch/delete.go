@@ -32,7 +32,7 @@ func (d *Dispatcher) DeleteTopic(ctx context.Context, topic string, now int64) e
 	return d.settleUntil(ctx, func() bool {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		return d.deleting[topic] != batch.Items[0].LogOffset+int64(batch.Size())
+		return d.deleting[topic] != batch.Span().To
 	})
 }
 

@@ -35,10 +35,13 @@ func BodyOf(head []byte) (start int, crc uint32) {
 	return Record(head).bodyAt(), be.Uint32(head[atBodyCRC:])
 }
 
-func putDigits(digits []byte, value uint32) {
-	for i := range digits {
-		digits[i] = '0' + byte(value%10)
-		value /= 10
+// putDigits works on both halves at once, since each digit waits for a division.
+func putDigits(digits *[sealDigits]byte, value uint32) {
+	const half = sealDigits / 2
+	low, high := value%1e5, value/1e5
+	for i := range half {
+		digits[i], digits[half+i] = '0'+byte(low%10), '0'+byte(high%10)
+		low, high = low/10, high/10
 	}
 }
 

@@ -1,6 +1,9 @@
 package record
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // Draft is what a record holds before the log gives it a place.
 type Draft struct {
@@ -21,58 +24,66 @@ func (d *Draft) Size() int {
 	if len(d.Queue.Topic) > maxTopicBytes {
 		size++
 	}
-	for _, host := range [...]netip.AddrPort{d.BornHost, d.StoreHost} {
-		if isIPv6(host) {
-			size += ipv6Extra
-		}
+	if isIPv6(d.BornHost.Addr()) {
+		size += ipv6Extra
+	}
+	if isIPv6(d.StoreHost.Addr()) {
+		size += ipv6Extra
 	}
 	return size
 }
 
 // Append encodes d, which the caller has validated, with room for the
 // whole-record CRC. The record is complete once Seal has been called on it.
-func Append(dst []byte, d *Draft) []byte { return appendRecord(dst, d, emptySeal) }
+func Append(dst []byte, d *Draft) []byte {
+	start, size := len(dst), d.Size()
+	dst = slices.Grow(dst, size)[:start+size]
+	d.encode(dst[start:])
+	copy(dst[len(dst)-SealSize:], emptySeal)
+	return dst
+}
 
-func appendRecord(dst []byte, d *Draft, seal string) []byte {
-	start := len(dst)
-	magic := uint32(MagicV1)
+// encode fills r but for the end of its properties, which take all the room that is left.
+func (d *Draft) encode(r []byte) {
+	magic, sysFlag := uint32(MagicV1), d.SysFlag&^(flagBornIPv6|flagStoreIPv6)
 	if len(d.Queue.Topic) > maxTopicBytes {
 		magic = MagicV2
 	}
-	sysFlag := d.SysFlag &^ (flagBornIPv6 | flagStoreIPv6)
-	if isIPv6(d.BornHost) {
+	rest, wide := putHost(r[atBornHost:], &d.BornHost)
+	if wide {
 		sysFlag |= flagBornIPv6
 	}
-	if isIPv6(d.StoreHost) {
+	be.PutUint64(rest, 0)
+	if rest, wide = putHost(rest[8:], &d.StoreHost); wide {
 		sysFlag |= flagStoreIPv6
 	}
-
-	var head [atBornHost]byte
+	head := (*[atBornHost]byte)(r)
+	be.PutUint32(head[:], uint32(len(r)))
 	be.PutUint32(head[atMagic:], magic)
 	be.PutUint32(head[atBodyCRC:], CRC(d.Body))
 	be.PutUint32(head[atQueueID:], uint32(d.Queue.ID))
 	be.PutUint32(head[atFlag:], uint32(d.Flag))
+	clear(head[atQueueOffset:atSysFlag])
 	be.PutUint32(head[atSysFlag:], uint32(sysFlag))
 	be.PutUint64(head[atBornTime:], uint64(d.BornTime))
-	dst = appendHost(append(dst, head[:]...), d.BornHost)
-	dst = appendHost(be.AppendUint64(dst, 0), d.StoreHost)
-	dst = be.AppendUint32(dst, uint32(d.ReconsumeTimes))
-	dst = be.AppendUint64(dst, uint64(d.PreparedOffset))
-	dst = append(be.AppendUint32(dst, uint32(len(d.Body))), d.Body...)
+
+	be.PutUint32(rest, uint32(d.ReconsumeTimes))
+	be.PutUint64(rest[4:], uint64(d.PreparedOffset))
+	be.PutUint32(rest[12:], uint32(len(d.Body)))
+	rest = rest[16+copy(rest[16:], d.Body):]
 	if magic == MagicV2 {
-		dst = append(dst, 0)
+		rest[0], rest = 0, rest[1:]
 	}
-	dst = append(append(dst, byte(len(d.Queue.Topic))), d.Queue.Topic...)
-	dst = be.AppendUint16(dst, uint16(len(d.Properties)+len(seal)))
-	dst = append(append(dst, d.Properties...), seal...)
-	be.PutUint32(dst[start:], uint32(len(dst)-start))
-	return dst
+	rest[0] = byte(len(d.Queue.Topic))
+	rest = rest[1+copy(rest[1:], d.Queue.Topic):]
+	be.PutUint16(rest, uint16(len(rest)-2))
+	copy(rest[2:], d.Properties)
 }
 
 // Seal gives a record from Append its place and time, and then its CRC.
 func (r Record) Seal(queueOffset, logOffset, storeTime int64) {
 	r.place(queueOffset, logOffset, storeTime)
-	putDigits(r[len(r)-sealDigits-1:len(r)-1], CRC(r[:len(r)-SealSize]))
+	putDigits((*[sealDigits]byte)(r[len(r)-sealDigits-1:]), CRC(r[:len(r)-SealSize]))
 }
 
 func (r Record) place(queueOffset, logOffset, storeTime int64) {
@@ -81,15 +92,20 @@ func (r Record) place(queueOffset, logOffset, storeTime int64) {
 	be.PutUint64(r[r.storeTimeAt():], uint64(storeTime))
 }
 
-func isIPv6(host netip.AddrPort) bool { return host.Addr().Is6() && !host.Addr().Is4In6() }
+func isIPv6(address netip.Addr) bool { return !address.Is4() && address.IsValid() && !address.Is4In6() }
 
-// appendHost writes the zero host as 0.0.0.0:0.
-func appendHost(dst []byte, host netip.AddrPort) []byte {
-	address := host.Addr().As16()
-	if isIPv6(host) {
-		dst = append(dst, address[:12]...)
+// putHost returns what follows the host in p. It writes the zero host as 0.0.0.0:0.
+func putHost(p []byte, host *netip.AddrPort) (rest []byte, ipv6 bool) {
+	switch address := host.Addr(); {
+	case isIPv6(address):
+		*(*[16]byte)(p), p, ipv6 = address.As16(), p[ipv6Extra:], true
+	case address.IsValid():
+		*(*[4]byte)(p) = address.As4()
+	default:
+		clear(p[:4])
 	}
-	return be.AppendUint32(append(dst, address[12:]...), uint32(host.Port()))
+	be.PutUint32(p[4:], uint32(host.Port()))
+	return p[8:], ipv6
 }
 
 // coverTopic is cut short in a cover that has no room for all of it.
@@ -105,12 +121,14 @@ func Cover(size int, logOffset, storeTime int64) Record {
 	}
 	room := size - fixedSize - len(seal)
 	topic := coverTopic[:min(room, len(coverTopic))]
-	r := Record(appendRecord(nil, &Draft{
+	r, draft := make(Record, size), Draft{
 		Queue:    Queue{Topic: topic},
 		SysFlag:  TransactionRollback,
 		BornTime: storeTime,
 		Body:     make([]byte, room-len(topic)),
-	}, seal))
+	}
+	draft.encode(r)
+	copy(r[size-len(seal):], seal)
 	if seal == "" {
 		r.place(0, logOffset, storeTime)
 	} else {

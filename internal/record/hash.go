@@ -12,12 +12,18 @@ import (
 func Hash(text []byte) int32 { return extendHash(0, text) }
 
 func extendHash[Text string | []byte](hash int32, text Text) int32 {
-	for i := 0; i < len(text); {
-		if text[i] < utf8.RuneSelf {
-			hash = 31*hash + int32(text[i])
-			i++
-			continue
+	for i := range len(text) {
+		if text[i] >= utf8.RuneSelf {
+			return extendWideHash(hash, text[i:])
 		}
+		hash = 31*hash + int32(text[i])
+	}
+	return hash
+}
+
+// extendWideHash is apart so that the loop for ASCII keeps to its registers.
+func extendWideHash[Text string | []byte](hash int32, text Text) int32 {
+	for i := 0; i < len(text); {
 		unit, size := utf8.DecodeRuneInString(string(text[i:min(i+utf8.UTFMax, len(text))]))
 		if unit > math.MaxUint16 {
 			var high rune
@@ -82,9 +88,9 @@ func (r Record) Route(levels DelayLevels, hashes []int32) (Route, []int32) {
 		return Route{}, hashes
 	}
 	topic, properties := r.Topic(), r.Properties()
-	labels := properties.Labels()
+	labels, topicHash := properties.Labels(), Hash(topic)
 	for key := range labels.eachKey {
-		hashes = append(hashes, KeyHash(topic, key))
+		hashes = append(hashes, keyHash(topicHash, key))
 	}
 	if string(topic) == ScheduleTopic {
 		if level, _ := strconv.Atoi(string(properties.Get(PropertyDelay))); level > 0 {

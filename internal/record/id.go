@@ -10,7 +10,10 @@ import (
 
 // FormatID returns RocketMQ's offset message id.
 func FormatID(storeHost netip.AddrPort, logOffset int64) string {
-	return fmt.Sprintf("%X", be.AppendUint64(appendHost(make([]byte, 0, 28), storeHost), uint64(logOffset)))
+	var id [8 + ipv6Extra + 8]byte
+	rest, _ := putHost(id[:], &storeHost)
+	be.PutUint64(rest, uint64(logOffset))
+	return fmt.Sprintf("%X", id[:len(id)-len(rest)+8])
 }
 
 // ParseID undoes FormatID, in either letter case.

@@ -43,7 +43,9 @@ func (p Properties) AddSource(s Source) Properties {
 // note returns the last property before the whole-record CRC, which must hold.
 func (r Record) note(name string) []byte {
 	p := r.Properties()
-	p = p[:max(len(p)-SealSize-1, 0)]
+	if p = p[:max(len(p)-SealSize-1, 0)]; bytes.IndexByte(p, '#') < 0 {
+		return nil // every note's name has one
+	}
 	if found, value, _ := p[bytes.LastIndexByte(p, pairEnd)+1:].next(); string(found) == name {
 		return value
 	}
@@ -52,7 +54,11 @@ func (r Record) note(name string) []byte {
 
 // Source returns which delayed message a sealed record delivers.
 func (r Record) Source() (s Source) {
-	if level, offset, ok := bytes.Cut(r.note(propertySource), []byte{':'}); ok {
+	note := r.note(propertySource)
+	if note == nil {
+		return s
+	}
+	if level, offset, ok := bytes.Cut(note, []byte{':'}); ok {
 		s.Level, _ = strconv.Atoi(string(level))
 		s.Offset, _ = strconv.ParseInt(string(offset), 10, 64)
 	}

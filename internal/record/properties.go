@@ -94,17 +94,25 @@ type Labels struct {
 
 // Labels picks them out in one pass.
 func (p Properties) Labels() (labels Labels) {
-	for name, value := range p.All() {
-		switch string(name) {
-		case PropertyTags:
-			labels.Tag = value
-		case PropertyKeys:
-			labels.Keys = value
-		case PropertyUniqueKey:
-			labels.UniqueKey = value
+	for len(p) > 0 {
+		pair := p
+		if end := bytes.IndexByte(p, pairEnd); end >= 0 {
+			pair, p = p[:end], p[end+1:]
+		} else {
+			p = nil
 		}
+		pair.pick(PropertyTags, &labels.Tag)
+		pair.pick(PropertyKeys, &labels.Keys)
+		pair.pick(PropertyUniqueKey, &labels.UniqueKey)
 	}
 	return labels
+}
+
+// pick sets value if the one pair that p holds has that name, and is not empty.
+func (p Properties) pick(name string, value *[]byte) {
+	if n := len(name); len(p) > n+1 && p[n] == nameEnd && string(p[:n]) == name {
+		*value = p[n+1:]
+	}
 }
 
 // eachKey yields the keys that are indexed, in RocketMQ's order.

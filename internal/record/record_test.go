@@ -3,13 +3,15 @@ package record
 import (
 	"bytes"
 	"math"
+	"math/rand/v2"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 )
 
 func TestKnownAnswers(t *testing.T) {
-	digits := make([]byte, sealDigits)
+	digits := new([sealDigits]byte)
 	putDigits(digits, 907060870)
 	for name, c := range map[string]struct{ got, want any }{
 		"CRC":               {CRC([]byte("123456789")), uint32(0x4BF43926)},
@@ -17,7 +19,7 @@ func TestKnownAnswers(t *testing.T) {
 		"hash of surrogate": {Hash([]byte("\U0001F600")), int32(1772899)},
 		"lowest hash":       {Hash([]byte("polygenelubricants")), int32(math.MinInt32)},
 		"key hash":          {KeyHash([]byte("TopicTest"), []byte("order-1")), int32(1829193424)},
-		"seal digits":       {string(digits), "0780607090"},
+		"seal digits":       {string(digits[:]), "0780607090"},
 		"id":                {FormatID(netip.MustParseAddrPort("127.0.0.1:10911"), 255), "7F00000100002A9F00000000000000FF"},
 	} {
 		if c.got != c.want {
@@ -55,6 +57,35 @@ func TestSealCoversEveryBit(t *testing.T) {
 	}
 }
 
+func wantLabels(t *testing.T, p Properties) {
+	t.Helper()
+	want := Labels{Tag: p.Get(PropertyTags), Keys: p.Get(PropertyKeys), UniqueKey: p.Get(PropertyUniqueKey)}
+	if got := p.Labels(); !reflect.DeepEqual(got, want) {
+		t.Fatalf("%q has the labels %q, want %q", p, got, want)
+	}
+}
+
+func TestLabelsAgreeWithGet(t *testing.T) {
+	parts := []string{PropertyTags, PropertyKeys, PropertyUniqueKey, "x", "\x01", "\x01", "\x02", "\x02"}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 20000 {
+		var p Properties
+		for range random.IntN(12) {
+			p = append(p, parts[random.IntN(len(parts))]...)
+		}
+		wantLabels(t, p)
+	}
+}
+
+func TestAppendLeavesNothingOfAUsedBuffer(t *testing.T) {
+	for _, host := range []netip.AddrPort{{}, netip.MustParseAddrPort("[::ffff:10.0.0.1]:2"), netip.MustParseAddrPort("[::1]:2")} {
+		d := &Draft{Queue: Queue{Topic: RetryPrefix + strings.Repeat("a", 200)}, BornHost: host, StoreHost: host}
+		if got, want := Append(bytes.Repeat([]byte{0xFF}, 1000)[:0], d), Append(nil, d); !bytes.Equal(got, want) {
+			t.Errorf("with the host %v it gives %x, want %x", host, got, want)
+		}
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	for _, r := range append(samples(), Cover(MinSize, 2, 3)) {
 		f.Add([]byte(r))
@@ -66,12 +97,14 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		r.Route(DefaultDelayLevels(), nil)
+		wantLabels(t, r.Properties())
 		if _, err := r.Check(r.LogOffset()); err != nil {
 			return
 		}
-		again, err := Parse(appendRecord(nil, &Draft{
-			Queue: r.Queue(), BornHost: r.BornHost(), StoreHost: r.StoreHost(), Body: r.Body(), Properties: r.Properties(),
-		}, ""))
+		draft := Draft{Queue: r.Queue(), BornHost: r.BornHost(), StoreHost: r.StoreHost(), Body: r.Body(), Properties: r.Properties()}
+		unsealed := make([]byte, draft.Size()-SealSize)
+		draft.encode(unsealed)
+		again, err := Parse(unsealed)
 		if err != nil || !again.In(r.Queue()) || !bytes.Equal(again.Body(), r.Body()) || !bytes.Equal(again.Properties(), r.Properties()) {
 			t.Fatalf("encoded again, %x gives %x, %v", r, again, err)
 		}
