@@ -121,6 +121,13 @@ func (s *Set) Extents(logEnd int64) []Extent {
 // Unwritten returns how many entries are in memory only.
 func (s *Set) Unwritten() int64 { return s.unwritten.Load() }
 
+// Active returns how many queues have had entries lately.
+func (s *Set) Active() int {
+	s.activeMu.Lock()
+	defer s.activeMu.Unlock()
+	return len(s.active)
+}
+
 func (s *Set) activate(queues ...*Queue) {
 	s.activeMu.Lock()
 	defer s.activeMu.Unlock()

@@ -23,9 +23,9 @@ import (
 
 // Entries and keys stay in memory until the mark has passed their records.
 const (
-	// With this many of either, the mark is moved without waiting for the interval.
-	hurryUnwritten = 1 << 18
-	// With this many, appends wait.
+	// With this many keys, the mark is moved without waiting for the interval.
+	hurryKeys = 1 << 18
+	// With this many of either, appends wait.
 	maxUnwritten = 1 << 21
 )
 
@@ -163,7 +163,7 @@ func (d *Dispatcher) admit(ctx context.Context, owed bool) error {
 	if err := refusal(); err != nil {
 		return err
 	}
-	if d.unwritten() >= hurryUnwritten || d.Writer.Appended()-d.State().Mark.End >= hurryBytes {
+	if d.config.Index.Unwritten() >= hurryKeys || d.Writer.Appended()-d.State().Mark.End >= hurryBytes {
 		d.marker.bell.Ring()
 	}
 	for d.unwritten() >= maxUnwritten {

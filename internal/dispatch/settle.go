@@ -29,9 +29,11 @@ const (
 	checkpointInterval = time.Second
 	// Checkpoints take a tenth of the time at most.
 	restPerCheckpoint = 9
-	// Below this many, queue entries wait for the checkpoint, which spares a
-	// store of many quiet queues a write to each in every round.
-	writeOutEntries = 1 << 16
+	// Queue entries wait for the checkpoint until there are leastWriteOut, and a page
+	// of them for each queue. That spares a store of many queues a write to each in
+	// every round. Long before appends would wait, they go all the same.
+	leastWriteOut, mostWriteOut = 1 << 16, maxUnwritten / 2
+	entriesPerPage              = 4096 / consumequeue.EntrySize
 )
 
 type worker struct {
@@ -205,7 +207,8 @@ func (d *Dispatcher) settle() error {
 		}
 		return err
 	}
-	return d.writeOut(state.Mark.End, d.config.Queues.Unwritten() >= writeOutEntries)
+	worthwhile := min(max(d.config.Queues.Active()*entriesPerPage, leastWriteOut), mostWriteOut)
+	return d.writeOut(state.Mark.End, d.config.Queues.Unwritten() >= int64(worthwhile))
 }
 
 func (d *Dispatcher) writeOut(mark int64, queuesToo bool) error {
