@@ -194,9 +194,7 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Store {
 		queues: consumequeue.NewSet(consumequeue.NewFiles(dir.FS, dir.Join(checkpoint.QueueDir), state.Sizes.QueueFile, mode), plan.Queues),
 		index:  keyindex.Open(dir.FS, dir.Join(checkpoint.IndexDir), state.Sizes.Index, mode, state.Index, plan.IndexAhead),
 	}
-	for _, key := range plan.Keys {
-		s.index.Add([]int32{key.Hash}, key.LogOffset, key.StoreTime)
-	}
+	s.index.Resume(plan.Keys)
 	s.source = fetch.Source{Log: s.log, Queues: s.queues, Closed: s.closed}
 	if lock == nil {
 		s.surveyed, s.source.Refresh = plan, s.noticeRemovals

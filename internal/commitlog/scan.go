@@ -115,6 +115,19 @@ func (s *Scanner) Scan(source Source, from, limit int64, visit func(Item) bool) 
 	return false, nil
 }
 
+// Find returns the offset of the first intact record that starts in [from, to) of a
+// segment, or else to. from need not be a record boundary, so what it finds may lie
+// in the body of another record.
+func (s *Scanner) Find(source Source, from, to int64) (int64, error) {
+	if source.File == nil {
+		return to, nil
+	}
+	s.source, s.limit, s.window = source, source.SegmentEnd, s.window[:0]
+	gap := Gap{To: to, DataEnd: from}
+	err := s.findIntact(&gap)
+	return gap.To, err
+}
+
 // bytesAt returns the n bytes at offset, or those up to the limit.
 func (s *Scanner) bytesAt(offset int64, n int) ([]byte, error) {
 	n = int(min(int64(n), s.limit-offset))
@@ -252,7 +265,7 @@ var (
 // It reads each byte once, and no holes.
 func (s *Scanner) findIntact(gap *Gap) error {
 	base, first := s.source.Base, gap.DataEnd
-	err := vfs.EachData(s.source.File, first-base, s.limit-base, func(chunk []byte, off int64) error {
+	err := vfs.EachData(s.source.File, first-base, gap.To-base, func(chunk []byte, off int64) error {
 		for at := nextMagic(chunk, 0); at < len(chunk); at = nextMagic(chunk, at+1) {
 			offset := base + off + int64(at) - 4
 			if offset < first {

@@ -15,20 +15,12 @@ import (
 
 const (
 	openLimit = 64
-	chunkKeys = 4096
 	// mappedFiles is how many of the newest files are searched through their mappings.
 	// Older ones are likely on disk only, where a fault reads far more than pread does.
 	mappedFiles = 2
 )
 
 var errShortened = errors.New("the file has been shortened")
-
-type chunk struct {
-	keys     [chunkKeys]Key
-	from, to int // the keys that wait
-}
-
-var chunks = sync.Pool{New: func() any { return new(chunk) }}
 
 // Index is the key index of an open store.
 //
@@ -42,7 +34,7 @@ type Index struct {
 	cache    *filecache.Cache[string]
 
 	waitingMu sync.Mutex
-	waiting   []*chunk
+	waiting   Backlog
 	unwritten atomic.Int64
 
 	// mu is held to move keys from waiting to the files, so that a search sees
@@ -87,20 +79,21 @@ func (x *Index) Files() []File {
 // Unwritten returns how many keys are in memory only.
 func (x *Index) Unwritten() int64 { return x.unwritten.Load() }
 
+// Resume takes over the keys that the files lack. It must come before any other call.
+func (x *Index) Resume(missing Backlog) {
+	x.waiting = missing
+	for _, keys := range x.waitingKeys() {
+		x.unwritten.Add(int64(len(keys)))
+	}
+}
+
 // Add adds the keys of one record. Records come in log order.
 func (x *Index) Add(hashes []int32, logOffset, storeTime int64) {
 	if len(hashes) == 0 {
 		return
 	}
 	x.waitingMu.Lock()
-	for _, hash := range hashes {
-		if n := len(x.waiting); n == 0 || x.waiting[n-1].to == chunkKeys {
-			x.waiting = append(x.waiting, chunks.Get().(*chunk))
-		}
-		last := x.waiting[len(x.waiting)-1]
-		last.keys[last.to] = Key{Hash: hash, LogOffset: logOffset, StoreTime: storeTime}
-		last.to++
-	}
+	x.waiting.Add(hashes, logOffset, storeTime)
 	x.waitingMu.Unlock()
 	x.unwritten.Add(int64(len(hashes)))
 }

@@ -245,7 +245,8 @@ func (s *surveyor) lookAhead(offset int64) (genuine *step, stale bool, err error
 			if item.Record == nil {
 				return true
 			}
-			next := digester.digest(item)
+			var next step
+			digester.digest(&next, item)
 			older := next.storeTime < s.plan.Tip.Time
 			if next.queued && s.confirmed(&next) || !older && (!next.queued || !s.taken(&next)) {
 				genuine = &next

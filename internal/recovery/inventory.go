@@ -144,17 +144,26 @@ func (inv *inventory) checkSegmentNames() error {
 
 // scanSegment scans the rest of the segment that holds from.
 func (inv *inventory) scanSegment(scanner *commitlog.Scanner, from int64, visit func(commitlog.Item) bool) (closed bool, err error) {
-	source := commitlog.Source{Base: inv.log.Floor(from)}
+	err = inv.withSegment(from, func(source commitlog.Source) (err error) {
+		closed, err = scanner.Scan(source, from, source.SegmentEnd, visit)
+		return err
+	})
+	return closed, err
+}
+
+// withSegment calls use with the segment that holds offset, also if its file is missing.
+func (inv *inventory) withSegment(offset int64, use func(commitlog.Source) error) (err error) {
+	source := commitlog.Source{Base: inv.log.Floor(offset)}
 	source.SegmentEnd = source.Base + inv.log.Size
 	if info, found := segment.Find(inv.segments, source.Base); found {
 		if source.File, err = inv.Dir.FS.Open(info.Path, vfs.ReadOnly); inv.live && vfs.Missing(err) {
-			return false, fault.New(fault.ErrExpired, "%s expired while it was being read; try again", info.Path)
+			return fault.New(fault.ErrExpired, "%s expired while it was being read; try again", info.Path)
 		} else if err != nil {
-			return false, err
+			return err
 		}
 		defer func() { err = errors.Join(err, source.File.Close()) }()
 	}
-	return scanner.Scan(source, from, source.SegmentEnd, visit)
+	return use(source)
 }
 
 // recordAt calls use with the record at offset, if an intact one is there.

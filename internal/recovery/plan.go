@@ -68,9 +68,9 @@ type Plan struct {
 	State      checkpoint.State
 	Delivered  checkpoint.Delivered // at Tip
 	Queues     []consumequeue.Recovered
-	Keys       []keyindex.Key // those that State.Index lacks, unless ForReading
-	Unindexed  record.Spans   // ForReading: the parts of the log that State.Index lacks
-	IndexAhead bool           // the last index file may hold more than State.Index says
+	Keys       keyindex.Backlog // those that State.Index lacks, unless ForReading
+	Unindexed  record.Spans     // ForReading: the parts of the log that State.Index lacks
+	IndexAhead bool             // the last index file may hold more than State.Index says
 
 	salvage []salvage      // copied to the quarantine before all else
 	cut     record.Spans   // zeroed

@@ -8,7 +8,6 @@ import (
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
-	"github.com/silo/silo/internal/keyindex"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
 	"github.com/silo/silo/internal/vfs"
@@ -254,9 +253,7 @@ func (s *surveyor) record(r *step) error {
 			return err
 		}
 	case !s.whole && s.Purpose != ForReading:
-		for _, hash := range r.hashes {
-			plan.Keys = append(plan.Keys, keyindex.Key{Hash: hash, LogOffset: r.LogOffset, StoreTime: r.storeTime})
-		}
+		plan.Keys.Add(r.hashes, r.LogOffset, r.storeTime)
 		s.kept += int64(len(r.hashes))
 	}
 	if s.kept > maxKept && s.Purpose == ForReading {

@@ -3,178 +3,126 @@ package recovery
 import (
 	"context"
 	"runtime"
-	"strconv"
-	"sync"
+	"slices"
 
 	"github.com/silo/silo/internal/commitlog"
-	"github.com/silo/silo/internal/consumequeue"
-	"github.com/silo/silo/internal/record"
 )
 
-// A walk holds at most maxScanners × batchesAhead × batchSteps steps, about 100 MiB.
+// A walk holds the steps of 2 × maxScanners pieces: 50 MiB if all records are tiny.
 const (
-	maxScanners  = 4
-	batchesAhead = 128
-	batchSteps   = 2048
+	maxScanners   = 4
+	maxPieceBytes = 4 << 20
 )
 
-// step is what a walk meets next: a record, a gap, or the blank that closes a
-// segment. Of a record it keeps what queues and index are made from.
-type step struct {
-	consumequeue.Entry // for a blank, LogOffset is the segment's end
+// piece is the steps that start in one stretch of a segment.
+//
+// Where the first of them starts is known only once the piece before has been read.
+// So that both can be read at once, a piece guesses: at its first intact record. If
+// the piece before ends elsewhere, at a gap or because that record lies in a
+// message's body, the guess is dropped and the piece is read again.
+type piece struct {
+	scanner  commitlog.Scanner
+	digester digester
+	done     chan struct{}
 
-	queue       record.Queue
-	queueOffset int64
-	storeTime   int64
-	hashes      []int32
-	due         int64 // of one of RocketMQ 5's timers
-	source      record.Source
-	deletes     string
-	gap         *commitlog.Gap
-
-	blank, queued, indexed, timed, sealed, staleSeal, cover bool
-}
-
-// digester turns records into steps.
-type digester struct {
-	levels record.DelayLevels
-	topics map[string]string
-	last   string
-	hashes []int32
-}
-
-const maxInternedTopics = 1 << 16
-
-func (d *digester) intern(topic []byte) string {
-	if d.last == string(topic) {
-		return d.last
-	}
-	var known bool
-	if d.last, known = d.topics[string(topic)]; !known {
-		if d.topics == nil || len(d.topics) == maxInternedTopics {
-			d.topics = make(map[string]string)
-		}
-		d.last = string(topic)
-		d.topics[d.last] = d.last
-	}
-	return d.last
-}
-
-func (d *digester) digest(item commitlog.Item) step {
-	r := item.Record
-	if r == nil {
-		return step{gap: item.Gap}
-	}
-	topic := d.intern(r.Topic())
-	if cap(d.hashes)-len(d.hashes) < 8 {
-		d.hashes = make([]int32, 0, batchSteps)
-	}
-	route, hashes := r.Route(d.levels, d.hashes)
-	d.hashes = hashes[len(hashes):]
-	s := step{
-		Entry:       consumequeue.Entry{LogOffset: item.Offset, Size: int32(len(r)), TagCode: route.TagCode(r.StoreTime())},
-		queue:       record.Queue{Topic: topic, ID: r.QueueID()},
-		queueOffset: r.QueueOffset(),
-		storeTime:   r.StoreTime(),
-		hashes:      hashes,
-		queued:      r.Queued(),
-		indexed:     r.Indexed(),
-		timed:       route.Timed,
-		sealed:      item.Sealed,
-		staleSeal:   !item.Sealed && r.HasSeal(),
-		cover:       r.IsCover(),
-	}
-	if item.Sealed {
-		s.source, s.deletes = r.Source(), r.Deletes()
-	}
-	if topic == record.TimerTopic {
-		s.due, _ = strconv.ParseInt(string(r.Properties().Get(record.PropertyTimerDue)), 10, 64)
-	}
-	return s
-}
-
-// lane carries one segment's steps from its scanner.
-type lane struct {
-	batches chan []step
-	err     error // set before batches is closed
+	from, to int64 // from is moved to the guess
+	next     int64 // where the step after the last starts
+	steps    []step
+	err      error // met after the steps
 }
 
 // walk calls visit with each step of the segments from the record boundary at
 // from up to the one that holds last, in order, until it returns false. The
-// segments are read and checked in parallel.
+// log is read and checked in parallel.
 func (inv *inventory) walk(ctx context.Context, stage string, from, last int64, visit func(*step) (bool, error)) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var scanners sync.WaitGroup
-	defer scanners.Wait()
-	defer cancel()
+	var ahead, spent []*piece
+	defer func() {
+		for _, p := range ahead {
+			<-p.done
+		}
+	}()
+	end, most := inv.log.Floor(last)+inv.log.Size, 2*min(runtime.GOMAXPROCS(0), maxScanners)
+	// The width grows from one, since most walks are of a short tail.
+	for at, planned, width := from, from, 1; at < end; width = min(width+1, most) {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		for planned = max(planned, at); len(ahead) < width && planned < end; {
+			var p *piece
+			if n := len(spent); n > 0 {
+				p, spent = spent[n-1], spent[:n-1]
+			} else {
+				p = &piece{scanner: commitlog.Scanner{Encoded: inv.encoded()}, digester: digester{levels: inv.DelayLevels}}
+			}
+			planned = inv.startPiece(p, planned, planned != at && planned%inv.log.Size != 0)
+			ahead = append(ahead, p)
+		}
 
-	total := inv.log.Floor(last) + inv.log.Size - from
-	spent := make(chan []step, batchesAhead)
-	var lanes []*lane
-	for next := from; ; lanes = lanes[1:] {
-		for ; len(lanes) < min(runtime.GOMAXPROCS(0), maxScanners) && inv.log.Floor(next) <= last; next = inv.log.Floor(next) + inv.log.Size {
-			l, start := &lane{batches: make(chan []step, batchesAhead)}, next
-			lanes = append(lanes, l)
-			scanners.Go(func() { inv.fill(ctx, l, start, spent) })
+		p := ahead[0]
+		<-p.done
+		if ahead, spent = ahead[1:], append(spent, p); at >= p.to {
+			continue // a long record, a gap or a blank has led past it
 		}
-		if len(lanes) == 0 {
-			inv.report(stage, total, total)
-			return nil
+		if p.from != at {
+			p.from = at
+			inv.readPiece(p, false)
 		}
-		for batch := range lanes[0].batches {
-			for i := range batch {
-				if more, err := visit(&batch[i]); !more || err != nil {
-					inv.report(stage, total, total)
-					return err
-				}
-			}
-			if done := batch[len(batch)-1].LogOffset - from; done > 0 && done < total {
-				inv.report(stage, done, total)
-			}
-			select {
-			case spent <- batch[:0]:
-			default:
+		for i := range p.steps {
+			if more, err := visit(&p.steps[i]); !more || err != nil {
+				inv.report(stage, end-from, end-from)
+				return err
 			}
 		}
-		if lanes[0].err != nil {
-			return lanes[0].err
+		if p.err != nil {
+			return p.err
 		}
+		at = p.next
+		inv.report(stage, at-from, end-from)
 	}
+	return nil
+}
+
+// startPiece has p read from an offset on, and returns where it ends.
+func (inv *inventory) startPiece(p *piece, from int64, guess bool) int64 {
+	to := min(from+min(maxPieceBytes, inv.log.Size/2), inv.log.Floor(from)+inv.log.Size)
+	p.from, p.to, p.done = from, to, make(chan struct{})
+	go func() {
+		defer close(p.done)
+		inv.readPiece(p, guess)
+	}()
+	return to
+}
+
+func (inv *inventory) readPiece(p *piece, guess bool) {
+	p.steps = p.steps[:0]
+	p.err = inv.withSegment(p.from, func(source commitlog.Source) (err error) {
+		if guess {
+			if p.from, err = p.scanner.Find(source, p.from, p.to); err != nil || p.from == p.to {
+				return err
+			}
+		}
+		closed, err := p.scanner.Scan(source, p.from, source.SegmentEnd, func(item commitlog.Item) bool {
+			if p.next = item.Offset + int64(len(item.Record)); item.Gap != nil {
+				p.next = item.Gap.To
+			}
+			if len(p.steps) == cap(p.steps) {
+				p.steps = slices.Grow(p.steps, len(p.steps)+1)
+			}
+			p.steps = p.steps[:len(p.steps)+1]
+			p.digester.digest(&p.steps[len(p.steps)-1], item)
+			return p.next < p.to
+		})
+		if closed {
+			blank := step{blank: true}
+			blank.LogOffset, p.next = source.SegmentEnd, source.SegmentEnd
+			p.steps = append(p.steps, blank)
+		}
+		return err
+	})
 }
 
 func (inv *inventory) report(stage string, done, total int64) {
 	if inv.Progress != nil {
 		inv.Progress(stage, done, total)
-	}
-}
-
-func (inv *inventory) fill(ctx context.Context, l *lane, from int64, spent <-chan []step) {
-	defer close(l.batches)
-	var batch []step
-	send := func() bool {
-		select {
-		case l.batches <- batch:
-		case <-ctx.Done():
-		}
-		select {
-		case batch = <-spent:
-		default:
-			batch = nil
-		}
-		return ctx.Err() == nil
-	}
-	digester := digester{levels: inv.DelayLevels}
-	closed, err := inv.scanSegment(&commitlog.Scanner{Encoded: inv.encoded()}, from, func(item commitlog.Item) bool {
-		batch = append(batch, digester.digest(item))
-		return len(batch) < batchSteps || send()
-	})
-	if closed {
-		batch = append(batch, step{blank: true, Entry: consumequeue.Entry{LogOffset: inv.log.Floor(from) + inv.log.Size}})
-	}
-	if len(batch) > 0 {
-		send()
-	}
-	if l.err = err; err == nil {
-		l.err = context.Cause(ctx)
 	}
 }
