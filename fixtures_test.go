@@ -75,7 +75,7 @@ func TestFixturesReadOnly(t *testing.T) {
 			must(t, err)
 			dumped = append(dumped, record)
 		}
-		fixtureEqual(t, "dump", f.Log, fixtureRecords(dumped))
+		wantEqual(t, "dump", fixtureRecords(dumped), f.Log)
 		if !f.Killed {
 			fixtureVerify(t, f.dir)
 		}
@@ -93,11 +93,11 @@ func TestFixturesAdopt(t *testing.T) {
 		if f.Killed {
 			exit = silo.ExitCrashed
 		}
-		fixtureEqual(t, "exit", exit, store.Recovery().Exit)
-		fixtureEqual(t, "writer", "rocketmq", store.Recovery().Writer)
+		wantEqual(t, "exit", store.Recovery().Exit, exit)
+		wantEqual(t, "writer", store.Recovery().Writer, "rocketmq")
 		stats := store.Stats()
-		fixtureEqual(t, "segment size", f.Settings["mappedFileSizeCommitLog"], strconv.FormatInt(stats.SegmentBytes, 10))
-		fixtureEqual(t, "queue file size", f.Settings["mappedFileSizeConsumeQueue"], strconv.FormatInt(stats.QueueFileBytes, 10))
+		wantEqual(t, "segment size", strconv.FormatInt(stats.SegmentBytes, 10), f.Settings["mappedFileSizeCommitLog"])
+		wantEqual(t, "queue file size", strconv.FormatInt(stats.QueueFileBytes, 10), f.Settings["mappedFileSizeConsumeQueue"])
 		f.check(t, store)
 
 		f.appendToEachQueue(t, store)
@@ -119,7 +119,7 @@ func (f *fixture) appendToEachQueue(t *testing.T, store *silo.Store) {
 			Queue: q.queue(), Tag: "paid", Keys: []string{"customer-1"}, Body: make([]byte, 2000),
 		})
 		must(t, err)
-		fixtureEqual(t, "next offset of "+q.queue().String(), q.Max, receipt.QueueOffset)
+		wantEqual(t, "next offset of "+q.queue().String(), receipt.QueueOffset, q.Max)
 		record, err := store.Lookup(t.Context(), receipt.LogOffset)
 		must(t, err)
 		f.Log = append(f.Log, fixtureRecords([]silo.Record{record})...)
@@ -136,12 +136,12 @@ func (f *fixture) check(t *testing.T, store *silo.Store) {
 		f.checkQueue(t, store, q)
 		f.checkTimes(t, store, q)
 	}
-	fixtureEqual(t, "queues", ranges, store.Queues())
+	wantEqual(t, "queues", store.Queues(), ranges)
 	f.checkKeys(t, store)
 	for _, want := range f.Log {
 		record, err := store.LookupID(t.Context(), want.ID)
 		must(t, err)
-		fixtureEqual(t, "message "+want.ID, want.LogOffset, record.LogOffset)
+		wantEqual(t, "message "+want.ID, record.LogOffset, want.LogOffset)
 	}
 }
 
@@ -154,7 +154,7 @@ func (f *fixture) recordsOf(q fixtureQueue) []fixtureRecord {
 func (f *fixture) checkQueue(t *testing.T, store *silo.Store, q fixtureQueue) {
 	t.Helper()
 	all := f.recordsOf(q)
-	fixtureEqual(t, q.queue().String(), all, fixtureRead(t, store, q, nil))
+	wantEqual(t, q.queue().String(), fixtureRead(t, store, q, nil), all)
 
 	byTag := map[string][]fixtureRecord{}
 	for _, r := range all {
@@ -163,7 +163,7 @@ func (f *fixture) checkQueue(t *testing.T, store *silo.Store, q fixtureQueue) {
 		}
 	}
 	for tag, want := range byTag {
-		fixtureEqual(t, q.queue().String()+" with tag "+tag, want, fixtureRead(t, store, q, []string{tag}))
+		wantEqual(t, q.queue().String()+" with tag "+tag, fixtureRead(t, store, q, []string{tag}), want)
 	}
 	if first := q.span().Min; first > 0 {
 		if _, err := store.Get(t.Context(), q.queue(), first-1, nil); !errors.Is(err, silo.ErrExpired) {
@@ -187,7 +187,7 @@ func (f *fixture) checkTimes(t *testing.T, store *silo.Store, q fixtureQueue) {
 		must(t, err)
 		got[millis] = offset
 	}
-	fixtureEqual(t, "offsets by time in "+q.queue().String(), want, got)
+	wantEqual(t, "offsets by time in "+q.queue().String(), got, want)
 }
 
 // checkKeys expects every record that has the key. That is more than RocketMQ
@@ -210,7 +210,7 @@ func (f *fixture) checkKeys(t *testing.T, store *silo.Store) {
 		for _, record := range found {
 			got = append(got, record.LogOffset)
 		}
-		fixtureEqual(t, "key "+hits.Topic+"#"+hits.Key, slices.Compact(want), got)
+		wantEqual(t, "key "+hits.Topic+"#"+hits.Key, got, slices.Compact(want))
 	}
 }
 
@@ -317,9 +317,4 @@ func fixtureVerify(t *testing.T, dir string) {
 	if report.Cure() != "" {
 		t.Errorf("Verify asks for %q: %+v", report.Cure(), report.Findings)
 	}
-}
-
-func fixtureEqual[T any](t *testing.T, what string, want, got T) {
-	t.Helper()
-	wantEqual(t, what, got, want)
 }

@@ -307,6 +307,7 @@ func crashReplica(t *testing.T, log *logImage, n int, held []silo.QueueOffset) b
 		wantEqual(t, "body", message.Body, nthMessage(orders, message.QueueOffset).Body)
 	}
 	wantEqual(t, "offsets", got, held)
+	r.wantFound(orders.Topic, len(held))
 	return crashed()
 }
 

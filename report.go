@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/recovery"
 )
 
@@ -93,15 +94,8 @@ func (o *opening) newReport(applied bool) Report {
 func newFinding(f *recovery.Finding) Finding {
 	return Finding{
 		Kind: f.Kind, Summary: f.Summary, Cure: f.Cure, File: f.File, Offset: f.Offset, Count: f.Count,
-		Messages: queueRanges(f.Messages), Since: timeOrZero(f.Since), Until: timeOrZero(f.Until), Quarantine: f.Quarantine,
+		Messages: queueRanges(f.Messages), Since: record.Time(f.Since), Until: record.Time(f.Until), Quarantine: f.Quarantine,
 	}
-}
-
-func timeOrZero(unixMilli int64) time.Time {
-	if unixMilli == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(unixMilli)
 }
 
 func (r Report) log(logger *slog.Logger) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/silo/silo/internal/chore"
 	"github.com/silo/silo/internal/delay"
 	"github.com/silo/silo/internal/retention"
 )
@@ -70,22 +71,9 @@ func (s *Store) startDelivery() (stop func()) {
 	}
 }
 
-// every repeats a chore, and logs when it begins to fail.
-func (s *Store) every(ctx context.Context, interval time.Duration, name string, chore func() error) {
-	s.running.Go(func() {
-		for failing := false; ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(interval):
-			}
-			err := chore()
-			if err != nil && !failing && ctx.Err() == nil {
-				s.options.Logger.Error(name+" fails, and is tried again", "dir", s.dir.Path, "error", err)
-			}
-			failing = err != nil
-		}
-	})
+func (s *Store) every(ctx context.Context, interval time.Duration, name string, do func() error) {
+	logger := s.options.Logger.With("dir", s.dir.Path)
+	s.running.Go(func() { chore.Repeat(ctx, logger, interval, name, func(context.Context) error { return do() }) })
 }
 
 // stopWriting ends all that writes to the directory.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo/internal/delay"
 	"github.com/silo/silo/internal/meter"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/recovery"
 )
 
@@ -75,7 +76,7 @@ func (s *Store) Stats() Stats {
 	reader := s.log.Reader()
 	defer reader.Release()
 	if first, err := reader.Read(start, 0); err == nil {
-		stats.FirstTime = timeOrZero(first.StoreTime())
+		stats.FirstTime = record.Time(first.StoreTime())
 	}
 	var topic string
 	for _, extent := range s.queues.Extents(end) {
@@ -106,7 +107,7 @@ func (s *Store) progress() Stats {
 		stats.ExpiredBytes, stats.ForcedBytes = s.retention.Expired.Load(), s.retention.Forced.Load()
 	}
 	stats.Synced, stats.Checkpointed = LogOffset(now.Synced), LogOffset(now.Checkpointed)
-	stats.LastTime, stats.IndexFiles = timeOrZero(now.LastTime), now.IndexFiles
+	stats.LastTime, stats.IndexFiles = record.Time(now.LastTime), now.IndexFiles
 	return stats
 }
 

@@ -26,6 +26,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/catalog"
+	"github.com/silo/silo/internal/chore"
 	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/members"
 	"github.com/silo/silo/internal/namesrv"
@@ -159,23 +160,8 @@ func (b *Broker) serve() {
 	})
 }
 
-// every repeats a chore, and logs each new way in which it fails.
-func (b *Broker) every(ctx context.Context, interval time.Duration, name string, chore func(context.Context) error) {
-	b.running.Go(func() {
-		for last := ""; ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(interval):
-			}
-			if err := chore(ctx); err == nil {
-				last = ""
-			} else if ctx.Err() == nil && err.Error() != last {
-				last = err.Error()
-				b.settings.Logger.Error(name+" fails, and is tried again", "error", err)
-			}
-		}
-	})
+func (b *Broker) every(ctx context.Context, interval time.Duration, name string, do func(context.Context) error) {
+	b.running.Go(func() { chore.Repeat(ctx, b.settings.Logger, interval, name, do) })
 }
 
 // Addr returns the broker's address, as clients are told it.

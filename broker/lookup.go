@@ -9,6 +9,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
 )
 
@@ -37,14 +38,7 @@ func (b *Broker) recordAt(ctx context.Context, q silo.Queue, offset silo.QueueOf
 // storeTime returns when the message at a queue offset was stored, or 0 if there is none.
 func (b *Broker) storeTime(ctx context.Context, q silo.Queue, offset silo.QueueOffset) (int64, error) {
 	r, err := b.recordAt(ctx, q, offset)
-	return millis(r.StoreTime()), err
-}
-
-func millis(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
+	return record.Millis(r.StoreTime()), err
 }
 
 func (c call) knownQueue() (silo.Queue, error) {

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -155,12 +154,4 @@ func (a *app) flush() error {
 func (a *app) note(format string, args ...any) {
 	_ = a.flush() // the writer keeps its error for the last flush
 	a.console.Note(format, args...)
-}
-
-// millis returns a time as JSON has it: in Unix milliseconds, 0 for none.
-func millis(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
 }

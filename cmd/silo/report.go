@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/recovery"
 )
 
@@ -157,7 +158,7 @@ func newReportJSON(r silo.Report, next string) reportJSON {
 	for i, f := range r.Findings {
 		out.Findings[i] = findingJSON{
 			Kind: f.Kind, Summary: f.Summary, Cure: f.Cure, File: f.File, Offset: f.Offset, Count: max(f.Count, 1),
-			Since: millis(f.Since), Until: millis(f.Until), Quarantine: f.Quarantine,
+			Since: record.Millis(f.Since), Until: record.Millis(f.Until), Quarantine: f.Quarantine,
 		}
 		for _, q := range f.Messages {
 			out.Findings[i].Messages = append(out.Findings[i].Messages, newQueueJSON(q))

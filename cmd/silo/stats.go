@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
 )
 
@@ -56,7 +57,7 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 	if a.json {
 		return a.printJSON(statsJSON{
 			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Delayed: s.Delayed, Topics: s.Topics, Queues: s.Queues,
-			FirstTimestamp: millis(s.FirstTime), LastTimestamp: millis(s.LastTime),
+			FirstTimestamp: record.Millis(s.FirstTime), LastTimestamp: record.Millis(s.LastTime),
 			LogStart: s.LogStart, LogEnd: s.LogEnd, LogBytes: after(s.LogStart),
 			SyncLagBytes: after(s.Synced), CheckpointLagBytes: after(s.Checkpointed),
 			Segments: s.Segments, SegmentBytes: s.SegmentBytes, QueueFileBytes: s.QueueFileBytes,

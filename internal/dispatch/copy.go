@@ -22,7 +22,7 @@ const maxJump = 1 << 22
 func (d *Dispatcher) Hold() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.copying = true
+	d.held = true
 }
 
 // Follow refuses Append, and allows Copy.
@@ -57,8 +57,8 @@ func (d *Dispatcher) Promote() error {
 func (d *Dispatcher) Release(now time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.copying {
-		d.copying, d.arrivals = false, newArrivals(now, d.tip.End)
+	if d.held {
+		d.held, d.arrivals = false, newArrivals(now, d.tip.End)
 	}
 }
 
@@ -258,7 +258,7 @@ func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom i
 	d.settleMu.Lock()
 	defer d.settleMu.Unlock()
 	d.mu.Lock()
-	following := d.copying && !d.closed
+	following := d.held && !d.closed
 	if following {
 		d.deleting[topic] = d.tip.End
 	}
@@ -275,7 +275,7 @@ func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom i
 func (d *Dispatcher) AdoptDelivered(level int, next int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if next = min(next, d.config.Queues.Next(record.LevelQueue(level))); d.copying && next > 0 && level <= record.MaxDelayLevels {
+	if next = min(next, d.config.Queues.Next(record.LevelQueue(level))); d.held && next > 0 && level <= record.MaxDelayLevels {
 		d.delivered = d.delivered.With(record.Source{Level: level, Offset: next - 1})
 	}
 }

@@ -66,7 +66,7 @@ type Dispatcher struct {
 	mu        sync.Mutex // the append lock
 	tip       checkpoint.Tip
 	closed    bool
-	copying   bool // records come from another log, and only from there
+	held      bool // Append is refused: records come from another log, or not at all
 	delivered checkpoint.Delivered
 	arrivals  arrivals
 	deleting  map[string]int64 // the end of the tombstone of each topic that is not gone yet
@@ -197,7 +197,7 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 	defer d.mu.Unlock()
 	if d.closed {
 		return fault.ErrClosed
-	} else if d.copying {
+	} else if d.held {
 		return ErrCopying
 	}
 	if err := d.checkOrigins(b); err != nil {
@@ -233,7 +233,7 @@ func (d *Dispatcher) commit(b *Batch, records []byte) error {
 		item := &b.Items[i]
 		d.config.Index.Add(hashes[:item.keys], item.LogOffset, b.StoreTime)
 		hashes = hashes[item.keys:]
-		if item.route.Timed && !d.copying {
+		if item.route.Timed && !d.held {
 			d.arrivals.note(item.LogOffset, b.StoreTime)
 		}
 		if item.queued {
