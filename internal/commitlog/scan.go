@@ -115,16 +115,16 @@ func (s *Scanner) Scan(source Source, from, limit int64, visit func(Item) bool) 
 	return false, nil
 }
 
-// Find returns the offset of the first intact record that starts in [from, to) of a
-// segment, or else to. from need not be a record boundary, so what it finds may lie
-// in the body of another record.
-func (s *Scanner) Find(source Source, from, to int64) (int64, error) {
+// Guess returns the first place in [from, to) of a segment that looks like the start
+// of a record, or else to. It may lie in a message's body. No CRC is checked, or a
+// body full of false heads would cost one for each.
+func (s *Scanner) Guess(source Source, from, to int64) (int64, error) {
 	if source.File == nil {
 		return to, nil
 	}
 	s.source, s.limit, s.window = source, source.SegmentEnd, s.window[:0]
 	gap := Gap{To: to, DataEnd: from}
-	err := s.findIntact(&gap)
+	err := s.findFirst(&gap, s.headAt)
 	return gap.To, err
 }
 
@@ -250,7 +250,7 @@ func (s *Scanner) measureGap(from int64, cause error) (*Gap, error) {
 		}
 		gap.DataEnd += int64(len(item.Record))
 	}
-	if err := s.findIntact(gap); err != nil {
+	if err := s.findFirst(gap, s.intactAt); err != nil {
 		return nil, err
 	}
 	return gap, s.findUnwritten(gap)
@@ -261,9 +261,9 @@ var (
 	errFound   = errors.New("found")
 )
 
-// findIntact moves gap.To back to the first intact record from gap.DataEnd on.
+// findFirst moves gap.To back to the first record from gap.DataEnd on that passes.
 // It reads each byte once, and no holes.
-func (s *Scanner) findIntact(gap *Gap) error {
+func (s *Scanner) findFirst(gap *Gap, passes func(offset int64) (bool, error)) error {
 	base, first := s.source.Base, gap.DataEnd
 	err := vfs.EachData(s.source.File, first-base, gap.To-base, func(chunk []byte, off int64) error {
 		for at := nextMagic(chunk, 0); at < len(chunk); at = nextMagic(chunk, at+1) {
@@ -271,9 +271,9 @@ func (s *Scanner) findIntact(gap *Gap) error {
 			if offset < first {
 				continue
 			}
-			if intact, err := s.intactAt(offset); err != nil {
+			if found, err := passes(offset); err != nil {
 				return err
-			} else if intact {
+			} else if found {
 				gap.To, gap.DataEnd = offset, offset
 				return errFound
 			}
@@ -299,9 +299,13 @@ func nextMagic(chunk []byte, at int) int {
 	return at
 }
 
-func (s *Scanner) intactAt(offset int64) (bool, error) {
+func (s *Scanner) headAt(offset int64) (bool, error) {
 	head, err := s.bytesAt(offset, record.MaxHeadSize)
-	if err != nil || !record.NamesOffset(head, offset) {
+	return err == nil && record.NamesOffset(head, offset), err
+}
+
+func (s *Scanner) intactAt(offset int64) (bool, error) {
+	if found, err := s.headAt(offset); !found {
 		return false, err
 	}
 	_, cause, err := s.recordAt(offset)

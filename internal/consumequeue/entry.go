@@ -5,7 +5,6 @@ package consumequeue
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 	"sort"
 
 	"github.com/silo/silo/internal/record"
@@ -13,6 +12,9 @@ import (
 
 // EntrySize is the size of an encoded Entry.
 const EntrySize = 20
+
+// Longer runs grow by less, to spare memory.
+const doubledBytes = 1 << 20
 
 var be = binary.BigEndian
 
@@ -61,8 +63,9 @@ func (es Entries) At(i int) Entry {
 
 // Append adds one.
 func (es Entries) Append(e Entry) Entries {
-	if cap(es)-len(es) < EntrySize {
-		es = slices.Grow(es, len(es)+EntrySize) // append would grow by a quarter, and copy four times as much
+	if cap(es)-len(es) < EntrySize && len(es) < doubledBytes {
+		// append would grow by a quarter, and so copy four times as much.
+		es = append(make(Entries, 0, 2*len(es)+EntrySize), es...)
 	}
 	return be.AppendUint64(be.AppendUint32(be.AppendUint64(es, uint64(e.LogOffset)), uint32(e.Size)), uint64(e.TagCode))
 }

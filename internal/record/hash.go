@@ -87,7 +87,7 @@ func (r Record) Route(levels DelayLevels, hashes []int32) (Route, []int32) {
 	if !r.Indexed() {
 		return Route{}, hashes
 	}
-	topic, properties := r.Topic(), r.Properties()
+	topic, properties := r.trailer()
 	labels, topicHash := properties.Labels(), Hash(topic)
 	for key := range labels.eachKey {
 		hashes = append(hashes, keyHash(topicHash, key))

@@ -54,11 +54,7 @@ func (r Record) note(name string) []byte {
 
 // Source returns which delayed message a sealed record delivers.
 func (r Record) Source() (s Source) {
-	note := r.note(propertySource)
-	if note == nil {
-		return s
-	}
-	if level, offset, ok := bytes.Cut(note, []byte{':'}); ok {
+	if level, offset, ok := bytes.Cut(r.note(propertySource), []byte{':'}); ok {
 		s.Level, _ = strconv.Atoi(string(level))
 		s.Offset, _ = strconv.ParseInt(string(offset), 10, 64)
 	}

@@ -24,10 +24,11 @@ const (
 	// MinSize is the size of a record with a one-byte topic and nothing else.
 	MinSize = fixedSize + 1
 	// MaxHeadSize is the size of the fields before the body, at most.
-	MaxHeadSize = 88 + 2*ipv6Extra
+	MaxHeadSize = leastHeadSize + 2*ipv6Extra
 
-	fixedSize = 91
-	ipv6Extra = 12
+	leastHeadSize = 88
+	fixedSize     = 91
+	ipv6Extra     = 12
 )
 
 // The bits of sysFlag.
@@ -162,8 +163,12 @@ func (r Record) hostSize(ipv6Flag int32) int {
 }
 
 func (r Record) storeTimeAt() int { return atBornHost + r.hostSize(flagBornIPv6) }
-func (r Record) reconsumeAt() int { return r.storeTimeAt() + 8 + r.hostSize(flagStoreIPv6) }
-func (r Record) bodyAt() int      { return r.reconsumeAt() + 16 }
+func (r Record) reconsumeAt() int { return r.bodyAt() - 16 }
+
+func (r Record) bodyAt() int {
+	flags := int(r[atSysFlag+3])
+	return leastHeadSize + ipv6Extra*(flags&flagBornIPv6/flagBornIPv6+flags&flagStoreIPv6/flagStoreIPv6)
+}
 
 func (r Record) bodySpan() (start, end int) {
 	start = r.bodyAt()
@@ -217,18 +222,23 @@ func (r Record) Body() []byte {
 	return r[start:end:end]
 }
 
-// Topic returns the topic as stored.
-func (r Record) Topic() []byte {
+// trailer returns the two fields that follow the body.
+func (r Record) trailer() (topic []byte, properties Properties) {
 	_, bodyEnd := r.bodySpan()
 	start, end := r.topicSpan(bodyEnd)
-	return r[start:end]
+	return r[start:end], Properties(r[end+2:])
+}
+
+// Topic returns the topic as stored.
+func (r Record) Topic() []byte {
+	topic, _ := r.trailer()
+	return topic
 }
 
 // Properties returns the encoded properties.
 func (r Record) Properties() Properties {
-	_, bodyEnd := r.bodySpan()
-	_, topicEnd := r.topicSpan(bodyEnd)
-	return Properties(r[topicEnd+2:])
+	_, properties := r.trailer()
+	return properties
 }
 
 // Queue returns the record's queue. It allocates the topic.

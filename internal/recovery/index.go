@@ -83,7 +83,7 @@ func (s *surveyor) openIndex(ctx context.Context) error {
 	s.index = a
 	a.chains.Go(func() {
 		var group errgroup.Group
-		group.SetLimit(min(runtime.GOMAXPROCS(0), maxScanners))
+		group.SetLimit(min(runtime.GOMAXPROCS(0), maxCores))
 		for i, file := range files {
 			group.Go(func() (err error) {
 				if err = context.Cause(ctx); err == nil {

@@ -1,11 +1,14 @@
 package recovery
 
 import (
+	"bytes"
+	"context"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/commitlog"
@@ -83,5 +86,55 @@ func TestWalkMeetsWhatOneScannerDoes(t *testing.T) {
 		}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("seed %d: the walk gives %v and\n%+v, want\n%+v", seed, err, got, want)
 		}
+	}
+}
+
+// oneSegment returns the inventory of a log that is one file.
+func oneSegment(t *testing.T, data []byte) *inventory {
+	dir := t.TempDir()
+	path := filepath.Join(dir, segment.Name(0))
+	if err := os.WriteFile(path, data, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	return &inventory{
+		Settings: Settings{Dir: checkpoint.Dir{FS: vfs.OS}}, live: true,
+		log: segment.Layout{FS: vfs.OS, Dirs: []string{dir}, Size: int64(len(data))}, segments: []segment.Info{{Path: path}},
+	}
+}
+
+func TestWalkEndsInASegmentOfOneByte(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var gaps int
+	if err := oneSegment(t, []byte{0}).walk(ctx, "", 0, 0, func(*step) (bool, error) { gaps++; return true, nil }); err != nil || gaps != 1 {
+		t.Fatalf("the walk meets %d gaps: %v", gaps, err)
+	}
+}
+
+func TestWalkFinishesASegmentThatExpires(t *testing.T) {
+	var data []byte
+	for range 20 {
+		data = append(data, sealedAt(int64(len(data)), nil)...)
+	}
+	inv, steps := oneSegment(t, record.AppendBlank(data, record.BlankSize)), 0
+	if err := inv.walk(t.Context(), "", 0, 0, func(*step) (bool, error) {
+		steps++
+		return true, vfs.Remove(vfs.OS, inv.segments[0].Path)
+	}); err != nil || steps != 21 {
+		t.Fatalf("the walk takes %d steps: %v", steps, err)
+	}
+}
+
+// A body can hold thousands of false heads, each of which claims megabytes.
+func TestAGuessEndsAtTheFirstFalseHead(t *testing.T) {
+	data := append(make([]byte, 100), sealedAt(100, []byte("body"))...)
+	data = bytes.Replace(data, []byte("body"), []byte("harm"), 1)
+	data = append(append(data, sealedAt(int64(len(data)), nil)...), make([]byte, 100)...)
+	p := piece{from: 50, to: int64(len(data))}
+	if err := oneSegment(t, data).withSegment(0, func(source commitlog.Source) error {
+		p.read(source, true)
+		return p.err
+	}); err != nil || p.from != p.to || len(p.steps) > 0 {
+		t.Fatalf("the piece goes on to %d, with %d steps: %v", p.from, len(p.steps), err)
 	}
 }
