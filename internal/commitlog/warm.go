@@ -15,25 +15,22 @@ import (
 //
 // It begins once a step has been written, so that opening a store costs nothing.
 type warmer struct {
-	step int64
 	next int64 // the appender's: the end of the log at which it asks again
 	done atomic.Int64
 }
 
-// stepsAhead is how far the warmer leads.
-const stepsAhead = 4
+const (
+	// In Sync mode, each step costs one sync a commit of the journal.
+	warmStep = 1 << 20
+	// stepsAhead is how far the warmer leads.
+	stepsAhead = 4
+)
 
 func (a *warmer) start(mode Mode, end int64) {
 	a.done.Store(math.MaxInt64)
-	switch a.next = math.MaxInt64; mode {
-	case Async:
-		a.step = 1 << 20
-	case Sync:
-		a.step = 256 << 10 // one sync in so many bytes writes as many zeros
-	default:
-		return
+	if a.next = end + warmStep; mode == Buffered {
+		a.next = math.MaxInt64
 	}
-	a.next = end + a.step
 }
 
 // due reports whether warm has work to do for a log that ends at end.
@@ -41,7 +38,7 @@ func (a *warmer) due(end int64) bool {
 	if end < a.next {
 		return false
 	}
-	a.next = end + a.step
+	a.next = end + warmStep
 	a.done.CompareAndSwap(math.MaxInt64, end)
 	return true
 }
@@ -50,11 +47,11 @@ func (w *Writer) warm() {
 	a := &w.warmer
 	for range 2 * stepsAhead {
 		end, reserved := w.appended.Load(), w.allocator.Reserved()
-		from := max(a.done.Load(), end+a.step/2)
-		if from >= min(end+stepsAhead*a.step, reserved) {
+		from := max(a.done.Load(), end+warmStep/2)
+		if from >= min(end+stepsAhead*warmStep, reserved) {
 			return
 		}
-		to := min(from-from%a.step+a.step, reserved)
+		to := min(from-from%warmStep+warmStep, reserved)
 		if w.eachSegment(record.Span{From: from, To: to}, func(handle *segment.Handle, from, to int64) error {
 			handle.Mapping.Warm(from, to-from)
 			return nil
