@@ -137,6 +137,7 @@ func BenchmarkParkedPulls(b *testing.B) {
 // park returns once the broker counts all the pulls as waiting.
 func (s session) park(connections int) *errgroup.Group {
 	const mayParkAndSubscribes = 2 | 4
+	const step = 1000 // all at once can overflow the outbox of this side's connection
 	var pulls errgroup.Group
 	var peer *remoting.Peer
 	for i := range parkedPulls {
@@ -150,14 +151,20 @@ func (s session) park(connections int) *errgroup.Group {
 				remoting.Int("queueOffset", 0), remoting.Int("maxMsgNums", 32), remoting.Int("sysFlag", mayParkAndSubscribes),
 				remoting.Text("subscription", "*"), remoting.Int("suspendTimeoutMillis", time.Minute.Milliseconds()))
 		})
+		if sent := i + 1; sent%step == 0 || sent == parkedPulls {
+			s.awaitParked(sent)
+		}
 	}
-	want := fmt.Sprintf("broker_parked_pulls %d\n", parkedPulls)
+	return &pulls
+}
+
+func (s session) awaitParked(count int) {
+	want := fmt.Sprintf("broker_parked_pulls %d\n", count)
 	for deadline := time.Now().Add(30 * time.Second); !strings.Contains(s.metrics(), want); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("the metrics never said %q", want)
 		}
 	}
-	return &pulls
 }
 
 func (s session) metrics() string {
