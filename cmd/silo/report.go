@@ -127,11 +127,10 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 	}
 	a.printDetail("kept in", f.Quarantine...)
 	if f.Kind == recovery.KindTornTail && len(messages) > 0 {
-		var commands []string
+		// Each is shown and labelled: one that is overlooked leaves messages behind.
 		for _, path := range f.Quarantine {
-			commands = append(commands, fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), a.commandLine("silo put")))
+			a.printDetail("put back", fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), a.commandLine("silo put")))
 		}
-		a.printDetail("put back", commands...)
 	}
 	if f.Cure != "" && !applied {
 		a.printDetail("cure", f.Cure)

@@ -1,0 +1,29 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/recovery"
+)
+
+func TestEachQuarantineFileHasALineToPutItBack(t *testing.T) {
+	cut := silo.Finding{Kind: recovery.KindTornTail, Messages: []silo.QueueRange{{Range: silo.Range{Max: 1}}}}
+	for i := range shownItems + 2 {
+		cut.Quarantine = append(cut.Quarantine, fmt.Sprint(i, ".log"))
+	}
+	var text strings.Builder
+	a := app{dir: "store", out: bufio.NewWriter(&text)}
+	a.printFinding(cut, true)
+	if err := a.flush(); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range cut.Quarantine {
+		if want := "  put back  silo dump " + path + " --json | silo put store\n"; !strings.Contains(text.String(), want) {
+			t.Fatalf("%q is missing from:\n%s", want, &text)
+		}
+	}
+}
