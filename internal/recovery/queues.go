@@ -191,7 +191,7 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 	}
 	if problem != "" {
 		path, position := s.files.Place(t.Queue, at)
-		finding := s.plan.note(KindQueueWrong, cure, path, position, "queue %s disagrees with the log, from which it is rebuilt: %s", t.Queue, problem)
+		finding := s.plan.note(KindQueueWrong, cure, path, position, "a queue disagrees with the log, from which it is rebuilt: %s", problem)
 		if t.wrong {
 			finding.affects(t.Queue, t.wrongFrom, t.Max)
 		}
