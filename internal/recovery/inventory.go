@@ -23,6 +23,8 @@ type inventory struct {
 	times    checkpoint.Times
 	badState bool
 
+	pieceBytes int64 // set by tests, so that a small segment has many pieces
+
 	// saved is the state, or a zero one. Unless it is trusted, only its sizes,
 	// encoded ranges, lost offsets, deletions and ends of expired queues count.
 	saved   checkpoint.State

@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 
@@ -79,7 +80,8 @@ func (w *walker) start(source commitlog.Source, from int64) (p *piece) {
 	} else {
 		p = &piece{scanner: commitlog.Scanner{Encoded: w.inv.encoded()}, digester: digester{levels: w.inv.DelayLevels}}
 	}
-	p.from, p.to = from, min(from+min(maxPieceBytes, w.inv.log.Size/2+1), source.SegmentEnd)
+	length := cmp.Or(w.inv.pieceBytes, min(maxPieceBytes, w.inv.log.Size/2+1))
+	p.from, p.to = from, min(from+length, source.SegmentEnd)
 	p.done = make(chan struct{})
 	guess := from != w.at
 	go func() {

@@ -25,15 +25,17 @@ func sealedAt(offset int64, body []byte) []byte {
 	return r
 }
 
-// randomSegment has bodies that hold records which would be intact where they lie,
-// so that guesses go wrong. It may be damaged, short or without its blank.
+// randomSegment has bodies that hold records, half of which would be intact where
+// they lie, so that guesses go wrong. It may be damaged, short or without its blank.
 func randomSegment(random *rand.Rand, base int64) (data []byte) {
 	bodyAt, _ := record.BodyOf(sealedAt(0, nil))
 	for random.IntN(40) > 0 {
 		at := base + int64(len(data))
 		body := make([]byte, random.IntN(1+[]int{50, 300, 2500}[random.IntN(3)]))
 		for range random.IntN(3) {
-			body = append(body, sealedAt(at+int64(bodyAt+len(body)), nil)...)
+			inner := sealedAt(at+int64(bodyAt+len(body)), []byte{0})
+			inner[bodyAt] = byte(random.IntN(2))
+			body = append(body, inner...)
 		}
 		next := sealedAt(at, body)
 		if left := walkSegmentBytes - len(data); len(next)+record.BlankSize > left {
@@ -60,6 +62,7 @@ func TestWalkMeetsWhatOneScannerDoes(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		inv := &inventory{Settings: Settings{Dir: checkpoint.Dir{FS: vfs.OS}}, log: segment.Layout{FS: vfs.OS, Dirs: []string{dir}, Size: walkSegmentBytes}}
+		inv.pieceBytes = []int64{0, 61, 151, 700}[seed%4]
 		var want, got []step
 		var d digester
 		for base := int64(0); base < segments*walkSegmentBytes; base += walkSegmentBytes {
