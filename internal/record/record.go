@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"net/netip"
 	"strconv"
 )
@@ -155,20 +156,13 @@ func NamesOffset(head []byte, offset int64) bool {
 func (r Record) int32At(at int) int32 { return int32(be.Uint32(r[at:])) }
 func (r Record) int64At(at int) int64 { return int64(be.Uint64(r[at:])) }
 
-func (r Record) hostSize(ipv6Flag int32) int {
-	if r.SysFlag()&ipv6Flag != 0 {
-		return 8 + ipv6Extra
-	}
-	return 8
-}
+// ipv6Bytes is how much longer than with IPv4 the hosts with these flags are. It
+// reads only sysFlag's low byte and has no branch, so that its callers are inlined.
+func (r Record) ipv6Bytes(hosts byte) int { return ipv6Extra * bits.OnesCount8(r[atSysFlag+3]&hosts) }
 
-func (r Record) storeTimeAt() int { return atBornHost + r.hostSize(flagBornIPv6) }
+func (r Record) storeTimeAt() int { return atBornHost + 8 + r.ipv6Bytes(flagBornIPv6) }
 func (r Record) reconsumeAt() int { return r.bodyAt() - 16 }
-
-func (r Record) bodyAt() int {
-	flags := int(r[atSysFlag+3])
-	return leastHeadSize + ipv6Extra*(flags&flagBornIPv6/flagBornIPv6+flags&flagStoreIPv6/flagStoreIPv6)
-}
+func (r Record) bodyAt() int      { return leastHeadSize + r.ipv6Bytes(flagBornIPv6|flagStoreIPv6) }
 
 func (r Record) bodySpan() (start, end int) {
 	start = r.bodyAt()
