@@ -166,6 +166,35 @@ func (a *Account) Topic(topic string, need Right) error {
 	return remoting.Errorf(remoting.NoPermission, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need)
 }
 
+// Producer says why the account may not join a producer group: it may publish to
+// no topic. Java consumers list a producer group of their own in each heartbeat,
+// so a refusal here must not keep a client out of its consumer groups.
+func (a *Account) Producer() error {
+	if a == nil || a.mayAll() || a.topics.otherwise&Publish != 0 {
+		return nil
+	}
+	for _, right := range a.topics.byName {
+		if right&Publish != 0 {
+			return nil
+		}
+	}
+	return remoting.Errorf(remoting.NoPermission, "%s may not join a producer group, because it may send to no topic; grant PUB in its topicPerms", a.key)
+}
+
+// DeadLetters says why the account may not send a message back to a group's
+// dead-letter topic. The right to consume as the group covers that, unless the
+// topic is listed as DENY.
+func (a *Account) DeadLetters(group string) error {
+	if a == nil {
+		return nil
+	}
+	topic := record.DeadPrefix + group
+	if right, listed := a.topics.byName[topic]; !listed || right != 0 {
+		return nil
+	}
+	return remoting.Errorf(remoting.NoPermission, "%s may not write to %.255s, which is DENY in its topicPerms; remove that line, or grant PUB", a.key, topic)
+}
+
 func (a *Account) mayAll() bool { return a.admin && len(a.topics.byName)+len(a.groups.byName) == 0 }
 
 func (r Right) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB|SUB"}[r] }

@@ -22,8 +22,24 @@ type Broker struct {
 
 	CreateTopics, CreateGroups bool
 	TemplateQueues             int
-	Trace                      bool
+	ClusterTopic, BrokerTopic  bool // whether there are topics named after the cluster and the broker
 	ACL                        bool
+
+	Trace      bool // whether the broker has TraceTopic
+	TraceTopic string
+	TraceOn    bool // tells clients whether to record traces
+	Region     string
+	Zone       string // from ROCKETMQ_ZONE; "" for none
+
+	PullCount, PullBytes         int // the most that one pull returns
+	QueryCount, UniqueQueryCount int // the most that a query by key, and by unique key, returns
+	// Without LongPolling, a pull that finds nothing is held for ShortPollingTime only.
+	LongPolling      bool
+	ShortPollingTime time.Duration
+
+	RejectTransactions, RejectPullConsumers bool
+	// NotifyChanges tells a group's members when one of them joins or leaves.
+	NotifyChanges bool
 
 	TransactionTimeout, CheckInterval time.Duration
 	MaxChecks                         int
@@ -38,11 +54,18 @@ type Broker struct {
 	HAPort         uint16
 }
 
-// DefaultBroker returns RocketMQ's defaults, with a name that is the same on any machine.
+// rocketMQPullCount is the default of PullCount under a broker.conf.
+const rocketMQPullCount = 32
+
+// DefaultBroker returns the settings of a broker without a broker.conf. They are
+// RocketMQ's defaults, with larger pulls and a name that is the same on any machine.
 func DefaultBroker() Broker {
 	return Broker{
 		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: protocol.Read | protocol.Write,
-		CreateTopics: true, CreateGroups: true, TemplateQueues: 8,
+		CreateTopics: true, CreateGroups: true, TemplateQueues: 8, ClusterTopic: true, BrokerTopic: true,
+		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
+		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
+		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
 }

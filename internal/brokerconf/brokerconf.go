@@ -56,7 +56,7 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
 	config := &Config{store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), logger: logger, Broker: DefaultBroker()}
-	config.Broker.Name = defaultName()
+	config.Broker.Name, config.Broker.PullCount = defaultName(), rocketMQPullCount
 	var ignored []string
 	for _, s := range settings {
 		apply, known := keys[s.key]
