@@ -95,13 +95,17 @@ func (f *Files) removeBefore(q record.Queue, offset int64) error {
 // Drop takes a topic's queues out of the set. No Append, Ensure or WriteOut may be
 // under way.
 func (s *Set) Drop(topic string) {
-	dropped := slices.DeleteFunc(slices.Clone(s.All()), func(q *Queue) bool { return q.Name.Topic != topic })
 	s.mu.Lock()
-	for _, q := range dropped {
-		delete(s.queues, q.Name)
+	dropped := s.topics[topic]
+	if dropped == nil {
+		s.mu.Unlock()
+		return
 	}
-	s.sorted = nil
-	clear(s.recent[:]) // under the lock, since a read-only store's readers may drop at once
+	delete(s.topics, topic)
+	s.sorted = slices.DeleteFunc(slices.Clone(s.sorted), func(q *Queue) bool { return q.Name.Topic == topic })
+	for _, q := range dropped {
+		*s.recentPlace(q.Name) = nil // under the lock, since a read-only store's readers may drop at once
+	}
 	s.mu.Unlock()
 
 	s.activeMu.Lock()

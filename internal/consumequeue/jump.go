@@ -15,7 +15,7 @@ import (
 
 // Next returns the offset of a queue's next entry, or 0 if there is no such queue.
 func (s *Set) Next(name record.Queue) int64 {
-	if q := s.queues[name]; q != nil {
+	if q := s.topics[name.Topic][name.ID]; q != nil {
 		return q.claimed
 	}
 	return 0
@@ -67,11 +67,9 @@ func (s *Set) Reshape(name record.Queue, next int64) (*Queue, error) {
 
 // Replace puts a queue from Reshape in place. Readers of the old one find it expired.
 func (s *Set) Replace(q *Queue) {
-	old := s.queues[q.Name]
-	s.mu.Lock()
-	s.queues[q.Name], s.sorted = q, nil
-	s.mu.Unlock()
-	clear(s.recent[:])
+	old := s.Get(q.Name)
+	s.put(q)
+	*s.recentPlace(q.Name) = nil
 	if s.Added.Notify(); old != nil {
 		old.Grown.Notify()
 	}

@@ -1,9 +1,9 @@
 package consumequeue
 
 import (
+	"cmp"
 	"maps"
 	"slices"
-	"sort"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,8 +29,8 @@ type Set struct {
 	swept     bool // a Sweep has finished
 
 	mu     sync.RWMutex
-	queues map[record.Queue]*Queue
-	sorted []*Queue // nil if queues has changed since
+	topics map[string]map[int]*Queue // by name and then id
+	sorted []*Queue                  // nil if topics has changed since
 
 	recent [1 << 14]*Queue // the appender's, by id: a put seldom needs the map
 
@@ -40,14 +40,14 @@ type Set struct {
 
 // NewSet returns a set of the given queues, and takes over their tails.
 func NewSet(files *Files, queues []Recovered) *Set {
-	s := &Set{files: files, queues: make(map[record.Queue]*Queue, len(queues))}
+	s := &Set{files: files, topics: map[string]map[int]*Queue{}}
 	for _, from := range queues {
 		q := &Queue{
 			Name: from.Queue, set: s, claimed: from.Max,
 			min: from.Min, written: from.Max - int64(from.Tail.Len()), tail: from.Tail, lost: from.Lost,
 			active: len(from.Tail) > 0,
 		}
-		s.queues[q.Name] = q
+		s.put(q)
 		if q.active {
 			s.active = append(s.active, q)
 			s.unwritten.Add(int64(q.tail.Len()))
@@ -60,27 +60,39 @@ func NewSet(files *Files, queues []Recovered) *Set {
 func (s *Set) Get(name record.Queue) *Queue {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.queues[name]
+	return s.topics[name.Topic][name.ID]
+}
+
+// put adds a queue, in the place of any that has its name.
+func (s *Set) put(q *Queue) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.topics[q.Name.Topic] == nil {
+		s.topics[q.Name.Topic] = map[int]*Queue{}
+	}
+	s.topics[q.Name.Topic][q.Name.ID], s.sorted = q, nil
 }
 
 // Ensure returns a queue, which it makes if need be. Only the appender calls
 // it, so it reads the map without the lock.
 func (s *Set) Ensure(name record.Queue) *Queue {
-	place := &s.recent[uint(name.ID)%uint(len(s.recent))]
+	place := s.recentPlace(name)
 	if *place == nil || (*place).Name != name {
 		*place = s.ensure(name)
 	}
 	return *place
 }
 
+func (s *Set) recentPlace(name record.Queue) **Queue {
+	return &s.recent[uint(name.ID)%uint(len(s.recent))]
+}
+
 func (s *Set) ensure(name record.Queue) *Queue {
-	q := s.queues[name]
+	q := s.topics[name.Topic][name.ID]
 	if q == nil {
 		// The caller's string may be part of a large buffer.
 		q = &Queue{Name: record.Queue{Topic: strings.Clone(name.Topic), ID: name.ID}, set: s}
-		s.mu.Lock()
-		s.queues[q.Name], s.sorted = q, nil
-		s.mu.Unlock()
+		s.put(q)
 		if s.Added.Notify(); name.Topic == record.ScheduleTopic {
 			s.AddedLevel.Notify()
 		}
@@ -93,22 +105,37 @@ func (s *Set) All() []*Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sorted == nil {
-		s.sorted = slices.SortedFunc(maps.Values(s.queues), func(a, b *Queue) int { return a.Name.Compare(b.Name) })
+		for _, topic := range slices.Sorted(maps.Keys(s.topics)) {
+			s.sorted = s.appendTopic(s.sorted, topic)
+		}
 	}
 	return s.sorted
 }
 
-// Levels returns the queues of the schedule topic, in order.
-func (s *Set) Levels() []*Queue {
-	all := s.All()
-	from := sort.Search(len(all), func(i int) bool { return all[i].Name.Topic >= record.ScheduleTopic })
-	to := sort.Search(len(all), func(i int) bool { return all[i].Name.Topic > record.ScheduleTopic })
-	return all[from:to]
+// Of returns the queues of one topic, in order.
+func (s *Set) Of(topic string) []*Queue {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.appendTopic(nil, topic)
 }
 
+func (s *Set) appendTopic(queues []*Queue, topic string) []*Queue {
+	before := len(queues)
+	queues = slices.AppendSeq(queues, maps.Values(s.topics[topic]))
+	slices.SortFunc(queues[before:], func(a, b *Queue) int { return cmp.Compare(a.Name.ID, b.Name.ID) })
+	return queues
+}
+
+// Levels returns the queues of the schedule topic, in order.
+func (s *Set) Levels() []*Queue { return s.Of(record.ScheduleTopic) }
+
 // Extents returns, in order, the queues that have begun in the log up to logEnd.
-func (s *Set) Extents(logEnd int64) []Extent {
-	queues := s.All()
+func (s *Set) Extents(logEnd int64) []Extent { return extents(s.All(), logEnd) }
+
+// ExtentsOf is Extents for one topic. Its cost does not grow with the other topics.
+func (s *Set) ExtentsOf(topic string, logEnd int64) []Extent { return extents(s.Of(topic), logEnd) }
+
+func extents(queues []*Queue, logEnd int64) []Extent {
 	extents := make([]Extent, 0, len(queues))
 	for _, q := range queues {
 		if extent := q.Extent(logEnd); extent.Max > 0 {

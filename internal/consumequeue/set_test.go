@@ -1,6 +1,7 @@
 package consumequeue
 
 import (
+	"reflect"
 	"sync"
 	"testing"
 
@@ -30,4 +31,24 @@ func TestEnsureReturnsTheQueueThatReadersGet(t *testing.T) {
 	}
 	readers.Wait()
 	check("Drop", first)
+}
+
+func TestExtentsOfOneTopic(t *testing.T) {
+	s := NewSet(NewFiles(vfs.OS, t.TempDir(), 8*EntrySize, vfs.ReadWrite), nil)
+	a, b0, b2, b10 := record.Queue{Topic: "a"}, record.Queue{Topic: "b"}, record.Queue{Topic: "b", ID: 2}, record.Queue{Topic: "b", ID: 10}
+	for i, name := range []record.Queue{b10, a, b2, b10, b0} {
+		s.Ensure(name).Append(Entry{LogOffset: int64(100 * i), Size: 100})
+	}
+	check := func(what string, got []Extent, want ...Extent) {
+		t.Helper()
+		if len(got)+len(want) > 0 && !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %v, want %v", what, got, want)
+		}
+	}
+	check("before the last record", s.ExtentsOf("b", 400), Extent{Queue: b2, Max: 1}, Extent{Queue: b10, Max: 2})
+	check("an unknown topic", s.ExtentsOf("c", 500))
+	check("all", s.Extents(300), Extent{Queue: a, Max: 1}, Extent{Queue: b2, Max: 1}, Extent{Queue: b10, Max: 1})
+	s.Drop("b")
+	check("a dropped topic", s.ExtentsOf("b", 500))
+	check("all that is left", s.Extents(500), Extent{Queue: a, Max: 1})
 }

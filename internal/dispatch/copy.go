@@ -245,8 +245,8 @@ func movedBack(delivered checkpoint.Delivered, item *Item) checkpoint.Delivered 
 func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom int64) error {
 	d.copyMu.Lock()
 	defer d.copyMu.Unlock()
-	for _, queue := range d.config.Queues.All() {
-		if extent := queue.Extent(checkpoint.Unbounded); queue.Name.Topic == topic && extent.Min < extent.Max {
+	for _, queue := range d.config.Queues.Of(topic) {
+		if extent := queue.Extent(checkpoint.Unbounded); extent.Min < extent.Max {
 			if last, err := queue.Entry(extent.Max - 1); err != nil || last.LogOffset >= unlessFrom {
 				return err
 			}
