@@ -33,11 +33,18 @@ type parser struct {
 	text string
 	at   int
 	err  *syntaxError
+	// lenient admits the further syntax that ParseLenient lists. Never set it for
+	// a file, in which zeros or a stray comma mean damage.
+	lenient bool
 }
 
 func parse(data []byte) (*Object, *syntaxError) {
-	const byteOrderMark = "\ufeff"
 	p := parser{text: string(data)}
+	return p.document()
+}
+
+func (p *parser) document() (*Object, *syntaxError) {
+	const byteOrderMark = "\ufeff"
 	if strings.HasPrefix(p.text, byteOrderMark) {
 		p.at = len(byteOrderMark)
 	}
@@ -71,7 +78,12 @@ func (p *parser) expected(what string) {
 // peek skips white space and returns the next byte, or 0 if there is no going on.
 func (p *parser) peek() byte {
 	for ; p.err == nil && p.at < len(p.text); p.at++ {
-		if c := p.text[p.at]; c != ' ' && c != '\t' && c != '\n' && c != '\r' {
+		switch c := p.text[p.at]; {
+		case c == ' ' || c == '\t' || c == '\n' || c == '\r':
+		case p.lenient && c == 0:
+		case p.lenient && c == '/' && commentLength(p.text[p.at:]) > 0:
+			p.at += commentLength(p.text[p.at:]) - 1
+		default:
 			return c
 		}
 	}
@@ -100,8 +112,10 @@ func (p *parser) list(open, shut byte, depth int, item func()) {
 	if p.require(open); p.err != nil || p.accept(shut) {
 		return
 	}
-	for item(); p.accept(','); {
-		item()
+	for item(); p.accept(','); item() {
+		if p.lenient && p.peek() == shut {
+			break
+		}
 	}
 	p.require(shut)
 }
@@ -118,7 +132,7 @@ func (p *parser) object(depth int) *Object {
 
 func (p *parser) key(depth int) (string, value) {
 	switch c := p.peek(); {
-	case c == '"':
+	case c == '"' || p.lenient && c == '\'':
 		key := p.quoted()
 		return unquote(key), key
 	case c == '{':
@@ -130,20 +144,23 @@ func (p *parser) key(depth int) (string, value) {
 	case c == '-' || '0' <= c && c <= '9':
 		key := p.word()
 		return string(key), key
+	case p.lenient && isNameByte(c):
+		name := p.bareName()
+		return name, quote(name)
 	}
 	p.expected("a key")
 	return "", nil
 }
 
 func (p *parser) value(depth int) value {
-	switch p.peek() {
-	case '{':
+	switch c := p.peek(); {
+	case c == '{':
 		return p.object(depth + 1)
-	case '[':
+	case c == '[':
 		var items array
 		p.list('[', ']', depth+1, func() { items = append(items, p.value(depth+1)) })
 		return items
-	case '"':
+	case c == '"' || p.lenient && c == '\'':
 		return p.quoted()
 	}
 	return p.word()
@@ -164,6 +181,9 @@ func (p *parser) word() scalar {
 // quoted reads a string. Its bytes need not be UTF-8, because a Java broker may
 // write in its platform's encoding.
 func (p *parser) quoted() scalar {
+	if p.lenient {
+		return p.requoted()
+	}
 	start, escaped := p.at, false
 	for p.at++; p.at < len(p.text) && p.text[p.at] >= ' '; p.at++ {
 		switch c := p.text[p.at]; {
@@ -173,17 +193,21 @@ func (p *parser) quoted() scalar {
 			escaped = true
 		case c == '"':
 			p.at++
-			text := p.text[start:p.at]
-			if strings.Contains(text, `\`) && !json.Valid([]byte(text)) {
-				p.at = start
-				p.fail("a string has an unknown escape")
-				return ""
-			}
-			return scalar(text)
+			return p.checkEscapes(start, p.text[start:p.at])
 		}
 	}
 	p.expected("the end of a string")
 	return ""
+}
+
+// checkEscapes returns the string that was read from start on, with its quotes.
+func (p *parser) checkEscapes(start int, text string) scalar {
+	if strings.Contains(text, `\`) && !json.Valid([]byte(text)) {
+		p.at = start
+		p.fail("a string has an unknown escape")
+		return ""
+	}
+	return scalar(text)
 }
 
 // unquote returns the text of what quoted or quote returned.

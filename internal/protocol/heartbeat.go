@@ -15,12 +15,13 @@ type Heartbeat struct {
 	Consumers []Consumer `json:"consumerDataSet"`
 }
 
-// Consumer is how a group consumes.
+// Consumer is how a group consumes. Each enum tag lists the names in Java's order,
+// because the C++ client sends their ordinals.
 type Consumer struct {
 	Group         string         `json:"groupName"`
-	Type          string         `json:"consumeType"`
-	Model         string         `json:"messageModel"`
-	From          string         `json:"consumeFromWhere"`
+	Type          string         `json:"consumeType" enum:"CONSUME_ACTIVELY,CONSUME_PASSIVELY,CONSUME_POP"`
+	Model         string         `json:"messageModel" enum:"BROADCASTING,CLUSTERING,LITE_SELECTIVE"`
+	From          string         `json:"consumeFromWhere" enum:"CONSUME_FROM_LAST_OFFSET,CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST,CONSUME_FROM_MIN_OFFSET,CONSUME_FROM_MAX_OFFSET,CONSUME_FROM_FIRST_OFFSET,CONSUME_FROM_TIMESTAMP"`
 	Subscriptions []Subscription `json:"subscriptionDataSet"`
 }
 

@@ -12,15 +12,30 @@ import (
 // maxBodyBytes bounds a JSON body from a client, which takes many times its size to read.
 const maxBodyBytes = 1 << 20
 
-// Decode reads a request's body, in RocketMQ's dialect of JSON.
+// Decode reads a request's body into v as leniently as RocketMQ does: clients in
+// C++, Go and .NET each spell the same body differently.
 func Decode(r *remoting.Request, v any) error {
+	_, err := DecodeObject(r, v)
+	return err
+}
+
+// DecodeObject is Decode for a body that is to be stored. It also returns the whole
+// body, with v's members spelled as in a file and the others as they came.
+func DecodeObject(r *remoting.Request, v any) (*jsonfile.Object, error) {
 	if len(r.Body) > maxBodyBytes && r.Code != remoting.RegisterBroker {
-		return remoting.Errorf(remoting.InvalidParameter, "the body of request %d has %d bytes, and the limit is %d", r.Code, len(r.Body), maxBodyBytes)
+		return nil, remoting.Errorf(remoting.InvalidParameter, "the body of request %d has %d bytes, and the limit is %d", r.Code, len(r.Body), maxBodyBytes)
 	}
-	if err := jsonfile.Unmarshal(r.Body, v); err != nil {
-		return remoting.Errorf(remoting.InvalidParameter, "the body of request %d can't be read: %v", r.Code, err)
+	object, err := jsonfile.ParseLenient(r.Body)
+	if err == nil {
+		object, err = object.Conform(v)
 	}
-	return nil
+	if err == nil {
+		err = object.Decode(v)
+	}
+	if err != nil {
+		return nil, remoting.Errorf(remoting.InvalidParameter, "the body of request %d can't be read: %.300v", r.Code, err)
+	}
+	return object, nil
 }
 
 // Encode returns a body in RocketMQ's dialect: without white space, and without
@@ -66,7 +81,7 @@ type Topic struct {
 	Order       bool              `json:"order"`
 	Perm        Perm              `json:"perm"`
 	ReadQueues  int               `json:"readQueueNums"`
-	FilterType  string            `json:"topicFilterType"`
+	FilterType  string            `json:"topicFilterType" enum:"SINGLE_TAG,MULTI_TAG"`
 	Name        string            `json:"topicName"`
 	SysFlag     int               `json:"topicSysFlag"`
 	WriteQueues int               `json:"writeQueueNums"`

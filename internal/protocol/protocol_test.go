@@ -31,7 +31,7 @@ func TestDecodeTheGoClientsHeartbeat(t *testing.T) {
 
 func TestDecodeRefuses(t *testing.T) {
 	large := "{}" + strings.Repeat(" ", maxBodyBytes)
-	for _, body := range []string{"", "[]", "{", `{"clientID":1}`, `{"a":` + strings.Repeat("[", 1000), large} {
+	for _, body := range []string{"", "[]", "{", `{"consumerDataSet":1}`, `{"a":` + strings.Repeat("[", 1000), large} {
 		if err := decode(remoting.Heartbeat, body, new(Heartbeat)); !hasCode(err, remoting.InvalidParameter) {
 			t.Errorf("%.20q: %v", body, err)
 		}
