@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
 // Each hands a listener's connections to take until the context ends, and then closes it.
@@ -15,7 +17,7 @@ func Each(ctx context.Context, listener net.Listener, logger *slog.Logger, take 
 	context.AfterFunc(ctx, func() { _ = listener.Close(); close(closed) })
 	defer func() { <-closed }() // the caller may listen on the same port next
 	for failing := false; ctx.Err() == nil; {
-		socket, err := listener.Accept()
+		socket, err := descriptors.Take(listener.Accept)
 		if err == nil {
 			take(socket)
 		} else if ctx.Err() == nil {

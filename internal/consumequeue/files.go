@@ -11,17 +11,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/filecache"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
 	"github.com/silo/silo/internal/vfs"
-)
-
-const (
-	openLimit = 512
-	// Syncs that wait together share journal commits.
-	parallelSyncs = 32
 )
 
 type fileKey struct {
@@ -38,6 +33,11 @@ type Files struct {
 
 	mode  vfs.Mode
 	cache *filecache.Cache[fileKey]
+	// readers has a place for each file of the cache, so that a crowd of readers
+	// waits instead of opening a file each.
+	readers chan struct{}
+	// Syncs that wait together share journal commits.
+	parallelSyncs int
 	// Without it, a reader could put a removed file back into the cache, and
 	// the next life of its topic would write there.
 	removal sync.RWMutex
@@ -49,9 +49,12 @@ type Files struct {
 
 // NewFiles returns the queue files under dir. mode is ReadOnly or ReadWrite.
 func NewFiles(fsys vfs.FS, dir string, fileSize int64, mode vfs.Mode) *Files {
+	shares := descriptors.Shares()
 	return &Files{
 		FS: fsys, Dir: dir, FileSize: fileSize, mode: mode,
-		cache:         filecache.New[fileKey](openLimit),
+		cache:         filecache.New[fileKey](shares.QueueFiles),
+		readers:       make(chan struct{}, shares.QueueFiles),
+		parallelSyncs: shares.Syncs,
 		unsyncedFiles: make(map[string]struct{}),
 		unsyncedDirs:  make(map[string]struct{}),
 	}
@@ -93,6 +96,8 @@ func (f *Files) open(key fileKey) (vfs.File, vfs.Mapping, error) {
 func (f *Files) Read(q record.Queue, offset int64, buffer Entries) (Entries, error) {
 	key, position := f.locate(q, offset)
 	buffer = buffer[:min(int64(len(buffer)), f.FileSize-position)]
+	f.readers <- struct{}{}
+	defer func() { <-f.readers }()
 	f.removal.RLock()
 	handle, err := f.cache.Acquire(key, f.open)
 	f.removal.RUnlock()
@@ -197,10 +202,19 @@ func (f *Files) Remove(q record.Queue, file segment.Info) error {
 	return err
 }
 
-// Sync makes durable all that was changed before it was called. A file is
-// synced through a descriptor of its own: the kernel reports a failure that
-// nobody has seen yet to whoever syncs next.
+// Sync makes durable all that was changed before it was called. After a lack of
+// descriptors it can be called again.
 func (f *Files) Sync() error {
+	err := f.sync(f.parallelSyncs)
+	if fault.NoDescriptor(err) {
+		err = f.sync(1) // there may be enough for one at a time
+	}
+	return err
+}
+
+// sync syncs each file through a descriptor of its own: the kernel reports a
+// failure that nobody has seen yet to whoever syncs next.
+func (f *Files) sync(parallel int) error {
 	f.mu.Lock()
 	files, dirs := slices.Sorted(maps.Keys(f.unsyncedFiles)), slices.Sorted(maps.Keys(f.unsyncedDirs))
 	clear(f.unsyncedFiles)
@@ -208,7 +222,7 @@ func (f *Files) Sync() error {
 	f.mu.Unlock()
 
 	var group errgroup.Group
-	group.SetLimit(parallelSyncs)
+	group.SetLimit(parallel)
 	var postponed atomic.Pointer[error] // kept apart, so that it hides no failed sync
 	start := func(path string, unsynced map[string]struct{}, sync func() error) {
 		group.Go(func() error {

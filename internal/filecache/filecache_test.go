@@ -5,12 +5,13 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/vfs"
 )
 
 func TestClosesOnlyIdleFiles(t *testing.T) {
-	dir, cache := t.TempDir(), New[string](2)
+	dir, cache := t.TempDir(), New[string](3)
 	var files []vfs.File
 	var open Opener[string] = func(name string) (vfs.File, vfs.Mapping, error) {
 		file, err := vfs.OS.Open(filepath.Join(dir, name), vfs.Create)
@@ -45,18 +46,28 @@ func TestClosesOnlyIdleFiles(t *testing.T) {
 		acquire(name).Release()
 	}
 	expect("ooxo")
+	// More than the limit stay open only while they are in use.
+	b, d, e := acquire("b"), acquire("d"), acquire("e")
+	expect("ooxoo")
+	e.Release()
+	expect("ooxox")
+	b.Release()
+	d.Release()
+	descriptors.Shed()
+	expect("oxxxx")
+	cache.Forget("a")
+	again := acquire("a")
+	expect("oxxxxo")
 	busy.Release()
-	expect("xoxo")
-	cache.Forget("b")
-	busy = acquire("b")
-	expect("xxxoo")
+	expect("xxxxxo")
+	acquire("b").Release()
 	if err := cache.Close(); err != nil {
 		t.Fatal(err)
 	}
-	expect("xxxxo")
-	busy.Release()
+	expect("xxxxxox")
+	again.Release()
 	if _, err := cache.Acquire("a", open); !errors.Is(err, fault.ErrClosed) {
 		t.Fatalf("Acquire after Close gives %v", err)
 	}
-	expect("xxxxx")
+	expect("xxxxxxx")
 }

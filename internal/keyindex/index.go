@@ -8,17 +8,15 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/filecache"
 	"github.com/silo/silo/internal/vfs"
 )
 
-const (
-	openLimit = 64
-	// mappedFiles is how many of the newest files are searched through their mappings.
-	// Older ones are likely on disk only, where a fault reads far more than pread does.
-	mappedFiles = 2
-)
+// mappedFiles is how many of the newest files are searched through their mappings.
+// Older ones are likely on disk only, where a fault reads far more than pread does.
+const mappedFiles = 2
 
 var errShortened = errors.New("the file has been shortened")
 
@@ -54,7 +52,7 @@ type Index struct {
 func Open(fsys vfs.FS, dir string, g Geometry, mode vfs.Mode, files []File, ahead bool) *Index {
 	x := &Index{
 		fs: fsys, dir: dir, geometry: g, mode: mode,
-		cache:    filecache.New[string](openLimit),
+		cache:    filecache.New[string](descriptors.Shares().IndexFiles),
 		files:    slices.Clone(files),
 		unsynced: ahead && len(files) > 0,
 	}

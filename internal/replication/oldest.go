@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
 // The protocol gives an empty replica the master's last segment only. This file
@@ -49,7 +51,7 @@ func (r *Replica) oldestSegment(ctx context.Context, last int64) (int64, error) 
 	size := r.Log.Segments.Size
 	// The master lacks the segments before low, and has those from high on.
 	low, high := int64(0), last/size
-	for probes := int64(1); low < high; probes = parallelProbes {
+	for probes := int64(1); low < high; probes = int64(min(parallelProbes, descriptors.Shares().Replicas)) {
 		step := (high - low + probes - 1) / probes
 		held, told := make([]bool, (high-low+step-1)/step), make([]int64, probes)
 		group, ctx := errgroup.WithContext(ctx)

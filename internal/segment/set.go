@@ -5,12 +5,10 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/filecache"
 	"github.com/silo/silo/internal/vfs"
 )
-
-// openLimit bounds the descriptors and mappings that a Set keeps.
-const openLimit = 64
 
 // Layout says where the log's segments are.
 type Layout struct {
@@ -77,7 +75,7 @@ type Set struct {
 
 // NewSet returns a Set whose files are opened in the given mode.
 func NewSet(layout Layout, mode vfs.Mode) *Set {
-	return &Set{Layout: layout, cache: filecache.New[int64](openLimit), open: func(start int64) (vfs.File, vfs.Mapping, error) {
+	return &Set{Layout: layout, cache: filecache.New[int64](descriptors.Shares().Segments), open: func(start int64) (vfs.File, vfs.Mapping, error) {
 		return vfs.OpenMapped(layout.FS, layout.Path(start), mode, layout.Size)
 	}}
 }

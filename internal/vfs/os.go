@@ -10,9 +10,12 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
-// OS is the real file system.
+// OS is the real file system. A call that finds no free descriptor has idle files
+// closed, and fails only if that does not help.
 var OS FS = osFS{}
 
 type osFS struct{}
@@ -21,7 +24,7 @@ func (osFS) Open(path string, mode Mode) (File, error) {
 	flags := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE}[mode]
 	// O_NONBLOCK keeps a named pipe from hanging the open, and spares package
 	// os four fcntl calls. It means nothing to a regular file.
-	file, err := os.OpenFile(path, flags|unix.O_NONBLOCK, 0o666)
+	file, err := descriptors.Take(func() (*os.File, error) { return os.OpenFile(path, flags|unix.O_NONBLOCK, 0o666) })
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +36,7 @@ func (osFS) Rename(from, to string) error { return os.Rename(from, to) }
 func (osFS) Remove(path string) error     { return os.Remove(path) }
 
 func (f osFS) List(dir string) ([]Entry, error) {
-	found, err := os.ReadDir(dir)
+	found, err := descriptors.Take(func() ([]os.DirEntry, error) { return os.ReadDir(dir) })
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +60,7 @@ func (osFS) Stat(path string) (Info, error) {
 }
 
 func (osFS) SyncDir(dir string) error {
-	file, err := os.Open(dir)
+	file, err := descriptors.Take(func() (*os.File, error) { return os.Open(dir) })
 	if err != nil {
 		return err
 	}
