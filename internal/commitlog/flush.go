@@ -47,16 +47,15 @@ func (w *Writer) drain() error {
 			w.staged, w.draining = w.draining, w.staged
 			w.mu.Unlock()
 		}
-		if err := w.writeRuns(); fault.NoSpace(err) {
-			err = NoSpace(err)
-			w.noSpace.Store(&err)
+		if err := w.writeRuns(); err != nil {
+			if err = w.pauseOrFail(err); fault.Shortage(err) {
+				w.shortage.Store(&err)
+			}
 			return err
-		} else if err != nil {
-			return w.fail(err)
 		}
 		w.written.Store(w.draining.runs[len(w.draining.runs)-1].To)
 		w.draining = stage{data: w.draining.data[:0], runs: w.draining.runs[:0]}
-		w.noSpace.Store(nil)
+		w.shortage.Store(nil)
 	}
 	return nil
 }
@@ -185,14 +184,14 @@ func (w *Writer) syncLoop() {
 	}
 }
 
+// syncUpTo can be called again after a shortage: a file or a directory that could
+// not be opened has had no sync that failed.
 func (w *Writer) syncUpTo(end int64) error {
 	if err := w.Failure(); err != nil {
 		return err
 	}
-	if err := w.rewrite(); fault.NoSpace(err) {
-		return NoSpace(err)
-	} else if err != nil {
-		return w.fail(err)
+	if err := w.rewrite(); err != nil {
+		return w.pauseOrFail(err)
 	}
 	if err := w.drain(); err != nil {
 		return err
@@ -204,18 +203,21 @@ func (w *Writer) syncUpTo(end int64) error {
 		if w.mode == Async && to-from >= detachBytes {
 			handle.Mapping.Detach(from, to-from)
 		}
-		return handle.Sync()
+		if err := handle.Sync(); err != nil {
+			return w.fail(err)
+		}
+		return nil
 	}); err != nil {
-		return w.fail(err)
+		return w.pauseOrFail(err)
 	}
 	if err := w.checkLengths(record.Span{From: w.synced.Load(), To: end}); err != nil {
-		return w.fail(err)
+		return w.pauseOrFail(err)
 	}
 	var last string
 	for start := segments.Floor(max(w.namesUpTo, w.log.Start()) + segments.Size - 1); start < end; start += segments.Size {
 		if dir := filepath.Dir(segments.Path(start)); dir != last {
 			if err := segments.FS.SyncDir(dir); err != nil {
-				return w.fail(err)
+				return w.pauseOrFail(fault.SyncFailed(err))
 			}
 			last = dir
 		}

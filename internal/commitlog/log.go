@@ -53,7 +53,7 @@ func (l *Log) ReportReach(report func(end int64) error) {
 		if err == nil {
 			err = report(start + segments.Size)
 		}
-		if err == nil || fault.NoSpace(err) || fault.NoDescriptor(err) {
+		if err == nil || fault.Shortage(err) {
 			return err
 		}
 		return l.writer.fail(err)

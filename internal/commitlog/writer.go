@@ -2,7 +2,6 @@ package commitlog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -42,20 +41,22 @@ type Writer struct {
 	mode      Mode
 	allocator *segment.Allocator
 
-	head      *segment.Handle // the segment that Async is writing
-	headStart int64
+	// The segment of the log's end stays open, whoever else needs descriptors, and so
+	// does the following one from the Place that leads into it.
+	head, following *segment.Handle
+	headStart       int64
 
 	appended, published, written, synced atomic.Int64
 
-	failure atomic.Pointer[error] // ends writing for good
-	noSpace atomic.Pointer[error] // ends it until a write succeeds
+	failure  atomic.Pointer[error] // ends writing for good
+	shortage atomic.Pointer[error] // ends it until a write succeeds
 
 	mu           sync.Mutex
 	staged       stage
 	next, flying *group // the sync to come, and the one under way
 
 	drainMu  sync.Mutex
-	draining stage // not empty between calls only after a write found no space
+	draining stage // not empty between calls only after a write met a shortage
 	drained  notify.Signal
 
 	unproven  record.Span // see rewrite
@@ -108,7 +109,7 @@ func (w *Writer) Err() error {
 	if err := w.failure.Load(); err != nil {
 		return *err
 	}
-	if err := w.noSpace.Load(); err != nil {
+	if err := w.shortage.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -133,12 +134,12 @@ func (w *Writer) fail(cause error) error {
 	return w.Failure()
 }
 
-// NoSpace returns the error for a write that found the disk full.
-func NoSpace(cause error) error {
-	if errors.Is(cause, fault.ErrDiskFull) {
-		return cause
+// pauseOrFail is fail, unless the cause is a shortage that will pass.
+func (w *Writer) pauseOrFail(cause error) error {
+	if fault.Shortage(cause) {
+		return fault.Paused(cause)
 	}
-	return fault.New(fault.ErrDiskFull, "the disk is full; free some space, and writing goes on by itself: %w", cause)
+	return w.fail(cause)
 }
 
 // CheckSpace fails if the log's disks are too full.
@@ -180,11 +181,15 @@ func (w *Writer) PlaceAt(offset int64, size int, owed bool) error {
 	if err := w.Err(); err != nil {
 		return err
 	}
-	switch err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed); {
+	err := w.allocator.Reserve(offset+int64(size)+record.BlankSize, owed)
+	if err == nil {
+		err = w.hold(offset)
+	}
+	switch {
 	case err == nil:
 		return nil
-	case fault.NoSpace(err):
-		return NoSpace(err)
+	case fault.Shortage(err):
+		return fault.Paused(err)
 	default:
 		return fmt.Errorf("making room in the log: %w", err)
 	}
@@ -194,6 +199,7 @@ func (w *Writer) PlaceAt(offset int64, size int, owed bool) error {
 func (w *Writer) MoveTo(start int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.releaseSegments()
 	w.allocator.MoveTo(start)
 	// The start goes first, so that nobody finds bytes before the end.
 	for _, offset := range []*atomic.Int64{&w.log.start, &w.synced, &w.written, &w.appended, &w.published, &w.log.end} {
@@ -219,6 +225,7 @@ func (w *Writer) Append(records []byte, offset int64) error {
 		w.written.Store(end)
 		w.appended.Store(end)
 	} else {
+		w.advanceHead(offset)
 		w.mu.Lock()
 		w.staged.add(blank, at)
 		w.staged.add(records, offset)
@@ -241,28 +248,48 @@ func (w *Writer) Publish() {
 	}
 }
 
-func (w *Writer) copyIn(p []byte, offset int64) (err error) {
-	if len(p) == 0 {
-		return nil
-	}
-	if w.head == nil || offset >= w.headStart+w.log.Segments.Size {
-		w.releaseHead()
-		w.headStart = w.log.Segments.Floor(offset)
-		if w.head, err = w.log.Segments.Acquire(w.headStart); err != nil {
+// hold opens the segments that an append at offset writes to, so that the append
+// itself needs no descriptor.
+func (w *Writer) hold(offset int64) (err error) {
+	segments := w.log.Segments
+	if w.head == nil {
+		w.headStart = segments.Floor(w.appended.Load())
+		if w.head, err = segments.Acquire(w.headStart); err != nil {
 			return err
 		}
 	}
+	if w.following == nil && offset >= w.headStart+segments.Size {
+		w.following, err = segments.Acquire(offset)
+	}
+	return err
+}
+
+// advanceHead makes the segment that holds offset the head.
+func (w *Writer) advanceHead(offset int64) {
+	if offset >= w.headStart+w.log.Segments.Size {
+		w.head.Release()
+		w.head, w.headStart, w.following = w.following, offset, nil
+	}
+}
+
+func (w *Writer) releaseSegments() {
+	for _, handle := range []*segment.Handle{w.head, w.following} {
+		if handle != nil {
+			handle.Release()
+		}
+	}
+	w.head, w.following = nil, nil
+}
+
+func (w *Writer) copyIn(p []byte, offset int64) error {
+	if len(p) == 0 {
+		return nil
+	}
+	w.advanceHead(offset)
 	if err := w.head.Mapping.Write(p, offset-w.headStart); err != nil {
 		return fmt.Errorf("writing %s: %w", w.log.Segments.Path(offset), err)
 	}
 	return nil
-}
-
-func (w *Writer) releaseHead() {
-	if w.head != nil {
-		w.head.Release()
-		w.head = nil
-	}
 }
 
 // aheadLoop does the work that should not wait behind a sync.
@@ -285,6 +312,6 @@ func (w *Writer) aheadLoop() {
 func (w *Writer) Close() error {
 	close(w.stop)
 	w.workers.Wait()
-	w.releaseHead()
+	w.releaseSegments()
 	return w.allocator.Close()
 }

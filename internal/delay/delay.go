@@ -91,7 +91,7 @@ func (l *level) run(ctx context.Context) {
 		case ctx.Err() != nil || errors.Is(err, fault.ErrClosed):
 			return
 		case err != nil && !l.failing:
-			l.Logger.Error("delayed messages can't be delivered for now", "level", l.number, "error", err)
+			l.Logger.Error("delayed messages can't be delivered", "level", l.number, "error", err)
 		case wait > l.delay()+overdue && !l.warnedOfWait:
 			// Damage from before the state knew the tables looks like an earlier table.
 			l.warnedOfWait = true

@@ -201,25 +201,44 @@ func (d *Dispatcher) jump(ctx context.Context, item *Item) error {
 	}
 	d.settleMu.Lock()
 	defer d.settleMu.Unlock()
-	d.markMu.Lock()
-	defer d.markMu.Unlock()
+	if d.settler.ended != nil {
+		return d.settler.ended
+	}
 	if err := d.update(func(state *checkpoint.State) { state.Rebuilding = true }); err != nil {
 		return err
 	}
-	err := d.reshape(item)
-	if err == nil {
-		err = queues.Sync()
-	}
-	if err == nil {
-		err = d.update(func(state *checkpoint.State) {
-			state.Rebuilding, state.Queues, state.Ends = false, queues.Extents(state.Derived.End), nil
-			state.Delivered = movedBack(state.Delivered, item)
-		})
-	}
+	d.rewinding = &Item{Queue: item.Queue, QueueOffset: item.QueueOffset}
+	err := d.finishRewind()
 	if err != nil {
-		d.conclude(ctx, &d.settler, fault.SyncFailed(err)) // only a recovery can finish this
+		d.conclude(ctx, &d.settler, err)
 	}
 	return err
+}
+
+// finishRewind moves back the end of the queue that jump has chosen, if any. If a
+// shortage cuts it short, appends stop, and the next checkpoint or expiry calls it
+// first. The caller holds settleMu.
+func (d *Dispatcher) finishRewind() error {
+	item, queues := d.rewinding, d.config.Queues
+	if item == nil {
+		return nil
+	}
+	d.markMu.Lock()
+	defer d.markMu.Unlock()
+	if err := d.reshape(item); err != nil {
+		return err
+	}
+	if err := queues.Sync(); err != nil {
+		return err
+	}
+	if err := d.update(func(state *checkpoint.State) {
+		state.Rebuilding, state.Queues, state.Ends = false, queues.Extents(state.Derived.End), nil
+		state.Delivered = movedBack(state.Delivered, item)
+	}); err != nil {
+		return err
+	}
+	d.rewinding = nil
+	return nil
 }
 
 func (d *Dispatcher) reshape(item *Item) error {

@@ -4,7 +4,6 @@
 package dispatch
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -71,12 +70,18 @@ type Dispatcher struct {
 	arrivals  arrivals
 	deleting  map[string]int64 // the end of the tombstone of each topic that is not gone yet
 
+	rewinding *Item // see finishRewind; guarded by settleMu
+
 	// Locks are taken in the order copyMu, settleMu, markMu, mu, stateMu.
 	copyMu   sync.Mutex // held to change a replica's queues
 	markMu   sync.Mutex // held to move the mark
 	settleMu sync.Mutex // held to change the files of queues and index, or the settler
 	stateMu  sync.Mutex // held to write silo/state
 	state    atomic.Pointer[checkpoint.State]
+
+	ended    atomic.Pointer[error] // the first failure that has ended a worker
+	reportMu sync.Mutex
+	reported error // what Config.Trouble was last told
 
 	marker, settler, guard worker
 	urgent                 atomic.Bool   // somebody waits for a checkpoint
@@ -136,18 +141,19 @@ func (d *Dispatcher) checkSpace() error {
 	return err
 }
 
-// stuck says why the store can't be made durable now.
+// stuck says why the store can't be made durable now. What has ended writing
+// comes before any shortage, whose error says that writing will go on.
 func (d *Dispatcher) stuck() error {
+	if err := d.ended.Load(); err != nil {
+		return *err
+	}
 	if err := d.Writer.Err(); err != nil {
 		return err
 	}
-	if err := d.marker.trouble.Load(); err != nil {
-		return *err
+	if err := d.marker.err(); err != nil {
+		return err
 	}
-	if err := d.settler.trouble.Load(); err != nil {
-		return *err
-	}
-	return nil
+	return d.settler.err()
 }
 
 func (d *Dispatcher) unwritten() int64 {
@@ -281,7 +287,10 @@ func (d *Dispatcher) Close() error {
 	defer d.settleMu.Unlock()
 	dir := d.config.Dir
 	err := dir.WithRoom(func() error { return d.advanceMark(context.Background()) })
-	if err = cmp.Or(errors.Join(err, d.Writer.Close()), d.marker.ended, d.settler.ended); err != nil {
+	if first := d.ended.Load(); first != nil && !errors.Is(err, *first) {
+		err = errors.Join(*first, err)
+	}
+	if err = errors.Join(err, d.Writer.Close()); err != nil {
 		return err
 	}
 	if err := d.config.Log.Segments.SyncUnused(d.tip.End); err != nil {

@@ -41,6 +41,10 @@ func (d *Dispatcher) Expire(start int64) error {
 	if d.settler.ended != nil {
 		return d.settler.ended
 	}
+	if err := d.config.Dir.WithRoom(d.finishRewind); err != nil {
+		d.conclude(context.Background(), &d.settler, err)
+		return err
+	}
 	cut, err := d.config.Queues.CutAt(start)
 	if err != nil {
 		return err

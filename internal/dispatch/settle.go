@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
-	"github.com/silo/silo/internal/commitlog"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/notify"
@@ -27,6 +25,8 @@ import (
 
 const (
 	checkpointInterval = time.Second
+	// After a shortage has stopped appends, the workers try again this often at least.
+	retryInterval = 500 * time.Millisecond
 	// Checkpoints take a tenth of the time at most.
 	restPerCheckpoint = 9
 	// Queue entries wait for the checkpoint until there are leastWriteOut, and a page
@@ -42,6 +42,13 @@ type worker struct {
 	ended   error                 // trouble that lasts
 }
 
+func (w *worker) err() error {
+	if err := w.trouble.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
 // conclude takes in the result of a worker's round. A lack of space or of
 // descriptors stops appends until a round succeeds, and anything else stops them
 // for good. What has been appended is synced all the same, while the log can be.
@@ -51,32 +58,51 @@ func (d *Dispatcher) conclude(ctx context.Context, w *worker, err error) {
 		return
 	case err == nil:
 		if w.trouble.Swap(nil) != nil {
-			d.config.Trouble(nil)
+			d.report()
 		}
 		return
-	case fault.NoSpace(err):
-		err = commitlog.NoSpace(err)
-	case fault.NoDescriptor(err):
-		err = fmt.Errorf("raise the limit on open files (ulimit -n); writing goes on once there are enough: %w", err)
+	case fault.Shortage(err):
+		err = fault.Paused(err)
 	default:
-		w.ended = cmp.Or(d.Writer.Failure(), fault.Ended(err))
-		err = w.ended
+		err = cmp.Or(d.Writer.Failure(), fault.Ended(err))
+		w.ended = err
+		d.ended.CompareAndSwap(nil, &err)
 	}
 	if w.trouble.Swap(&err) == nil || w.ended != nil {
-		d.config.Trouble(err)
+		d.report()
 	}
 	d.settled.Notify()
+}
+
+// report tells Config.Trouble when appends stop, stop for good, or go on. It goes
+// by all the workers, since one can recover while another has not.
+func (d *Dispatcher) report() {
+	d.reportMu.Lock()
+	defer d.reportMu.Unlock()
+	now := cmp.Or(d.stuck(), d.guard.err())
+	if (now == nil) != (d.reported == nil) || errors.Is(now, fault.ErrEnded) && !errors.Is(d.reported, fault.ErrEnded) {
+		d.reported = now
+		d.config.Trouble(now)
+	}
 }
 
 func (d *Dispatcher) markLoop(ctx context.Context) {
 	ticker := time.NewTicker(d.config.Interval)
 	defer ticker.Stop()
+	var retry <-chan time.Time
+	if d.config.Interval > retryInterval {
+		retry = time.Tick(retryInterval)
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		case <-d.marker.bell:
+		case <-retry:
+			if !fault.Shortage(d.stuck()) {
+				continue
+			}
 		}
 		if ctx.Err() != nil {
 			return
@@ -104,8 +130,8 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 	}
 	if tip.Last >= d.config.Log.Start() {
 		reader := d.config.Log.Reader()
-		defer reader.Release()
 		last, err := reader.Read(tip.Last, 0)
+		reader.Release()
 		if err != nil {
 			return d.config.Log.Misled(err, tip.Last, "the log's writer")
 		}
@@ -229,6 +255,9 @@ func (d *Dispatcher) distrust(err error) error {
 }
 
 func (d *Dispatcher) checkpoint(last bool) error {
+	if err := d.finishRewind(); err != nil {
+		return err
+	}
 	mark := d.State().Mark
 	began := time.Now()
 	deletions, err := d.removeTopics(mark.End)

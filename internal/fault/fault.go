@@ -42,19 +42,57 @@ type classed struct{ class, cause error }
 func (e *classed) Error() string   { return e.cause.Error() }
 func (e *classed) Unwrap() []error { return []error{e.class, e.cause} }
 
+// ErrEnded says that a store takes no more writes until it is opened again.
+var ErrEnded = errors.New("writing has ended")
+
+var (
+	errSyncFailed   = errors.New("a sync has failed")
+	errNoDescriptor = errors.New("there is no free descriptor")
+)
+
+// lasts reports whether err stays, even if its cause was a shortage.
+func lasts(err error) bool { return errors.Is(err, ErrEnded) || errors.Is(err, errSyncFailed) }
+
 // NoSpace reports whether err will go away once the disk has room.
 func NoSpace(err error) bool {
-	return errors.Is(err, ErrDiskFull) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+	return (errors.Is(err, ErrDiskFull) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && !lasts(err)
 }
 
 // NoDescriptor reports whether err will go away once fewer files are open.
 func NoDescriptor(err error) bool {
-	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
+	return (errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)) && !lasts(err)
+}
+
+// Shortage reports whether err is a lack of space or of descriptors.
+func Shortage(err error) bool { return NoSpace(err) || NoDescriptor(err) }
+
+// Paused returns the error that says why a store takes no writes during a
+// Shortage, and what ends that.
+func Paused(cause error) error {
+	switch {
+	case errors.Is(cause, ErrDiskFull), errors.Is(cause, errNoDescriptor):
+		return cause // it says so already
+	case NoSpace(cause):
+		return New(ErrDiskFull, "the disk is full; free some space, and writing goes on by itself: %w", cause)
+	}
+	return New(errNoDescriptor, "raise the limit on open files (ulimit -n); writing goes on once there are enough: %w", cause)
 }
 
 // Ended returns the error that says why a store takes no more writes.
 func Ended(cause error) error {
-	return fmt.Errorf("the store takes no writes until it is opened again: %w", cause)
+	if errors.Is(cause, ErrEnded) {
+		return cause
+	}
+	return New(ErrEnded, "the store takes no writes until it is opened again: %w", cause)
+}
+
+// SyncFailed wraps the error of a sync so that NoSpace does not hold for it:
+// whatever its cause, the pages may be gone, and room will not bring them back.
+func SyncFailed(err error) error {
+	if NoSpace(err) {
+		return New(errSyncFailed, "%w", err)
+	}
+	return err
 }
 
 // The commands that mend a store.
@@ -77,13 +115,4 @@ func (e *Corruption) Error() string {
 		text += "; run `" + e.Cure + "`"
 	}
 	return text
-}
-
-// SyncFailed wraps the error of a sync so that NoSpace does not hold for it:
-// whatever its cause, the pages may be gone, and room will not bring them back.
-func SyncFailed(err error) error {
-	if NoSpace(err) {
-		return errors.New(err.Error())
-	}
-	return err
 }

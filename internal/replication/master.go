@@ -15,16 +15,14 @@ import (
 
 	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 )
 
-const (
-	maxConnections = 64
-	// maxLag is how far behind a replica may be for a put to wait for it. It is RocketMQ's.
-	maxLag = 256 << 20
-)
+// maxLag is how far behind a replica may be for a put to wait for it. It is RocketMQ's.
+const maxLag = 256 << 20
 
 // Master sends the log to the replicas that connect. It is safe for concurrent use.
 type Master struct {
@@ -87,8 +85,8 @@ func (m *Master) take(ctx context.Context, conn net.Conn) {
 	var refusal error
 	if !allowed(addr.Addr(), m.allow) {
 		refusal = errors.New("its address is not allowed; add it to haAllowedAddresses (Replication.Allow)")
-	} else if m.connections.Load() >= maxConnections {
-		refusal = fmt.Errorf("%d are connected, which is the limit", maxConnections)
+	} else if limit := descriptors.Shares().Replicas; int(m.connections.Load()) >= limit {
+		refusal = fmt.Errorf("%d are connected, which is the limit; it is lower where ulimit -n is below 4096", limit)
 	}
 	if refusal != nil {
 		m.refuse(addr, refusal)
@@ -130,6 +128,12 @@ func (m *Master) serve(ctx context.Context, conn net.Conn, addr netip.AddrPort) 
 		s.sayInstead(l.from)
 		return
 	}
+	// Once a replica may go on from here, a later start can't tell how far it has come.
+	if err := m.Dispatcher.Share(checkpoint.Sharing{Part: checkpoint.Source, End: checkpoint.Unbounded}); err != nil {
+		// It gets no answer, and so tries again. Any frame would tell it something about the log.
+		m.refuse(addr, err)
+		return
+	}
 	l.sent.Store(l.from)
 	l.confirmed.Store(l.from)
 	m.relink(func(links []*link) []*link { return append(links, l) })
@@ -138,7 +142,7 @@ func (m *Master) serve(ctx context.Context, conn net.Conn, addr netip.AddrPort) 
 	var reader sync.WaitGroup
 	reader.Go(func() { cancel(m.hear(conn, in, l)) })
 	err = s.run(sending)
-	if _, damaged := errors.AsType[*fault.Corruption](err); damaged || errors.Is(err, fault.ErrExpired) {
+	if err != nil && sending.Err() == nil && s.err == nil { // the log could not be read
 		m.refuse(addr, err)
 	}
 	if errors.Is(err, fault.ErrExpired) {
@@ -183,8 +187,7 @@ func (m *Master) admit(asked int64) (from int64, err error) {
 		return vouched, fmt.Errorf("it is at log offset %d, and this master has sent nothing beyond %d since its crash or promotion, so the two logs may differ there; save its last messages with `silo dump`, %s",
 			asked, vouched, cure)
 	}
-	// Once a replica may go on from here, a later start can't tell how far it has come.
-	return asked, m.Dispatcher.Share(checkpoint.Sharing{Part: checkpoint.Source, End: checkpoint.Unbounded})
+	return asked, nil
 }
 
 func (m *Master) readReport(conn net.Conn, in *bufio.Reader) (int64, error) {

@@ -72,7 +72,7 @@ func (r *Replica) run(ctx context.Context) {
 		if time.Since(began) > lastRetry {
 			pause = firstRetry
 		}
-		if _, final := errors.AsType[halt](err); final || errors.Is(err, fault.ErrUnsupported) {
+		if _, final := errors.AsType[halt](err); final || errors.Is(err, fault.ErrUnsupported) || errors.Is(err, fault.ErrEnded) {
 			r.trouble.set(fmt.Errorf("replication from %s has stopped: %w", r.master, err))
 			r.stopped.Store(true)
 			r.Logger.Error(r.trouble.get().Error())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/seam"
 	"github.com/silo/silo/internal/vfs/simfs"
 )
@@ -35,6 +36,7 @@ type life struct {
 
 	struck        bool // so errors are to be expected
 	died, faulted bool
+	lasting       bool // a fault may have ended writing until the next open
 }
 
 // A trigger fires at the Nth call of some kind. Some aim at one kind of file, so
@@ -72,7 +74,7 @@ func (w *world) newLife() *life {
 	if w.rand.IntN(3) == 0 {
 		l.fault, l.crash.left = w.newTrigger(600), 3*l.crash.left
 		l.faultCalls = oneOf(w.rand, 1, 1, 20, math.MaxInt)
-		l.errno = oneOf(w.rand, syscall.EIO, syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE)
+		l.errno = oneOf(w.rand, syscall.EIO, syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE, syscall.EMFILE)
 	}
 	if len(w.story) == 0 && w.rand.IntN(20) == 0 {
 		w.story = oneOf(w.rand, stories...)
@@ -117,6 +119,10 @@ func (l *life) decide(call simfs.Call) error {
 		l.faultCalls--
 		l.struck, l.faulted = true, true
 		l.syncFailed = l.syncFailed || call.Op == simfs.OpSync
+		l.lasting = l.lasting || !passes(call.Op, l.errno)
+		if l.errno == syscall.EMFILE {
+			descriptors.Shed() // as the real file system has by then, so that files must be opened again
+		}
 		return l.errno
 	}
 	if l.omit != nil && l.omit(call) {
@@ -136,6 +142,11 @@ func canFail(op simfs.Op, errno syscall.Errno) bool {
 	default:
 		return true
 	}
+}
+
+// passes reports whether a failure is a shortage, after which writing must resume.
+func passes(op simfs.Op, errno syscall.Errno) bool {
+	return errno == syscall.EMFILE || errno == syscall.ENOSPC && op != simfs.OpSync && op != simfs.OpSyncDir && op != simfs.OpMapWrite
 }
 
 func (l *life) die() {
@@ -188,10 +199,12 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	if err == nil {
 		err = l.adopt(log, max(acknowledged[l.mode], survivesKill))
 	}
+	var resumed bool
 	if err != nil {
 		l.fail(err)
 	} else {
 		l.work(ctx, store)
+		resumed = l.resume(ctx, store)
 	}
 	if l.rand.IntN(2) == 0 {
 		l.process.Kill()
@@ -203,6 +216,8 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	if err = store.Close(); err == nil {
 		madeDurable(before)
 		maps.Copy(l.flushed, l.committed)
+	} else if resumed && !l.died {
+		l.fail(fmt.Errorf("after a shortage has passed: %w", err))
 	}
 	return err
 }

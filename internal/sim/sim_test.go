@@ -70,7 +70,8 @@ func TestSimulation(t *testing.T) {
 		}
 		total.add(w.tally)
 	}
-	t.Logf("up to seed %d: %d crashes, %d power cuts, %d lives with I/O faults, %d damaged logs", seed-1, total.crashes, total.powerCuts, total.faults, total.repairs)
+	t.Logf("up to seed %d: %d crashes, %d power cuts, %d lives with I/O faults, %d shortages that passed, %d damaged logs",
+		seed-1, total.crashes, total.powerCuts, total.faults, total.shortages, total.repairs)
 }
 
 func TestASeedReplays(t *testing.T) {

@@ -31,6 +31,13 @@ var stories = [][]func(*life){
 		},
 		recoverThenCutPower,
 	},
+	// The descriptors run out just as a new segment has its name to be synced.
+	{
+		func(l *life) {
+			l.recovers, l.crash.left = false, never
+			l.fault, l.errno, l.faultCalls = trigger{class: checkpoint.LogDir, op: simfs.OpSyncDir, left: 1}, syscall.EMFILE, never
+		},
+	},
 }
 
 const never = 1 << 30

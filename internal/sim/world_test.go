@@ -50,10 +50,10 @@ const (
 )
 
 // tally counts accidents.
-type tally struct{ crashes, powerCuts, faults, repairs int }
+type tally struct{ crashes, powerCuts, faults, shortages, repairs int }
 
 func (t *tally) add(more tally) {
-	*t = tally{t.crashes + more.crashes, t.powerCuts + more.powerCuts, t.faults + more.faults, t.repairs + more.repairs}
+	*t = tally{t.crashes + more.crashes, t.powerCuts + more.powerCuts, t.faults + more.faults, t.shortages + more.shortages, t.repairs + more.repairs}
 }
 
 func newWorld(seed uint64) *world {

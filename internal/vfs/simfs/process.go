@@ -17,7 +17,7 @@ type Op string
 // The calls that can fail.
 const (
 	OpRead     Op = "read" // also any other call that changes nothing
-	OpOpen     Op = "open"
+	OpOpen     Op = "open" // also the listing of a directory
 	OpCreate   Op = "create"
 	OpWrite    Op = "write"
 	OpMapWrite Op = "mapped write"
@@ -158,7 +158,7 @@ func (p *Process) Mkdir(path string) error {
 
 // List implements vfs.FS.
 func (p *Process) List(path string) (entries []vfs.Entry, err error) {
-	err = p.in(Call{Op: OpRead, Path: path}, path, func(dir *node) error {
+	err = p.in(Call{Op: OpOpen, Path: path}, path, func(dir *node) error {
 		for _, name := range dir.children() {
 			entries = append(entries, vfs.Entry{Name: name, IsDir: dir.child(name).names != nil})
 		}
