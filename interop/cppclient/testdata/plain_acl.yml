@@ -1,0 +1,5 @@
+accounts:
+  - accessKey: worker
+    secretKey: worker-secret
+    defaultTopicPerm: PUB|SUB
+    defaultGroupPerm: SUB
