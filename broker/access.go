@@ -3,7 +3,7 @@ package broker
 import (
 	"context"
 	"fmt"
-	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -11,46 +11,62 @@ import (
 	"github.com/silo/silo/internal/acl"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
+	"github.com/silo/silo/internal/vfs"
 )
 
-// access is the access control list as its file last held it.
+// access is the access control list as its files last held it.
 type access struct {
-	path string // "" for none
+	path string // as acl.Load takes it; "" for none
 	list atomic.Pointer[acl.List]
 
-	mu   sync.Mutex
-	read os.FileInfo
+	reloading sync.Mutex
 }
 
-// reload reports whether the file had changed.
+// reload reports whether a file had changed.
 func (a *access) reload() (bool, error) {
 	if a.path == "" {
 		return false, nil
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	info, err := os.Stat(a.path)
-	if err != nil {
-		return false, fmt.Errorf("can't read the access control list: %w", err)
-	}
-	if a.read != nil && os.SameFile(a.read, info) && a.read.ModTime().Equal(info.ModTime()) && a.read.Size() == info.Size() {
-		return false, nil
-	}
-	list, err := acl.Load(a.path)
+	a.reloading.Lock()
+	defer a.reloading.Unlock()
+	list, err := acl.Reload(a.path, a.list.Load())
 	if err != nil {
 		return false, err
 	}
-	a.list.Store(list)
-	a.read = info
-	return true, nil
+	return a.list.Swap(list) != list, nil
 }
 
 func (b *Broker) reloadAccess(context.Context) error {
 	changed, err := b.access.reload()
 	if changed {
 		b.settings.Logger.Info("the access control list has changed", "file", b.access.path)
+		b.settings.logAccessWarnings(b.access.list.Load())
 	}
 	return err
+}
+
+// checkAccess tells the operator of accounts that RocketMQ would admit, and Silo will not.
+func (s *settings) checkAccess() error {
+	if s.ACLFile == "" {
+		return nil
+	}
+	list, err := acl.Load(s.ACLFile)
+	if vfs.Missing(err) {
+		return fmt.Errorf("%w; give --acl the file, or RocketMQ's conf directory", err)
+	} else if err != nil {
+		return err
+	}
+	s.logAccessWarnings(list)
+	if unread := acl.Unread(s.ACLFile); len(unread) > 0 {
+		s.Logger.Warn(fmt.Sprintf("only %s is read, and not the acl directory beside it; to read both, give --acl %s", s.ACLFile, filepath.Dir(s.ACLFile)), "unread", unread)
+	}
+	return nil
+}
+
+func (s *settings) logAccessWarnings(list *acl.List) {
+	for _, warning := range list.Warnings() {
+		s.Logger.Warn(warning.Error())
+	}
 }
 
 // admin says why a request may not change the cluster.

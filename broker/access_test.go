@@ -2,6 +2,7 @@ package broker
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -153,4 +154,30 @@ func TestTheListIsReadAgain(t *testing.T) {
 	user.ask(sendRequest(orders, "m")).is(remoting.NoPermission, "secret key is another")
 	check(t, rewrite("globalWhiteRemoteAddresses: [127.0.0.*]"))
 	unsigned.send(orders, "a trusted address needs no signature")
+}
+
+func TestAccountsOfTheACLDirectory(t *testing.T) {
+	var log journal
+	config := configured(t, "aclEnable=true")
+	config.Logger = log.logger()
+	conf := filepath.Dir(config.ConfigFile)
+	main, team := filepath.Join(conf, "plain_acl.yml"), filepath.Join(conf, "acl", "team.yml")
+	check(t, os.Mkdir(filepath.Dir(team), 0o700))
+	check(t, os.WriteFile(main, []byte(accounts), 0o600))
+	check(t, os.WriteFile(team, []byte("accounts: [{accessKey: billing, secretKey: fifth, defaultTopicPerm: PUB}]"), 0o600))
+	check(t, os.WriteFile(filepath.Join(conf, "acl", "broken.yml"), []byte("accounts: ["), 0o600))
+
+	b := start(t, config)
+	billing := dial(t, b.Addr())
+	billing.account = b.access.list.Load().Account("billing")
+	billing.send(orders, "m")
+	log.wants(t, "broken.yml: at or near line 1")
+	check(t, os.Remove(team))
+	check(t, b.reloadAccess(t.Context()))
+	billing.ask(sendRequest(orders, "m")).is(remoting.NoPermission, "is unknown")
+	check(t, b.Close())
+
+	config.ACLFile = main
+	start(t, config)
+	log.wants(t, "to read both, give --acl "+conf)
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"path/filepath"
@@ -34,6 +35,7 @@ type Config struct {
 
 	// Listen and NamesrvListen are HOST:PORT. The defaults are free ports on 127.0.0.1.
 	// If ConfigFile has namesrvAddr, there is a name server here only with NamesrvListen.
+	// A broker on a port other than 0 also listens two below it, if that port is free.
 	Listen, NamesrvListen string
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
@@ -42,8 +44,9 @@ type Config struct {
 	// %RETRY%group:1 as well if a new group is to see its first retries at once.
 	Topics []string
 
-	// ACLFile is a plain_acl.yml, and is read again when it changes. Without one,
-	// whoever can connect may do anything.
+	// ACLFile is a plain_acl.yml, or a directory such as RocketMQ's conf/, which has
+	// that file or others below acl/. They are read again when they change. Without
+	// one, whoever can connect may do anything.
 	ACLFile string
 	// TLSCertFile and TLSKeyFile are in PEM. With them, both ports take TLS as well,
 	// or with TLSRequired nothing else.
@@ -68,6 +71,7 @@ const (
 // settings is a Config with its files read and its defaults filled in.
 type settings struct {
 	Config
+	file   *brokerconf.Config // nil without a ConfigFile
 	conf   brokerconf.Broker
 	store  silo.Options
 	topics []protocol.Topic
@@ -91,7 +95,7 @@ func (c Config) resolve() (*settings, error) {
 			s.conf.ID = 1
 		}
 	}
-	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate} {
+	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate, s.checkAccess} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -109,13 +113,24 @@ func (s *settings) readConfigFile() error {
 	if err != nil {
 		return err
 	}
-	if s.conf = file.Broker; s.conf.ACL {
-		// That is where RocketMQ ships it.
-		s.ACLFile = cmp.Or(s.ACLFile, filepath.Join(filepath.Dir(s.ConfigFile), "plain_acl.yml"))
+	s.file, s.conf = file, file.Broker
+	if s.conf.ACL {
+		// RocketMQ ships its accounts beside broker.conf.
+		s.ACLFile = cmp.Or(s.ACLFile, filepath.Dir(s.ConfigFile))
+	}
+	if line := file.StoreElsewhere(s.Dir); line != "" {
+		s.Logger.Warn(line + " is overridden: the store is " + s.Dir)
 	}
 	s.store, err = file.Options(s.Dir, false)
 	s.store.Replication = s.conf.Replication
-	return cmp.Or(file.Unserved, err)
+	return errors.Join(file.Unserved, err)
+}
+
+// warnOverridden logs that a flag counts before a key, if the file sets that key.
+func (s *settings) warnOverridden(key, by string) {
+	if s.file != nil && s.file.Given(key) != "" {
+		s.Logger.Warn(s.file.Given(key) + " is overridden " + by)
+	}
 }
 
 func (s *settings) readTopics() error {

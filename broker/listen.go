@@ -7,23 +7,28 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/silo/silo/internal/accept"
+	"github.com/silo/silo/internal/brokerconf"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/seam"
 )
 
 const (
 	loopback    = "127.0.0.1"
 	namesrvPort = 9876
+	vipOffset   = 2 // how far below the broker's port the VIP port is
 )
 
 // ports is where a broker listens. They are taken before the store is opened,
 // which writes the broker's address into every record.
 type ports struct {
-	broker, namesrv, http, tables net.Listener // all but the first may be nil
+	broker, namesrv, http net.Listener // all but the first may be nil
+	tables                net.Listener // the VIP port, or nil
 
 	advertised, replication string
 	storeHost               netip.AddrPort
@@ -31,68 +36,120 @@ type ports struct {
 
 func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
+// portOf returns the port of a HOST:PORT, or 0 if it leaves the choice to the system.
+func portOf(address string) int {
+	_, text, _ := net.SplitHostPort(address)
+	port, _ := strconv.Atoi(text)
+	return port
+}
+
+// listen takes the ports, and settles the addresses of the broker and its name servers.
 func (s *settings) listen(ctx context.Context) (p ports, err error) {
+	defer func() {
+		if err != nil {
+			p.close()
+		}
+	}()
 	host, brokerAt, namesrvAt := cmp.Or(s.conf.BindHost, s.conf.Host, loopback), 0, 0
-	if s.ConfigFile != "" {
+	if s.file != nil {
 		brokerAt, namesrvAt = int(s.conf.Port), namesrvPort
 	}
+	address, namesrvAsked := cmp.Or(s.Listen, hostPort(host, brokerAt)), s.NamesrvListen != ""
 	if len(s.conf.NameServers) == 0 {
 		s.NamesrvListen = cmp.Or(s.NamesrvListen, hostPort(host, namesrvAt))
 	}
-	for _, port := range []struct {
-		listener            *net.Listener
-		what, flag, address string
-	}{
-		{&p.broker, "broker", "--listen", cmp.Or(s.Listen, hostPort(host, brokerAt))},
-		{&p.namesrv, "name server", "--namesrv-listen", s.NamesrvListen},
-		{&p.http, "HTTP server", "--http", s.HTTP},
-	} {
-		if port.address == "" {
-			continue
-		}
-		if *port.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", port.address); err != nil {
-			p.close()
-			return p, fmt.Errorf("the %s can't listen on %s: %w; %s %s HOST:PORT", port.what, port.address, cause(err), listenCure(err), port.flag)
-		}
-		if at := addrOf(*port.listener); !at.Addr().IsLoopback() && (s.ACLFile == "" || port.listener == &p.http) {
-			s.Logger.Warn("the "+port.what+" listens beyond loopback without access control (ACL), and serves whoever can reach it", "address", at)
-		}
+	// After that default, so that a variable meant for clients takes no name server away.
+	if err := s.readEnvironment(seam.Environment(ctx)); err != nil {
+		return p, err
 	}
+	if p.broker, err = s.open(ctx, "broker", "--listen", address, s.ACLFile != ""); err != nil {
+		return p, err
+	}
+	if p.namesrv, err = s.open(ctx, "name server", "--namesrv-listen", s.NamesrvListen, s.ACLFile != ""); err != nil {
+		if namesrvAsked || len(s.conf.NameServers) == 0 {
+			return p, err
+		}
+		s.Logger.Info("the broker runs no name server of its own, and uses those of "+namesrvVariable, "reason", err)
+	}
+	if p.http, err = s.open(ctx, "HTTP server", "--http", s.HTTP, false); err != nil {
+		return p, err
+	}
+	at, chosen := addrOf(p.broker), portOf(address) != 0
 	if s.conf.ServesReplicas {
-		s.store.Replication.Listen = s.replicationListen(addrOf(p.broker))
-		p.tables = s.listenForTables(ctx, addrOf(p.broker))
+		s.store.Replication.Listen = s.replicationListen(at, chosen)
 	}
-	if err = s.advertise(ctx, &p); err != nil {
-		p.close()
+	if err := s.advertise(ctx, &p); err != nil {
+		return p, err
 	}
-	return p, err
+	s.warnOfOverriddenAddresses(p)
+	s.settleNameServers(ctx, p)
+	if chosen {
+		p.tables = s.listenOnVIPPort(ctx, at)
+	}
+	return p, nil
+}
+
+// open returns nil for an address of "".
+func (s *settings) open(ctx context.Context, what, flag, address string, guarded bool) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("the %s can't listen on %s: %w; %s %s HOST:PORT", what, address, cause(err), listenCure(err), flag)
+	}
+	if at := addrOf(listener); !at.Addr().IsLoopback() && !guarded {
+		s.Logger.Warn("the "+what+" listens beyond loopback without access control (ACL), and serves whoever can reach it", "address", at)
+	}
+	return listener, nil
 }
 
 // replicationListen is the port after the broker's, as in RocketMQ, unless that was picked freely.
-func (s *settings) replicationListen(broker netip.AddrPort) string {
+func (s *settings) replicationListen(broker netip.AddrPort, chosen bool) string {
 	host, port := broker.Addr().String(), int(s.conf.HAPort)
 	if s.conf.HAHost != "" && s.conf.BindHost == "" && s.Listen == "" {
 		host = s.conf.HAHost
 	}
-	if _, asked, _ := net.SplitHostPort(cmp.Or(s.Listen, hostPort(host, int(s.conf.Port)))); port == 0 && asked != "0" {
+	if port == 0 && chosen {
 		port = int(broker.Port()) + 1
 	}
 	return hostPort(host, port)
 }
 
-// listenForTables takes RocketMQ's "VIP" port, two below the broker's: a RocketMQ
-// replica asks for topics there and nowhere else. Nothing else needs it, so a master
-// starts without it. It returns nil then, and if the broker's port was picked freely.
-func (s *settings) listenForTables(ctx context.Context, broker netip.AddrPort) net.Listener {
-	if _, asked, _ := net.SplitHostPort(cmp.Or(s.Listen, hostPort("", int(s.conf.Port)))); asked == "0" || broker.Port() <= 2 {
+// listenOnVIPPort takes RocketMQ's second port, which the dashboard, older clients
+// and a RocketMQ replica use. Nobody has asked for it, so it comes after all other
+// listeners, and the result is nil if the port is taken or is likely to be needed.
+func (s *settings) listenOnVIPPort(ctx context.Context, broker netip.AddrPort) net.Listener {
+	port := int(broker.Port()) - vipOffset
+	if port < 1 {
 		return nil
 	}
-	address := hostPort(broker.Addr().String(), int(broker.Port())-2)
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	address := hostPort(broker.Addr().String(), port)
+	var listener net.Listener
+	err := s.checkVIPPort(port)
+	if err == nil {
+		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
+	}
 	if err != nil {
-		s.Logger.Warn("a RocketMQ replica can't copy this master's topics; free this port, or choose another listenPort", "address", address, "error", cause(err))
+		s.Logger.Warn("the VIP port stays closed, so clients need vipChannelEnabled=false, and a RocketMQ replica can't copy this broker's topics; "+
+			"to open it, free that port or choose another listenPort", "address", address, "reason", cause(err))
 	}
 	return listener
+}
+
+// checkVIPPort says which server may be about to listen on a port.
+func (s *settings) checkVIPPort(port int) error {
+	for _, address := range append([]string{s.store.Replication.Listen, s.store.Replication.Master}, s.conf.NameServers...) {
+		if portOf(address) == port {
+			return fmt.Errorf("the settings name that port for %s", address)
+		}
+	}
+	// A master's replicas may depend on the port, and count before a server that may never come.
+	usual := int(brokerconf.DefaultBroker().Port)
+	if !s.conf.ServesReplicas && slices.Contains([]int{usual, usual + 1, namesrvPort}, port) {
+		return errors.New("it is a default port, which another broker on this machine may need")
+	}
+	return nil
 }
 
 // advertiseReplication takes in where the store has come to serve replicas.
@@ -113,9 +170,11 @@ func cause(err error) error {
 func listenCure(err error) string {
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return "stop what listens there, or choose another port with"
+		return "stop what listens there (a broker also takes the port two below its own), or choose another port with"
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return "that is no address of this machine, so choose one with"
+		return "choose an address of this machine with"
+	case errors.Is(err, syscall.EACCES):
+		return "choose a port that this user may open with"
 	}
 	return "give"
 }
@@ -169,6 +228,27 @@ func (s *settings) advertise(ctx context.Context, p *ports) error {
 	}
 	p.advertised, p.storeHost = hostPort(host, int(port)), netip.AddrPortFrom(ip, uint16(port))
 	return nil
+}
+
+// warnOfOverriddenAddresses names the keys that flags have put out of effect.
+// brokerIP1 is not advertised beside a --listen on one address: the file may be
+// that of another machine's broker, to which clients must not be sent.
+func (s *settings) warnOfOverriddenAddresses(p ports) {
+	at := addrOf(p.broker)
+	if host, _, _ := net.SplitHostPort(p.advertised); host != s.conf.Host && s.Advertise != "" {
+		s.warnOverridden("brokerIP1", "by --advertise")
+	} else if host != s.conf.Host {
+		s.warnOverridden("brokerIP1", fmt.Sprintf("by --listen, and clients are sent to %s; to send them to brokerIP1, add --advertise %s", p.advertised, s.conf.Host))
+	}
+	if s.Listen == "" {
+		return
+	}
+	if host, _, _ := net.SplitHostPort(s.Listen); host != s.conf.BindHost {
+		s.warnOverridden("bindAddress", "by --listen")
+	}
+	if at.Port() != s.conf.Port {
+		s.warnOverridden("listenPort", "by --listen")
+	}
 }
 
 func (p *ports) close() {

@@ -29,7 +29,7 @@ func TestListeningBeyondLoopbackWithoutACLIsLogged(t *testing.T) {
 	for _, c := range []struct {
 		listen, acl string
 		warns       bool
-	}{{"127.0.0.1:0", "", false}, {"0.0.0.0:0", "", true}, {"0.0.0.0:0", "plain_acl.yml", false}} {
+	}{{"127.0.0.1:0", "", false}, {"0.0.0.0:0", "", true}, {"0.0.0.0:0", tempFile(t, "plain_acl.yml", accounts), false}} {
 		var log journal
 		s, err := Config{Dir: t.TempDir(), Listen: c.listen, ACLFile: c.acl, Logger: log.logger()}.resolve()
 		check(t, err)
@@ -55,7 +55,8 @@ func TestStartSaysWhatIsWrong(t *testing.T) {
 		"--http":                     func(c *Config) { c.Pprof = true },
 		"--tls-cert":                 func(c *Config) { c.TLSRequired = true },
 		"plain_acl.yml":              func(c *Config) { *c = configured(t, "aclEnable=true") },
-		"ACL 2.0":                    func(c *Config) { *c = configured(t, "authenticationEnabled=true") },
+		"must find its master":       func(c *Config) { *c = configured(t, "brokerRole=SLAVE") },
+		"ACL 2.0":                    func(c *Config) { *c = configured(t, "authenticationEnabled=true", "enableSlaveActingMaster=true") },
 	} {
 		config := configured(t)
 		change(&config)

@@ -107,8 +107,14 @@ func (b *Broker) brokerConfig(call) (reply, error) {
 		"brokerId": s.conf.ID, "brokerRole": roleNames[s.store.Replication.Role], "namesrvAddr": b.NamesrvAddr(),
 		"brokerIP1": b.ports.storeHost.Addr(), "listenPort": addrOf(b.ports.broker).Port(),
 		"autoCreateTopicEnable": s.conf.CreateTopics, "autoCreateSubscriptionGroup": s.conf.CreateGroups,
-		"defaultTopicQueueNums": s.conf.TemplateQueues, "traceTopicEnable": s.conf.Trace,
-		"aclEnable": s.ACLFile != "", "enablePropertyFilter": false,
+		"defaultTopicQueueNums": s.conf.TemplateQueues, "clusterTopicEnable": s.conf.ClusterTopic, "brokerTopicEnable": s.conf.BrokerTopic,
+		"traceTopicEnable": s.conf.Trace, "msgTraceTopicName": s.conf.TraceTopic, "traceOn": s.conf.TraceOn, "regionId": s.conf.Region,
+		"maxTransferCountOnMessageInMemory": s.conf.PullCount, "maxTransferBytesOnMessageInMemory": s.conf.PullBytes,
+		"maxMsgsNumBatch": s.conf.QueryCount, "defaultQueryMaxNum": s.conf.UniqueQueryCount,
+		"longPollingEnable": s.conf.LongPolling, "shortPollingTimeMills": s.conf.ShortPollingTime.Milliseconds(),
+		"rejectTransactionMessage": s.conf.RejectTransactions, "rejectPullConsumerEnable": s.conf.RejectPullConsumers,
+		"notifyConsumerIdsChangedEnable": s.conf.NotifyChanges,
+		"aclEnable":                      s.ACLFile != "", "enablePropertyFilter": false,
 		"transactionTimeOut": s.conf.TransactionTimeout.Milliseconds(), "transactionCheckInterval": s.conf.CheckInterval.Milliseconds(),
 		"transactionCheckMax": s.conf.MaxChecks,
 
@@ -119,6 +125,17 @@ func (b *Broker) brokerConfig(call) (reply, error) {
 	}
 	if age := s.store.Retention.MaxAge; age > 0 {
 		values["fileReservedTime"] = int(age.Hours())
+	}
+	if rule := s.store.Retention; s.file != nil {
+		var hours []string
+		for _, hour := range rule.Hours {
+			hours = append(hours, fmt.Sprintf("%02d", hour))
+		}
+		values["deleteWhen"], values["cleanFileForciblyEnable"] = strings.Join(hours, ";"), rule.ForcePercent > 0
+		values["diskMaxUsedSpaceRatio"], values["diskSpaceWarningLevelRatio"] = rule.EarlyPercent, s.store.FullPercent
+		if rule.ForcePercent > 0 {
+			values["diskSpaceCleanForciblyRatio"] = rule.ForcePercent
+		}
 	}
 	var body []byte
 	for _, key := range slices.Sorted(maps.Keys(values)) {

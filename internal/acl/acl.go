@@ -24,16 +24,20 @@ const (
 	Subscribe
 )
 
-// List is the contents of one file. It never changes.
+// List is the contents of one file, or of several together. It never changes.
 type List struct {
 	trusted  addresses
 	accounts map[string]*Account
+
+	files    []file // that it was made of
+	warnings []error
 }
 
 // Account is who made a request. The nil Account may do anything: it stands for
 // a trusted address, or for a broker without access control.
 type Account struct {
 	key, secret    string
+	line           int // in its file
 	trusted        addresses
 	admin          bool
 	topics, groups rights

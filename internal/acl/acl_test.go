@@ -76,7 +76,6 @@ func TestTheFileHoweverItWasSaved(t *testing.T) {
 
 func TestRefusalsNameTheLineAndNoSecret(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                            "admits nobody",
 		"```yaml\n" + sample:                          "line 1: ``` is Markdown",
 		sample + "---\naccounts:\n":                   "line 19: a second document",
 		"secretKey=0123hush":                          "line 1: plain_acl.yml: write lines of KEY: VALUE",
@@ -84,7 +83,8 @@ func TestRefusalsNameTheLineAndNoSecret(t *testing.T) {
 		"accounts: [{secretKey:0123hush}]":            "line 1: the key is unknown",
 		edited("    secretKey", "\tsecretKey"):        "line 6: it is indented with a tab",
 		edited(": 0123hush", ":0123hush"):             "plain space after each :",
-		edited("0123hush", "*0123hush"):               "quote a value",
+		edited("0123hush", "*0123hush"):               "this is not YAML: unknown anchor referenced; check",
+		edited("0123hush", `"0123hush`):               "line 6: this is not YAML: found unexpected end of stream",
 		edited("0123hush", "!0123hush"):               "line 6: secretKey: write one value, in quotes",
 		edited("0123hush", "&0123hush x"):             "line 6: secretKey: write one value, in quotes",
 		edited("0123hush", "#0123hush"):               "line 5: account: it needs",
@@ -115,8 +115,14 @@ func FuzzParse(f *testing.F) {
 	f.Add(sample)
 	f.Add("accounts: &a [*a]")
 	f.Fuzz(func(t *testing.T, text string) {
-		if list, err := parse([]byte(text)); err == nil && len(list.accounts)+len(list.trusted) == 0 {
-			t.Error("a list that admits nobody is accepted")
+		list, err := parse([]byte(text))
+		if err != nil {
+			return
+		}
+		for key, a := range list.accounts {
+			if key == "" || a.secret == "" {
+				t.Error("an account without an access key or a secret key is accepted")
+			}
 		}
 	})
 }
@@ -145,7 +151,8 @@ func TestRights(t *testing.T) {
 	list := mustParse(t, sample)
 	for topic, want := range map[string]Right{
 		"orders": Publish | Subscribe, "wages": 0, "other": Subscribe, record.TraceTopic: Publish | Subscribe,
-		"%RETRY%own": Publish | Subscribe, "%RETRY%other": 0, "%DLQ%own": Subscribe, "%DLQ%other": 0,
+		record.TraceTopic + "_app": Subscribe, // as in RocketMQ, only the usual trace topic is open to all
+		"%RETRY%own":               Publish | Subscribe, "%RETRY%other": 0, "%DLQ%own": Subscribe, "%DLQ%other": 0,
 		record.ScheduleTopic: 0, record.HalfTopic: 0, record.GivenUpTopic: 0,
 	} {
 		for _, need := range []Right{Publish, Subscribe} {
@@ -155,6 +162,23 @@ func TestRights(t *testing.T) {
 			if err := list.Account("operator").Topic(topic, need); err != nil {
 				t.Error(err)
 			}
+		}
+	}
+}
+
+func TestRightsOfProducersAndToDeadLetters(t *testing.T) {
+	for rights, want := range map[string]struct{ producer, deadLetters bool }{
+		"":                      {false, true},
+		"admin: true":           {true, true},
+		"defaultTopicPerm: PUB": {true, true},
+		"defaultTopicPerm: SUB, groupPerms: [g=PUB|SUB]":     {false, true},
+		"topicPerms: [a=DENY, b=PUB, '%DLQ%other=DENY']":     {true, true},
+		"topicPerms: ['%DLQ%g=SUB']":                         {false, true},
+		"defaultTopicPerm: PUB, topicPerms: ['%DLQ%g=DENY']": {true, false},
+	} {
+		a := mustParse(t, "accounts: [{accessKey: k, secretKey: s, "+rights+"}]").Account("k")
+		if (a.Producer() == nil) != want.producer || (a.DeadLetters("g") == nil) != want.deadLetters {
+			t.Errorf("%q: got %v and %v, want %+v", rights, a.Producer(), a.DeadLetters("g"), want)
 		}
 	}
 }

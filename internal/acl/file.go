@@ -14,10 +14,10 @@ import (
 
 const maxFileBytes = 16 << 20
 
-// Load reads a plain_acl.yml. Whatever it does not understand is an error, since a
-// line that is passed over may be the one that denies. An error gives the line
+// readFile reads a plain_acl.yml. Whatever it does not understand is an error, since
+// a line that is passed over may be the one that denies. An error gives the line
 // and never a value: a slip of indentation can put a secret into any of them.
-func Load(path string) (*List, error) {
+func readFile(path string) (*List, error) {
 	data, err := vfs.ReadFile(vfs.OS, path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("can't read the access control list: %w", err)
@@ -42,14 +42,12 @@ func parse(data []byte) (*List, error) {
 	}).apply(root, "plain_acl.yml")
 	if err != nil {
 		return nil, err
-	} else if len(list.accounts)+len(list.trusted) == 0 {
-		return nil, errors.New("it admits nobody; list accounts, or globalWhiteRemoteAddresses")
 	}
 	return list, nil
 }
 
 func (l *List) addAccount(n *yaml.Node) error {
-	a := &Account{topics: rights{byName: map[string]Right{}}, groups: rights{byName: map[string]Right{}}}
+	a := &Account{line: n.Line, topics: rights{byName: map[string]Right{}}, groups: rights{byName: map[string]Right{}}}
 	switch err := mapping(map[string]reader{
 		"accessKey":          scalar(credential(&a.key)),
 		"secretKey":          scalar(credential(&a.secret)),

@@ -50,7 +50,22 @@ func readable(c rune) rune {
 	return unreadable
 }
 
-var errorLine = regexp.MustCompile(`^yaml: (line \d+: )`)
+// The library's errors of syntax are fixed texts, but for the name of an unknown
+// anchor. That name is the secret key, if one starts with *.
+var (
+	syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(line \d+: )?(.*)`)
+	anchorName  = regexp.MustCompile(`(?s)anchor '.*'`)
+)
+
+func notYAML(err error) error {
+	match := syntaxError.FindStringSubmatch(anchorName.ReplaceAllString(err.Error(), "anchor"))
+	where, cause := match[1], match[2]
+	if where != "" {
+		where = "at or near " + where
+	}
+	return fmt.Errorf("%sthis is not YAML: %s; check the indentation, put a plain space after each : and -, "+
+		"use no full-width ： or ＃, and quote a value that starts with a sign such as * or @", where, cause)
+}
 
 // document returns the root of the file, which is null if that is empty.
 func document(data []byte) (*yaml.Node, error) {
@@ -65,11 +80,7 @@ func document(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			where := ""
-			if match := errorLine.FindStringSubmatch(err.Error()); match != nil {
-				where = "at or near " + match[1]
-			}
-			return nil, fmt.Errorf("%sthis is not YAML; check the indentation, put a plain space after each : and -, use no full-width ： or ＃, and quote a value that starts with a sign such as * or @", where)
+			return nil, notYAML(err)
 		case isNull(next.Content[0]):
 		case !isNull(root):
 			return nil, fmt.Errorf("line %d: a second document starts here; remove the --- and merge the two", next.Line)

@@ -2,9 +2,13 @@ package brokerconf
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
@@ -54,8 +58,16 @@ type Broker struct {
 	HAPort         uint16
 }
 
-// rocketMQPullCount is the default of PullCount under a broker.conf.
-const rocketMQPullCount = 32
+const (
+	rocketMQPullCount = 32 // the default of PullCount under a broker.conf
+
+	// These bound the work of one request, and keep its answer within a frame.
+	maxPullCount  = 1024
+	maxPullBytes  = 8 << 20
+	maxQueryCount = 1024
+
+	maxRegionBytes = 127 // it is stored with every message
+)
 
 // DefaultBroker returns the settings of a broker without a broker.conf. They are
 // RocketMQ's defaults, with larger pulls and a name that is the same on any machine.
@@ -64,7 +76,7 @@ func DefaultBroker() Broker {
 		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: protocol.Read | protocol.Write,
 		CreateTopics: true, CreateGroups: true, TemplateQueues: 8, ClusterTopic: true, BrokerTopic: true,
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
-		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
+		PullCount: maxPullCount, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
 		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
@@ -86,6 +98,23 @@ func name(set func(*Config, string)) rule {
 	}
 }
 
+func traceTopic(c *Config, s setting) error {
+	own := record.IsSystemTopic(s.value) && !strings.HasPrefix(s.value, record.TraceTopic)
+	if own || record.ValidateTopic(s.value) != nil {
+		return s.want("a topic's name of letters, digits and the characters % | _ -, and not one that the broker uses itself")
+	}
+	c.Broker.TraceTopic = s.value
+	return nil
+}
+
+func region(c *Config, s setting) error {
+	if len(s.value) > maxRegionBytes || strings.ContainsFunc(s.value, unicode.IsControl) || s.slip() != "" {
+		return s.want(fmt.Sprintf("a name of up to %d bytes, without control characters", maxRegionBytes))
+	}
+	c.Broker.Region = s.value
+	return nil
+}
+
 func number(highest int64, set func(*Config, int64)) rule {
 	return func(c *Config, s setting) error {
 		n, err := strconv.ParseInt(s.value, 10, 64)
@@ -102,7 +131,7 @@ func unserved(what string) rule {
 	return func(c *Config, s setting) error {
 		choice, err := s.oneOf("true", "false")
 		if choice == "true" {
-			c.Unserved = s.fail(fault.ErrUnsupported, "Silo does not support "+what)
+			c.Unserved = errors.Join(c.Unserved, s.fail(fault.ErrUnsupported, "Silo does not support "+what))
 		}
 		return err
 	}

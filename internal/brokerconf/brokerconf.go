@@ -1,12 +1,12 @@
 // Package brokerconf turns RocketMQ's broker.conf into Silo's options.
 //
-// A file means what it means to RocketMQ, with one difference: RocketMQ takes
-// the default in place of a value that it can't read, and this package fails.
+// A file means what it means to RocketMQ. A key that Silo does not honour is named
+// in the log, and so is a value that can't be read, where RocketMQ silently takes
+// the default. For the keys that say how data is kept, such a value is an error.
 package brokerconf
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -30,14 +30,16 @@ type Config struct {
 
 	store  silo.Options
 	pooled bool
+	copies int // inSyncReplicas, or 0
 
 	cleaning cleaning
 	logger   *slog.Logger
 
-	rootDir, logDirs, readOnlyLogDirs, role setting
+	given                             map[string]setting // by key, without those that are empty
+	rootDir, logDirs, readOnlyLogDirs setting
 }
 
-// Load reads a file. Keys that have no effect on Silo are logged, once.
+// Load reads a file, and logs the keys that Silo does not honour.
 func Load(path string, logger *slog.Logger) (*Config, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -55,35 +57,64 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 	if len(settings) == 0 {
 		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
-	config := &Config{store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), logger: logger, Broker: DefaultBroker()}
+	config := &Config{
+		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), Broker: DefaultBroker(),
+		logger: logger, given: map[string]setting{},
+	}
 	config.Broker.Name, config.Broker.PullCount = defaultName(), rocketMQPullCount
-	var ignored []string
+	var tuning, unknown []string
 	for _, s := range settings {
-		apply, known := keys[s.key]
-		switch {
-		case !known:
-			if like := similarKey(s.key); like != "" {
-				logger.Warn(fmt.Sprintf("%s: ignoring %s, as RocketMQ does; did you mean %s?", s.place(), s.key, like))
-			} else {
-				ignored = append(ignored, s.key)
-			}
-		case s.value != "": // an empty value leaves the default
-			if err := apply(config, s); errors.Is(err, errNoEffect) {
-				ignored = append(ignored, s.key)
-			} else if err != nil {
+		switch like := similarKey(s.key); {
+		case like == "":
+			unknown = append(unknown, s.key)
+		case like != s.key:
+			logger.Warn(fmt.Sprintf("%s: ignoring %s, as RocketMQ does; did you mean %s?", s.place(), s.key, like))
+		case s.value == "": // leaves the default
+		case isTuning(s.key):
+			tuning = append(tuning, s.key)
+		default:
+			if err := config.apply(s); err != nil {
 				return nil, err
 			}
 		}
 	}
 	config.settleRole()
-	if len(ignored) > 0 {
-		logger.Info(fmt.Sprintf("%s: these keys have no effect on Silo: %s", path, strings.Join(ignored, ", ")))
+	config.settleWatermarks()
+	if len(tuning) > 0 {
+		logger.Info(fmt.Sprintf("%s: these keys have no effect on Silo: %s", path, strings.Join(tuning, ", ")))
+	}
+	if len(unknown) > 0 {
+		logger.Warn(fmt.Sprintf("%s: these keys are ignored, since the broker of RocketMQ 4.9 or 5.5 has no such settings either: %s", path, strings.Join(unknown, ", ")))
 	}
 	return config, nil
 }
 
+func (c *Config) apply(s setting) error {
+	c.given[s.key] = s
+	if rule := keys[s.key]; rule != nil {
+		return rule(c, s)
+	}
+	if rule := lenientKeys[s.key]; rule != nil {
+		if err := rule(c, s); err != nil {
+			c.logger.Warn(err.Error() + "; the default applies")
+		}
+	} else if d, found := differences[s.key]; found && !strings.EqualFold(s.value, d.same) {
+		c.notHonoured(s, d.instead)
+	}
+	return nil
+}
+
+// Given returns a key's place and value for a message, or "" if the file does not set it.
+func (c *Config) Given(key string) string {
+	if s, found := c.given[key]; found {
+		return s.String()
+	}
+	return ""
+}
+
 // Options returns the options for the store in dir, which need not be where the
-// file says the store is. A size that the file does not give stays 0.
+// file says the store is. A size that the file does not give stays 0. It fails if
+// writing to dir would take over state that Silo can't read.
 func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 	options := c.store
 	options.ReadOnly = readOnly
@@ -97,8 +128,10 @@ func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 		options.StoreHost = netip.AddrPortFrom(cmp.Or(ip, loopback), cmp.Or(c.Broker.Port, defaultPort))
 	}
 	var err error
-	options.LogDirs, err = c.placeLog(dir, readOnly)
-	return options, err
+	if options.LogDirs, err = c.placeLog(dir, readOnly); err != nil {
+		return options, err
+	}
+	return options, c.checkForeignState(!readOnly && isFirstTakeover(dir, options.LogDirs))
 }
 
 // A setting is a key, its value and where they stand.
@@ -110,16 +143,18 @@ type setting struct {
 
 func (s setting) place() string { return fmt.Sprintf("%s line %d", s.path, s.line) }
 
+func (s setting) String() string { return fmt.Sprintf("%s: %s=%s", s.place(), s.key, s.value) }
+
 func (s setting) fail(class error, reason string) error {
-	return fault.New(class, "%s: %s=%s: %s", s.place(), s.key, s.value, reason)
+	return fault.New(class, "%s: %s", s, reason)
 }
 
-// want refuses a value, and says what to write in its place.
+// want refuses a value, says what to write in its place, and adds what may have gone wrong.
 func (s setting) want(what string) error {
 	if slip := s.slip(); slip != "" {
-		return s.fail(fault.ErrInvalid, slip)
+		what += "; " + slip
 	} else if strings.ContainsAny(s.value, "#＃") {
-		return s.fail(fault.ErrInvalid, commentCure)
+		what += "; " + commentCure
 	} else if i := strings.IndexFunc(s.value, func(c rune) bool { return c > unicode.MaxASCII }); i >= 0 {
 		// It may be invisible, or look like the one that is wanted.
 		c, _ := utf8.DecodeRuneInString(s.value[i:])

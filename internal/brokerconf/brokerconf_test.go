@@ -61,7 +61,7 @@ func TestRefusals(t *testing.T) {
 		class      error
 	}{
 		{"flushDiskType=SYNC", "flushDiskType=SYNC: the value must be ASYNC_FLUSH or SYNC_FLUSH", silo.ErrInvalid},
-		{"flushDiskType=SYNC_FLUSH # safe", "a line of its own", silo.ErrInvalid},
+		{"flushDiskType=SYNC_FLUSH # safe", "must be ASYNC_FLUSH or SYNC_FLUSH; a comment after a value", silo.ErrInvalid},
 		{`storePathCommitLog="/log"`, "quotes", silo.ErrInvalid},
 		{"flushDiskType＝SYNC_FLUSH", "plain equals sign", silo.ErrInvalid},
 		{"flushDiskType=SYNC_FLUSH#同步", "a line of its own", silo.ErrInvalid},
@@ -83,12 +83,12 @@ func TestRefusals(t *testing.T) {
 		{"deleteWhen=04,16", "semicolons", silo.ErrInvalid},
 		{"deleteWhen=04:00", "semicolons", silo.ErrInvalid},
 		{"deleteWhen=;", "semicolons", silo.ErrInvalid},
-		{"diskSpaceWarningLevelRatio=0.9", "whole percentage from 35 to 90", silo.ErrInvalid},
+		{"diskSpaceWarningLevelRatio=0.9", "whole percentage from 35 to 100", silo.ErrInvalid},
 		{"diskMaxUsedSpaceRatio=75%", "digits alone", silo.ErrInvalid},
 		{"cleanFileForciblyEnable=no", "true or false", silo.ErrInvalid},
 		{"brokerIP1=10.0.0.1:10911", "without a port", silo.ErrInvalid},
 		{"listenPort=70000", "65535", silo.ErrInvalid},
-		{`storePathRootDir=C:\users`, "backslash", silo.ErrInvalid},
+		{`storePathRootDir=C:\users`, "invalid unicode literal; a backslash", silo.ErrInvalid},
 		{"storePathCommitLog=${user.home}/log", "not expanded", silo.ErrInvalid},
 		{"PK\x03\x04\x00", "not text", silo.ErrInvalid},
 		{"enableLmq=yes", "false or true", silo.ErrInvalid},

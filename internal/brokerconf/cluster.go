@@ -2,6 +2,8 @@ package brokerconf
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
@@ -15,10 +17,12 @@ import (
 
 const maxNameServers = 32
 
+var wantedNameServers = fmt.Sprintf("up to %d of HOST:PORT, such as 192.0.2.7:9876;192.0.2.8:9876", maxNameServers)
+
 func brokerRole(c *Config, s setting) error {
 	choice, err := s.oneOf("ASYNC_MASTER", "SYNC_MASTER", "SLAVE")
 	c.Broker.Replication.Role = map[string]silo.Role{"SYNC_MASTER": silo.RoleSyncMaster, "SLAVE": silo.RoleReplica}[choice]
-	c.Broker.ServesReplicas, c.role = true, s
+	c.Broker.ServesReplicas = true
 	return err
 }
 
@@ -37,23 +41,44 @@ func items(value string) []string {
 	return strings.FieldsFunc(value, func(c rune) bool { return strings.ContainsRune(";, \t", c) })
 }
 
-// addresses takes up to most of HOST:PORT.
-func addresses(most int, example string, set func(*Config, []string)) rule {
-	return func(c *Config, s setting) error {
-		all := items(s.value)
-		good := len(all) > 0 && len(all) <= most
-		for _, address := range all {
-			host, number, _ := net.SplitHostPort(address)
-			_, notIP := netip.ParseAddr(host)
-			n, err := strconv.ParseUint(number, 10, 16)
-			good = good && err == nil && n > 0 && (notIP == nil || hostName.MatchString(host))
-		}
-		if !good {
-			return s.want("HOST:PORT, such as " + example)
-		}
-		set(c, all)
+// addresses returns the items of a list of 1 to most of HOST:PORT, or nil if it is no such list.
+func addresses(list string, most int) []string {
+	all := items(list)
+	if len(all) == 0 || len(all) > most {
 		return nil
 	}
+	for _, address := range all {
+		host, number, _ := net.SplitHostPort(address)
+		_, notIP := netip.ParseAddr(host)
+		if n, err := strconv.ParseUint(number, 10, 16); err != nil || n == 0 || notIP != nil && !hostName.MatchString(host) {
+			return nil
+		}
+	}
+	return all
+}
+
+// ParseNameServers reads a list such as that of namesrvAddr.
+func ParseNameServers(list string) ([]string, error) {
+	if all := addresses(list, maxNameServers); all != nil {
+		return all, nil
+	}
+	return nil, fault.Invalid("the value must be %s", wantedNameServers)
+}
+
+func nameServers(c *Config, s setting) error {
+	if c.Broker.NameServers = addresses(s.value, maxNameServers); c.Broker.NameServers == nil {
+		return s.want(wantedNameServers)
+	}
+	return nil
+}
+
+func masterAddress(c *Config, s setting) error {
+	all := addresses(s.value, 1)
+	if all == nil {
+		return s.want("one HOST:PORT, such as 192.0.2.7:10912")
+	}
+	c.Broker.Replication.Master = all[0]
+	return nil
 }
 
 func allowedReplicas(c *Config, s setting) error {
@@ -72,8 +97,8 @@ func allowedReplicas(c *Config, s setting) error {
 
 func inSyncReplicas(c *Config, s setting) error {
 	return count("copies", func(c *Config, n int) {
-		if n > 2 {
-			c.Unserved = s.fail(fault.ErrUnsupported, "a sync master of Silo's waits for one replica, which makes two copies; set 2")
+		if c.copies = n; n > 2 {
+			c.Unserved = errors.Join(c.Unserved, s.fail(fault.ErrUnsupported, "a sync master of Silo's waits for one replica, which makes two copies; set 2"))
 		}
 	})(c, s)
 }
@@ -82,13 +107,13 @@ func inSyncReplicas(c *Config, s setting) error {
 // promote a replica, so what belongs to the other role is dropped.
 func (c *Config) settleRole() {
 	b := &c.Broker
+	if b.Replication.Role == silo.RoleSyncMaster && c.copies == 1 {
+		c.notHonoured(c.given["inSyncReplicas"], "a sync master always waits for one replica; set brokerRole=ASYNC_MASTER to wait for none")
+	}
 	if b.Replication.Role != silo.RoleReplica {
 		b.ID, b.Replication.Master = 0, ""
 		return
 	}
 	b.ID, b.ServesReplicas = cmp.Or(b.ID, 1), false
 	c.pooled = false // as in RocketMQ: what a replica confirms must outlive its process
-	if b.Replication.Master == "" && len(b.NameServers) == 0 {
-		c.Unserved = c.role.fail(fault.ErrInvalid, "a replica must find its master; set namesrvAddr, or haMasterAddress")
-	}
 }

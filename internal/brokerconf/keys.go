@@ -1,7 +1,6 @@
 package brokerconf
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -19,12 +18,9 @@ import (
 // A rule checks a key's value, which is not empty, and puts it into effect.
 type rule func(*Config, setting) error
 
-// errNoEffect is what a rule returns for a good value that Silo does not honour.
-var errNoEffect = errors.New("no effect")
-
 const queueEntryBytes = 20
 
-// keys holds every key that Silo knows.
+// keys holds the keys at which a bad value is an error.
 var keys = map[string]rule{
 	"storePathRootDir":            path(func(c *Config, s setting) { c.rootDir = s }),
 	"storePathCommitLog":          path(func(c *Config, s setting) { c.logDirs = s }),
@@ -47,20 +43,20 @@ var keys = map[string]rule{
 	"fileReservedTime":            fileReservedTime,
 	"deleteWhen":                  deleteWhen,
 	"diskMaxUsedSpaceRatio":       watermark(10, 95, func(c *Config, n int) { c.cleaning.early = n }),
-	"diskSpaceCleanForciblyRatio": watermark(30, 85, func(c *Config, n int) { c.cleaning.force = n }),
-	"diskSpaceWarningLevelRatio":  watermark(35, 90, func(c *Config, n int) { c.cleaning.full = n }),
+	"diskSpaceCleanForciblyRatio": watermark(30, 100, func(c *Config, n int) { c.cleaning.force = n }),
+	"diskSpaceWarningLevelRatio":  watermark(35, 100, func(c *Config, n int) { c.cleaning.full = n }),
 	"cleanFileForciblyEnable":     flag(func(c *Config, on bool) { c.cleaning.mayForce = on }),
 
 	"brokerIP1":  host(func(c *Config, host string) { c.Broker.Host = host }),
 	"listenPort": port(func(c *Config, n uint16) { c.Broker.Port = n }),
 
-	"namesrvAddr":             addresses(maxNameServers, "192.0.2.7:9876;192.0.2.8:9876", func(c *Config, all []string) { c.Broker.NameServers = all }),
+	"namesrvAddr":             nameServers,
 	"brokerRole":              brokerRole,
 	"brokerId":                number(math.MaxInt64, func(c *Config, n int64) { c.Broker.ID = n }),
 	"brokerIP2":               host(func(c *Config, host string) { c.Broker.HAHost = host }),
 	"haListenPort":            port(func(c *Config, n uint16) { c.Broker.HAPort, c.Broker.ServesReplicas = n, true }),
 	"haAllowedAddresses":      allowedReplicas,
-	"haMasterAddress":         addresses(1, "192.0.2.7:10912", func(c *Config, all []string) { c.Broker.Replication.Master = all[0] }),
+	"haMasterAddress":         masterAddress,
 	"slaveTimeout":            milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Timeout = d }),
 	"haSendHeartbeatInterval": milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Heartbeat = d }),
 	"haHousekeepingInterval":  milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Silence = d }),
@@ -76,24 +72,7 @@ var keys = map[string]rule{
 	"autoCreateTopicEnable":       flag(func(c *Config, on bool) { c.Broker.CreateTopics = on }),
 	"autoCreateSubscriptionGroup": flag(func(c *Config, on bool) { c.Broker.CreateGroups = on }),
 	"defaultTopicQueueNums":       count("queues", func(c *Config, n int) { c.Broker.TemplateQueues = n }),
-	"clusterTopicEnable":          flag(func(c *Config, on bool) { c.Broker.ClusterTopic = on }),
-	"brokerTopicEnable":           flag(func(c *Config, on bool) { c.Broker.BrokerTopic = on }),
-	"enablePropertyFilter":        always(false),
-
-	"traceTopicEnable":  flag(func(c *Config, on bool) { c.Broker.Trace = on }),
-	"msgTraceTopicName": name(func(c *Config, name string) { c.Broker.TraceTopic = name }),
-	"traceOn":           flag(func(c *Config, on bool) { c.Broker.TraceOn = on }),
-	"regionId":          func(c *Config, s setting) error { c.Broker.Region = s.value; return nil },
-
-	"maxTransferCountOnMessageInMemory": count("messages", func(c *Config, n int) { c.Broker.PullCount = n }),
-	"maxTransferBytesOnMessageInMemory": count("bytes", func(c *Config, n int) { c.Broker.PullBytes = n }),
-	"maxMsgsNumBatch":                   count("messages", func(c *Config, n int) { c.Broker.QueryCount = n }),
-	"defaultQueryMaxNum":                count("messages", func(c *Config, n int) { c.Broker.UniqueQueryCount = n }),
-	"longPollingEnable":                 flag(func(c *Config, on bool) { c.Broker.LongPolling = on }),
-	"shortPollingTimeMills":             milliseconds(func(c *Config, d time.Duration) { c.Broker.ShortPollingTime = d }),
-	"rejectPullConsumerEnable":          flag(func(c *Config, on bool) { c.Broker.RejectPullConsumers = on }),
-	"rejectTransactionMessage":          flag(func(c *Config, on bool) { c.Broker.RejectTransactions = on }),
-	"notifyConsumerIdsChangedEnable":    flag(func(c *Config, on bool) { c.Broker.NotifyChanges = on }),
+	"traceTopicEnable":            flag(func(c *Config, on bool) { c.Broker.Trace = on }),
 
 	"aclEnable":             flag(func(c *Config, on bool) { c.Broker.ACL = on }),
 	"authenticationEnabled": unserved("ACL 2.0; use aclEnable=true and plain_acl.yml"),
@@ -102,11 +81,6 @@ var keys = map[string]rule{
 	"transactionTimeOut":       milliseconds(func(c *Config, d time.Duration) { c.Broker.TransactionTimeout = d }),
 	"transactionCheckInterval": milliseconds(func(c *Config, d time.Duration) { c.Broker.CheckInterval = d }),
 	"transactionCheckMax":      number(math.MaxInt32, func(c *Config, n int64) { c.Broker.MaxChecks = int(n) }),
-
-	"checkCRCOnRecover":     always(true),
-	"enabledAppendPropCRC":  always(true),
-	"messageIndexEnable":    always(true),
-	"enableConsumeQueueExt": always(false),
 
 	"enableDLegerCommitLog":      refused("a DLedger commit log"),
 	"enableControllerMode":       refused("controller mode"),
@@ -118,16 +92,30 @@ var keys = map[string]rule{
 	"configManagerVersion":       only("v1", "v2", "topics and offsets kept in RocksDB"),
 }
 
-// similarKey returns the known key that differs only in case or in dividers, or "".
-func similarKey(key string) string {
-	key = strings.NewReplacer("_", "", "-", "", ".", "").Replace(key)
-	for known := range keys {
-		if strings.EqualFold(known, key) {
-			return known
-		}
-	}
-	return ""
+// lenientKeys are honoured too, but a bad value only gets a warning and leaves the
+// default. Earlier releases did not read them, and their files must still work.
+var lenientKeys = map[string]rule{
+	"clusterTopicEnable": flag(func(c *Config, on bool) { c.Broker.ClusterTopic = on }),
+	"brokerTopicEnable":  flag(func(c *Config, on bool) { c.Broker.BrokerTopic = on }),
+
+	"msgTraceTopicName": traceTopic,
+	"traceOn":           flag(func(c *Config, on bool) { c.Broker.TraceOn = on }),
+	"regionId":          region,
+
+	"maxTransferCountOnMessageInMemory": capped("messages", maxPullCount, func(c *Config, n int) { c.Broker.PullCount = n }),
+	"maxTransferBytesOnMessageInMemory": capped("bytes", maxPullBytes, func(c *Config, n int) { c.Broker.PullBytes = n }),
+	"maxMsgsNumBatch":                   capped("messages", maxQueryCount, func(c *Config, n int) { c.Broker.QueryCount = n }),
+	"defaultQueryMaxNum":                capped("messages", maxQueryCount, func(c *Config, n int) { c.Broker.UniqueQueryCount = n }),
+	"longPollingEnable":                 flag(func(c *Config, on bool) { c.Broker.LongPolling = on }),
+	"shortPollingTimeMills":             milliseconds(func(c *Config, d time.Duration) { c.Broker.ShortPollingTime = d }),
+
+	"rejectPullConsumerEnable":       flag(func(c *Config, on bool) { c.Broker.RejectPullConsumers = on }),
+	"rejectTransactionMessage":       flag(func(c *Config, on bool) { c.Broker.RejectTransactions = on }),
+	"notifyConsumerIdsChangedEnable": flag(func(c *Config, on bool) { c.Broker.NotifyChanges = on }),
 }
+
+// honoured reports whether a key has a rule.
+func honoured(key string) bool { return keys[key] != nil || lenientKeys[key] != nil }
 
 func path(set func(*Config, setting)) rule {
 	return func(c *Config, s setting) error {
@@ -154,6 +142,18 @@ func count(unit string, set func(*Config, int)) rule {
 	}
 }
 
+// capped is a count that Silo lowers to a bound of its own.
+func capped(unit string, most int, set func(*Config, int)) rule {
+	return func(c *Config, s setting) error {
+		return count(unit, func(c *Config, n int) {
+			if n > most {
+				c.logger.Warn(fmt.Sprintf("%s counts as %d, which is the most that Silo allows", s, most))
+			}
+			set(c, min(n, most))
+		})(c, s)
+	}
+}
+
 func milliseconds(set func(*Config, time.Duration)) rule {
 	return count("milliseconds", func(c *Config, n int) { set(c, time.Duration(n)*time.Millisecond) })
 }
@@ -171,17 +171,8 @@ func (s setting) oneOf(choices ...string) (string, error) {
 func flag(set func(*Config, bool)) rule {
 	return func(c *Config, s setting) error {
 		choice, err := s.oneOf("true", "false")
-		set(c, choice == "true")
-		return err
-	}
-}
-
-// always is for a switch that Silo has in one position only.
-func always(on bool) rule {
-	return func(_ *Config, s setting) error {
-		choice, err := s.oneOf("true", "false")
-		if err == nil && choice != strconv.FormatBool(on) {
-			return errNoEffect
+		if err == nil {
+			set(c, choice == "true")
 		}
 		return err
 	}

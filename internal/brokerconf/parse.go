@@ -52,8 +52,8 @@ func parse(path string, text io.Reader, logger *slog.Logger) ([]setting, error) 
 		i, repeated := places[s.key]
 		switch {
 		case repeated:
-			if earlier := settings[i]; earlier.value != s.value && keys[s.key] != nil {
-				logger.Warn(fmt.Sprintf("%s: %s=%s overrides line %d", s.place(), s.key, s.value, earlier.line))
+			if earlier := settings[i]; earlier.value != s.value && honoured(s.key) {
+				logger.Warn(fmt.Sprintf("%s overrides line %d", s, earlier.line))
 			}
 			settings[i] = s
 		case s.key != "":
@@ -97,7 +97,7 @@ func split(line string) (key, value string, err error) {
 	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
 	parsed, err := loader.LoadBytes([]byte(line))
 	if err != nil {
-		return "", "", errors.New(`a backslash starts an escape that is not valid; write \\ or / in a path`)
+		return "", "", fmt.Errorf(`%s; a backslash starts an escape, so write \\ or / in a path`, strings.TrimPrefix(err.Error(), "properties: Line 1: "))
 	}
 	for key, value = range parsed.Map() {
 		key, value = strings.TrimSpace(key), strings.TrimSpace(value)

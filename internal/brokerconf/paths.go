@@ -10,6 +10,14 @@ import (
 	"github.com/silo/silo/internal/fault"
 )
 
+// StoreElsewhere returns the line that puts the store in another place than dir, or "".
+func (c *Config) StoreElsewhere(dir string) string {
+	if c.rootDir.value == "" || sameDir(c.rootDir.value, dir) {
+		return ""
+	}
+	return c.rootDir.String()
+}
+
 // placeLog returns the directories of the commit log of the store in dir.
 //
 // An operator often works on a copy, with the broker's own file. The lock in

@@ -34,6 +34,16 @@ func (c cleaning) retention() silo.Retention {
 	return rule
 }
 
+// settleWatermarks keeps a forced deletion above RocketMQ 5's range from starting
+// only when sends are already refused.
+func (c *Config) settleWatermarks() {
+	const rocketMQMost, margin = 85, 5
+	if marks := &c.cleaning; marks.force > rocketMQMost && marks.force >= marks.full {
+		marks.force = max(rocketMQMost, marks.full-margin)
+		c.logger.Warn(fmt.Sprintf("%s counts as %d; to go higher, set diskSpaceWarningLevelRatio above it", c.given["diskSpaceCleanForciblyRatio"], marks.force))
+	}
+}
+
 func fileReservedTime(c *Config, s setting) error {
 	hours, err := strconv.ParseInt(s.value, 10, 32)
 	if err != nil || hours < 0 {
@@ -58,7 +68,8 @@ func deleteWhen(c *Config, s setting) error {
 	return nil
 }
 
-// watermark takes a percentage, and like RocketMQ moves it into a range.
+// watermark takes a percentage, and like RocketMQ moves it into a range. RocketMQ 5
+// stops at 85 and 90 for the upper two, where 4.9 and Silo allow a fuller disk.
 func watermark(least, most int, set func(*Config, int)) rule {
 	return func(c *Config, s setting) error {
 		given, err := strconv.ParseInt(s.value, 10, 32)
@@ -67,7 +78,7 @@ func watermark(least, most int, set func(*Config, int)) rule {
 		}
 		percent := min(max(int(given), least), most)
 		if percent != int(given) {
-			c.logger.Warn(fmt.Sprintf("%s: %s=%s counts as %d, as in RocketMQ, which keeps it from %d to %d", s.place(), s.key, s.value, percent, least, most))
+			c.logger.Warn(fmt.Sprintf("%s counts as %d, since its range is from %d to %d", s, percent, least, most))
 		}
 		set(c, percent)
 		return nil

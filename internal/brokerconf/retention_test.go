@@ -38,7 +38,10 @@ func TestWatermarks(t *testing.T) {
 		{"defaults", "", [3]int{75, 85, 90}, 0},
 		{"given", early + "50" + force + "60" + full + "70", [3]int{50, 60, 70}, 0},
 		{"too low", early + "0" + force + "1" + full + "-1", [3]int{10, 30, 35}, 3},
-		{"too high", early + "99" + force + "99" + full + "100", [3]int{85, 85, 90}, 3},
+		{"too high", early + "99" + force + "99" + full + "101", [3]int{95, 99, 100}, 2},
+		{"a fuller disk than RocketMQ 5 allows", early + "95" + force + "97" + full + "98", [3]int{95, 97, 98}, 0},
+		{"forced only when full", force + "95", [3]int{75, 85, 90}, 1},
+		{"forced only when fuller", force + "98" + full + "98", [3]int{75, 93, 98}, 1},
 		{"a full disk sets off the others", full + "40", [3]int{40, 40, 40}, 0},
 		{"never forced", "cleanFileForciblyEnable=false" + force + "60", [3]int{60, 0, 90}, 0},
 	} {

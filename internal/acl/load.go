@@ -1,0 +1,190 @@
+package acl
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// Where RocketMQ keeps accounts in its conf directory.
+const (
+	mainFile = "plain_acl.yml"
+	folder   = "acl"
+)
+
+const (
+	maxFolderEntries = 1000
+	maxFolderDepth   = 8 // links can form a loop
+)
+
+// A file is one part of a List.
+type file struct {
+	path string
+	good *List       // what it last held without an error, or nil
+	info os.FileInfo // at that time
+	err  error       // of the last attempt to read it
+}
+
+// Load reads one file, or a directory's plain_acl.yml and the YAML files below its
+// acl/. A file of acl/ that can't be read admits nobody, and is among the Warnings.
+func Load(path string) (*List, error) { return Reload(path, nil) }
+
+// Reload is Load, but returns last itself if no file has changed. A file that can
+// no longer be read keeps what it held in last, so that one slip neither locks its
+// accounts out nor holds up changes to the other files.
+func Reload(path string, last *List) (*List, error) {
+	starting := last == nil
+	if starting {
+		last = new(List)
+	}
+	paths, warnings := last.locate(path)
+	list := &List{accounts: map[string]*Account{}, warnings: warnings}
+	for _, path := range paths {
+		list.files = append(list.files, last.reread(path))
+	}
+	first := list.files[0]
+	isMain := first.path == path || first.path == filepath.Join(path, mainFile)
+	if first.err != nil && isMain && (starting || len(paths) == 1) {
+		return nil, first.err
+	}
+	list.merge()
+	if len(list.accounts)+len(list.trusted) == 0 {
+		for _, f := range list.files {
+			if f.err != nil {
+				return nil, f.err
+			}
+		}
+		return nil, fault.Invalid("%s: it admits nobody; list accounts, or globalWhiteRemoteAddresses", first.path)
+	}
+	if list.sameAs(last) {
+		return last, nil
+	}
+	return list, nil
+}
+
+// Warnings names the files and accounts that are not in effect.
+func (l *List) Warnings() []error { return l.warnings }
+
+// HasFiles reports whether a directory has files that Load would read.
+func HasFiles(dir string) bool {
+	paths, _ := new(List).locate(dir)
+	_, err := os.Stat(paths[0])
+	return err == nil
+}
+
+// Unread returns the files of an acl/ beside path, if path is one file. Load leaves
+// them out: whoever names one file must not get the accounts of its neighbours.
+func Unread(path string) []string {
+	var w walk
+	if !isDir(path) {
+		w.visit(filepath.Join(filepath.Dir(path), folder), 0)
+	}
+	return w.paths
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// locate returns at least one file to read. The earlier of two counts before the later.
+func (l *List) locate(path string) (paths []string, warnings []error) {
+	if !isDir(path) {
+		return []string{path}, nil
+	}
+	w := walk{known: l.files}
+	w.visit(filepath.Join(path, folder), 0)
+	main := filepath.Join(path, mainFile)
+	if _, err := os.Stat(main); vfs.Missing(err) && len(w.paths) > 0 {
+		return w.paths, w.warnings
+	}
+	return append([]string{main}, w.paths...), w.warnings
+}
+
+// walk finds YAML files in the order of their names. It follows links, and passes
+// over hidden names: those are editors' copies, or the versions of a Kubernetes volume.
+type walk struct {
+	known    []file // stand in for a listing that fails, as it does when descriptors run out
+	paths    []string
+	warnings []error
+	entries  int
+}
+
+func (w *walk) visit(dir string, depth int) {
+	entries, err := os.ReadDir(dir)
+	w.entries += len(entries)
+	if w.entries > maxFolderEntries || depth > maxFolderDepth {
+		err = fmt.Errorf("%s/ may have %d entries, %d levels deep", folder, maxFolderEntries, maxFolderDepth)
+	}
+	if vfs.Missing(err) {
+		return
+	} else if err != nil {
+		w.warnings = append(w.warnings, fmt.Errorf("can't look for accounts in %s: %w", dir, err))
+		for _, f := range w.known {
+			if strings.HasPrefix(f.path, dir+string(filepath.Separator)) {
+				w.paths = append(w.paths, f.path)
+			}
+		}
+		return
+	}
+	for _, entry := range entries {
+		switch path := filepath.Join(dir, entry.Name()); {
+		case strings.HasPrefix(entry.Name(), "."):
+		case isDir(path):
+			w.visit(path, depth+1)
+		case filepath.Ext(path) == ".yml" || filepath.Ext(path) == ".yaml":
+			w.paths = append(w.paths, path)
+		}
+	}
+}
+
+// reread reads a file unless the list has it as it is now.
+func (l *List) reread(path string) file {
+	f := file{path: path}
+	if i := slices.IndexFunc(l.files, func(known file) bool { return known.path == path }); i >= 0 {
+		f.good, f.info = l.files[i].good, l.files[i].info
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		f.err = fmt.Errorf("can't read the access control list: %w", err)
+	} else if f.info == nil || !os.SameFile(f.info, info) || !f.info.ModTime().Equal(info.ModTime()) || f.info.Size() != info.Size() {
+		var read *List
+		if read, f.err = readFile(path); f.err == nil {
+			f.good, f.info = read, info
+		}
+	}
+	return f
+}
+
+// merge fills the list from its files.
+func (l *List) merge() {
+	owners := map[string]string{}
+	for _, f := range l.files {
+		if f.good == nil {
+			l.warnings = append(l.warnings, fmt.Errorf("%w; no account of that file is admitted", f.err))
+			continue
+		} else if f.err != nil {
+			l.warnings = append(l.warnings, fmt.Errorf("%w; the last good version of that file holds", f.err))
+		}
+		l.trusted = append(l.trusted, f.good.trusted...)
+		for _, key := range slices.Sorted(maps.Keys(f.good.accounts)) {
+			if owner, taken := owners[key]; taken {
+				l.warnings = append(l.warnings, fmt.Errorf("%s: line %d: the account is ignored, since %s has the same accessKey; keep one",
+					f.path, f.good.accounts[key].line, owner))
+				continue
+			}
+			l.accounts[key], owners[key] = f.good.accounts[key], f.path
+		}
+	}
+}
+
+func (l *List) sameAs(other *List) bool {
+	return slices.EqualFunc(l.files, other.files, func(a, b file) bool { return a.good == b.good }) &&
+		slices.EqualFunc(l.warnings, other.warnings, func(a, b error) bool { return a.Error() == b.Error() })
+}

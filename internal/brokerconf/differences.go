@@ -1,0 +1,147 @@
+package brokerconf
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/vfs"
+)
+
+// This file has the keys that Silo does not honour, although they change what
+// clients see, what is kept, or who may do what.
+
+// A difference is a key that gets a warning, unless Silo behaves as its value asks.
+type difference struct {
+	same    string // the value that matches Silo, or "" if none does
+	instead string // what Silo does
+}
+
+// What Silo does in place of several keys.
+const (
+	noTimers      = "timed messages are refused; use a delay level"
+	alwaysIndexed = "keys are always indexed in index/, and looked up there"
+	samePull      = "maxTransferCountOnMessageInMemory and maxTransferBytesOnMessageInMemory limit every pull, also of old messages"
+	noThrottle    = "consumers and replicas are never slowed down or stopped"
+	listedServers = "the broker registers only with the name servers that namesrvAddr or NAMESRV_ADDR lists"
+	oneReplica    = "a sync master always waits for one replica, and an async master for none"
+	replicaGap    = "a sync master counts on a replica that is within 256 MiB of it"
+)
+
+var differences = map[string]difference{
+	// Sending.
+	"startAcceptSendRequestTimeStamp": {"0", "sends are accepted from the start; set brokerPermission=4 to refuse them"},
+	"enableRegisterProducer":          {"true", "producers always join their groups"},
+	"timerWheelEnable":                {"false", noTimers},
+	"timerMaxDelaySec":                {"", noTimers},
+	"timerPrecisionMs":                {"", noTimers},
+	"recallMessageEnable":             {"false", "requests to recall a message are refused"},
+	"storeReplyMessageEnable":         {"", "request and reply is refused"},
+	"autoMessageVersionOnTopicLen":    {"true", "a topic's length always decides the version of its records"},
+
+	// Consuming.
+	"maxTransferCountOnMessageInDisk":    {"", samePull},
+	"maxTransferBytesOnMessageInDisk":    {"", samePull},
+	"enablePropertyFilter":               {"false", "SQL92 filters are refused; use tags"},
+	"filterServerNums":                   {"0", "there are no filter servers; use tags"},
+	"litePullMessageEnable":              {"true", "lite pulls are always served"},
+	"serverLoadBalancerEnable":           {"", "the broker assigns no queues, so clients must rebalance on their own"},
+	"realTimeNotifyConsumerChange":       {"true", "a group is told of a change of its members at once"},
+	"useServerSideResetOffset":           {"true", "offsets are always reset on the broker"},
+	"lockInStrictMode":                   {"false", "a queue is locked on this broker alone, and not on its replicas"},
+	"readUnCommitted":                    {"false", "with sync flush, consumers see a message only once it is on the disk"},
+	"disableConsumeIfConsumerReadSlowly": {"false", noThrottle},
+	"coldDataFlowControlEnable":          {"false", noThrottle},
+	"enableNetWorkFlowControl":           {"false", noThrottle},
+
+	// Topics, groups and connections.
+	"validateSystemTopicWhenUpdateTopic": {"true", "the broker's own topics can't be changed or deleted by request"},
+	"enableMixedMessageType":             {"true", "a topic can be given any message.type"},
+	"enableCompaction":                   {"false", "compacted topics are refused"},
+	"enableCreateSysGroup":               {"false", "autoCreateSubscriptionGroup decides for every group, also for those that start with CID_RMQ_SYS_"},
+	"channelExpiredTimeout":              {"120000", "a client leaves its groups after 2 minutes without a heartbeat"},
+	"serverChannelMaxIdleTimeSeconds":    {"120", "a connection is closed after 2 minutes of silence"},
+	"metricsExporterType":                {"DISABLE", "Silo serves its own Prometheus metrics at the address of --http"},
+
+	// The store.
+	"messageIndexEnable":       {"true", alwaysIndexed},
+	"indexFileWriteEnable":     {"true", alwaysIndexed},
+	"indexFileReadEnable":      {"true", alwaysIndexed},
+	"indexRocksDBEnable":       {"false", alwaysIndexed},
+	"checkCRCOnRecover":        {"true", "recovery always checks CRCs"},
+	"enabledAppendPropCRC":     {"true", "every record that Silo writes has a CRC of the whole record"},
+	"forceVerifyPropCRC":       {"false", "a CRC of the whole record is required only of the records that Silo has written"},
+	"enableConsumeQueueExt":    {"false", "such queues are read, but no extension files are written"},
+	"replicasPerDiskPartition": {"1", "the disk's percentages are of the whole disk, and not of this broker's share"},
+
+	// The cluster.
+	"fetchNamesrvAddrByAddressServer":      {"false", listedServers},
+	"fetchNameSrvAddrByDnsLookup":          {"false", listedServers},
+	"rmqAddressServerDomain":               {"", listedServers},
+	"registerNameServerPeriod":             {"30000", "the broker registers every 30 seconds"},
+	"disappearTimeAfterStart":              {"-1", "the broker registers as soon as it has started"},
+	"useTLS":                               {"false", "the broker uses TLS for its own requests only with --tls-required"},
+	"socksProxyConfig":                     {"{}", "the broker connects to other servers directly"},
+	"innerClientAuthenticationCredentials": {"", "the broker signs its own requests as an administrator of plain_acl.yml"},
+	"slaveReadEnable":                      {"", "a replica always serves pulls, and a master never sends consumers to one"},
+	"offsetCheckInSlave":                   {"false", "a replica does not correct a consumer's offset"},
+	"minInSyncReplicas":                    {"1", oneReplica},
+	"enableAutoInSyncReplicas":             {"false", oneReplica},
+	"haMaxGapNotInSync":                    {"268435456", replicaGap},
+	"haSlaveFallbehindMax":                 {"268435456", replicaGap},
+	"haFlowControlEnable":                  {"false", noThrottle},
+}
+
+// notHonoured leaves the value out of the log, since some are passwords.
+func (c *Config) notHonoured(s setting, instead string) {
+	c.logger.Warn(fmt.Sprintf("%s: %s is not honoured: %s", s.place(), s.key, instead))
+}
+
+// foreignState has the keys under which RocketMQ keeps state that Silo can't read.
+var foreignState = map[string]struct {
+	when          string // the value that does so, or "" for any
+	state, effect string
+}{
+	"timerRocksDBEnable":         {"true", "timers in RocksDB", "they never fire"},
+	"transRocksDBEnable":         {"true", "open transactions in RocksDB", "they are never checked or delivered"},
+	"popConsumerKVServiceInit":   {"true", "the state of POP consumers in RocksDB", noPop},
+	"popConsumerKVServiceEnable": {"true", "the state of POP consumers in RocksDB", noPop},
+	"defaultMessageRequestMode":  {"POP", "the state of groups in POP mode", noPop},
+	"messageStorePlugIn":         {"", "what a store plug-in keeps, such as tiered storage", "only the messages in the local commit log are served"},
+}
+
+const noPop = "POP requests are refused, and messages that were not acknowledged are not delivered again"
+
+// checkForeignState refuses those keys at a first takeover, and otherwise warns of them.
+func (c *Config) checkForeignState(firstTakeover bool) error {
+	var refusals []error
+	for _, key := range slices.Sorted(maps.Keys(foreignState)) {
+		f := foreignState[key]
+		s, given := c.given[key]
+		if !given || f.when != "" && !strings.EqualFold(s.value, f.when) {
+			continue
+		}
+		reason := fmt.Sprintf("Silo can't read %s, so %s", f.state, f.effect)
+		if firstTakeover {
+			refusals = append(refusals, s.fail(fault.ErrUnsupported, reason+"; keep this store on RocketMQ, or remove the line once none of that is needed"))
+		} else {
+			c.notHonoured(s, reason)
+		}
+	}
+	return errors.Join(refusals...)
+}
+
+// isFirstTakeover reports whether dir has a log, and Silo has never written there.
+func isFirstTakeover(dir string, logDirs []string) bool {
+	if len(logDirs) == 0 {
+		logDirs = []string{filepath.Join(dir, checkpoint.LogDir)}
+	}
+	_, err := os.Stat(filepath.Join(dir, checkpoint.StateFile))
+	return vfs.Missing(err) && slices.ContainsFunc(logDirs, hasFiles)
+}

@@ -1,0 +1,119 @@
+package brokerconf
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/silo/silo"
+)
+
+func TestEachKindOfKeyGetsItsOwnLine(t *testing.T) {
+	for text, want := range map[string]string{
+		"enablePropertyFilter=TRUE":                                 `WARN msg="broker.conf line 1: enablePropertyFilter is not honoured: SQL92 filters are refused`,
+		"enablePropertyFilter=FALSE":                                "",
+		"channelExpiredTimeout=60000":                               "after 2 minutes without a heartbeat",
+		"channelExpiredTimeout=120000":                              "",
+		"messageStorePlugIn=":                                       "",
+		"defaultMessageRequestMode=PULL":                            "",
+		`innerClientAuthenticationCredentials={"secretKey":"hush"}`: "is not honoured: the broker signs",
+		"brokerRole=SYNC_MASTER\ninSyncReplicas=1":                  "line 2: inSyncReplicas is not honoured",
+		"brokerRole=SYNC_MASTER\ninSyncReplicas=2":                  "",
+
+		"sendMessageThreadPoolNums=4\nuseABSLock=true": `INFO msg="broker.conf: these keys have no effect on Silo: sendMessageThreadPoolNums, useABSLock"`,
+		"storePathIndex=/index\naclEnabled=true":       "has no such settings either: storePathIndex, aclEnabled",
+		"mapedFileSizeCommitLog=1048576":               "did you mean mappedFileSizeCommitLog?",
+		"timer_wheel_enable=true":                      "did you mean timerWheelEnable?",
+	} {
+		_, log, err := options(text, t.TempDir(), false)
+		if err != nil || !strings.Contains(log, want) || strings.Count(log, "\n") != min(len(want), 1) || strings.Contains(log, "hush") {
+			t.Errorf("%q: got %q and %v, want %q", text, log, err, want)
+		}
+	}
+}
+
+func TestNoKeyIsInTwoTables(t *testing.T) {
+	seen := map[string]bool{}
+	for _, key := range allKeys() {
+		if seen[fold(key)] {
+			t.Errorf("%s is listed twice", key)
+		}
+		seen[fold(key)] = true
+	}
+}
+
+func TestLenientKeys(t *testing.T) {
+	for _, c := range []struct {
+		text, warning string
+		change        func(*Broker)
+	}{
+		{"clusterTopicEnable=false\nbrokerTopicEnable=false", "", func(b *Broker) { b.ClusterTopic, b.BrokerTopic = false, false }},
+		{"msgTraceTopicName=traces\ntraceOn=false\nregionId=east", "", func(b *Broker) { b.TraceTopic, b.TraceOn, b.Region = "traces", false, "east" }},
+		{"maxTransferCountOnMessageInMemory=99\nmaxTransferBytesOnMessageInMemory=4096", "", func(b *Broker) { b.PullCount, b.PullBytes = 99, 4096 }},
+		{"maxMsgsNumBatch=5\ndefaultQueryMaxNum=3", "", func(b *Broker) { b.QueryCount, b.UniqueQueryCount = 5, 3 }},
+		{"longPollingEnable=false\nshortPollingTimeMills=20", "", func(b *Broker) { b.LongPolling, b.ShortPollingTime = false, 20*time.Millisecond }},
+		{"rejectTransactionMessage=true\nrejectPullConsumerEnable=true", "", func(b *Broker) { b.RejectTransactions, b.RejectPullConsumers = true, true }},
+		{"notifyConsumerIdsChangedEnable=false", "", func(b *Broker) { b.NotifyChanges = false }},
+		{"maxTransferBytesOnMessageInMemory=99999999", "counts as 8388608", func(b *Broker) { b.PullBytes = 8 << 20 }},
+
+		{"traceOn=false # quiet", "a line of its own; the default applies", nil},
+		{"maxTransferCountOnMessageInMemory=1k", "in digits alone; the default applies", nil},
+		{"msgTraceTopicName=SCHEDULE_TOPIC_XXXX", "the default applies", nil},
+		{`regionId=a\u0002b`, "without control characters", nil},
+	} {
+		var log strings.Builder
+		config, err := read("broker.conf", strings.NewReader("brokerName=broker-a\n"+c.text), slog.New(slog.NewTextHandler(&log, nil)))
+		if err != nil {
+			t.Fatalf("%q: %v", c.text, err)
+		}
+		want := DefaultBroker()
+		if want.PullCount = 32; c.change != nil {
+			c.change(&want)
+		}
+		if diff := cmp.Diff(want, config.Broker); diff != "" || !strings.Contains(log.String(), c.warning) || (log.Len() == 0) != (c.warning == "") {
+			t.Errorf("%q: got %q, want %q\n%s", c.text, &log, c.warning, diff)
+		}
+	}
+}
+
+func TestForeignStateStopsOnlyAFirstTakeover(t *testing.T) {
+	for line, state := range map[string]string{
+		"timerRocksDBEnable=true":         "timers in RocksDB",
+		"transRocksDBEnable=true":         "transactions in RocksDB",
+		"popConsumerKVServiceEnable=true": "POP consumers in RocksDB",
+		"defaultMessageRequestMode=POP":   "groups in POP mode",
+		"messageStorePlugIn=org.apache.rocketmq.tieredstore.TieredMessageStore": "tiered storage",
+	} {
+		for name, c := range map[string]struct {
+			files             []string
+			more              string
+			readOnly, refused bool
+		}{
+			"a new store":               {},
+			"RocketMQ's":                {files: []string{"commitlog/0"}, refused: true},
+			"with the log elsewhere":    {files: []string{"log/0"}, more: "storePathRootDir=/live\nstorePathCommitLog=/live/log", refused: true},
+			"only read":                 {files: []string{"commitlog/0"}, readOnly: true},
+			"one that Silo has written": {files: []string{"commitlog/0", "silo/state"}},
+		} {
+			dir := t.TempDir()
+			for _, file := range c.files {
+				if err := os.MkdirAll(filepath.Join(dir, file), 0o777); err != nil {
+					t.Fatal(err)
+				}
+			}
+			_, said, err := options(line+"\n"+c.more, dir, c.readOnly)
+			if err != nil {
+				said = err.Error()
+			}
+			if errors.Is(err, silo.ErrUnsupported) != c.refused || !strings.Contains(said, state) {
+				t.Errorf("%s, %s: got %q and %v", line, name, said, err)
+			}
+		}
+	}
+}
