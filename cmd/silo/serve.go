@@ -3,8 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io"
 	"log/slog"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +16,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/broker"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/seam"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -26,7 +31,8 @@ until SIGINT or SIGTERM. Give clients the name server's address.
 Without --config, a message is on the disk when its send is answered, and nothing
 expires. With it, RocketMQ's defaults apply: async flush, and expiry after 72 hours.
 
-Both listen on 127.0.0.1, unless a flag or brokerIP1 says otherwise.`,
+Both listen on 127.0.0.1, unless a flag or brokerIP1 says otherwise. With a --config
+that has no namesrvAddr, the broker also registers at NAMESRV_ADDR, if that is set.`,
 		Example: `  silo serve ./data --topic orders
   silo serve ~/store --config broker.conf
   silo serve ./data --listen 0.0.0.0:10911 --namesrv-listen 0.0.0.0:9876 --advertise 192.0.2.7 --acl plain_acl.yml`,
@@ -36,7 +42,7 @@ Both listen on 127.0.0.1, unless a flag or brokerIP1 says otherwise.`,
 	flags.StringVar(&config.NamesrvListen, "namesrv-listen", "", "the name server's `HOST:PORT` (default 127.0.0.1:9876)")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST[:PORT]` at which clients reach the broker, if not that of --listen")
 	flags.StringSliceVar(&config.Topics, "topic", nil, "create a topic `NAME[:QUEUES]` unless it exists, with 4 queues by default; can be repeated")
-	flags.StringVar(&config.ACLFile, "acl", "", "check every request against a plain_acl.yml `FILE`")
+	flags.StringVar(&config.ACLFile, "acl", "", "check every request against a plain_acl.yml `FILE`, or the accounts in RocketMQ's conf directory")
 	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "take TLS connections too, with the certificate in a PEM `FILE`")
 	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's key, in a PEM `FILE`")
 	flags.BoolVar(&config.TLSRequired, "tls-required", false, "refuse connections without TLS")
@@ -65,20 +71,39 @@ func (a *app) serverLogger(verbose bool) *slog.Logger {
 }
 
 func (a *app) serve(ctx context.Context, config broker.Config) error {
-	b, err := broker.Start(ctx, config)
+	outliveHangups(config.Logger)
+	b, err := broker.Start(seam.WithEnvironment(ctx, os.Getenv), config)
 	if err != nil {
 		return err
 	}
 	if err = a.printServing(b); err == nil {
 		err = a.flush()
 	}
+	if errors.Is(err, syscall.EPIPE) {
+		config.Logger.Warn("nobody reads standard output; the broker goes on", "namesrv", b.NamesrvAddr(), "broker", b.Addr())
+		a.out.Reset(io.Discard) // or the error would come back at the exit
+		err = nil
+	}
 	if err == nil {
 		<-ctx.Done()
 	}
-	if err = cmp.Or(b.Close(), err); err == nil {
+	if err = errors.Join(err, b.Close()); err == nil {
 		config.Logger.Info("stopped cleanly")
 	}
 	return err
+}
+
+// outliveHangups keeps SIGHUP, and a reader of the output that has gone, from
+// killing the process. That holds until it exits, so also during recovery and the stop.
+func outliveHangups(logger *slog.Logger) {
+	signal.Ignore(syscall.SIGPIPE)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	go func() {
+		for range hangups {
+			logger.Info("SIGHUP is ignored: the access control list is read again within 5 seconds of a change, and other settings need a restart")
+		}
+	}()
 }
 
 func (a *app) printServing(b *broker.Broker) error {
