@@ -26,7 +26,7 @@ func lenient(step int64) Guard { return Guard{MinFree: step + step/2} }
 // never below step, the amount in which space is taken.
 func (g Guard) check(fsys vfs.FS, dir string, more, step int64) error {
 	space, err := fsys.Space(dir)
-	if err != nil {
+	if err != nil || !space.Known() {
 		return nil // writing will tell
 	}
 	floor := max(step, cmp.Or(g.MinFree, min(defaultMinFree, (space.Used+space.Free)/20)))

@@ -40,7 +40,7 @@ func (l Layout) Path(offset int64) string {
 	return l.NewPath(start)
 }
 
-// Space describes the emptiest of the log's disks.
+// Space describes the emptiest of the log's disks. One of unknown size counts as empty.
 func (l Layout) Space() (emptiest vfs.Space, err error) {
 	for i, dir := range l.Dirs {
 		space, err := l.FS.Space(dir)

@@ -72,8 +72,7 @@ func (osFS) Space(path string) (Space, error) {
 	if err := unix.Statfs(path, &stat); err != nil {
 		return Space{}, pathError("statfs", path, err)
 	}
-	block := int64(stat.Bsize) //nolint:unconvert // narrower on other systems
-	return Space{Used: int64(stat.Blocks-stat.Bfree) * block, Free: int64(stat.Bavail) * block}, nil
+	return statSpace(&stat), nil
 }
 
 type osFile struct {

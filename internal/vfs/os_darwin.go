@@ -5,6 +5,10 @@ import "golang.org/x/sys/unix"
 // F_OFD_SETLK and F_OFD_GETLK, which package unix does not name on macOS.
 const setLock, getLock = 90, 92
 
+func statSpace(stat *unix.Statfs_t) Space {
+	return spaceOf(stat.Blocks, stat.Bfree, stat.Bavail, uint64(stat.Bsize))
+}
+
 // Sync hands mapped pages to the file first. os.File.Sync is F_FULLFSYNC here,
 // the only call that empties the drive's cache.
 func (f *osFile) Sync() error {
@@ -24,7 +28,7 @@ func (f *osFile) Reserve(_, n int64) error {
 		if err := unix.Fstatfs(fd, &stat); err != nil {
 			return err
 		}
-		if int64(stat.Bavail)*int64(stat.Bsize) < n {
+		if space := statSpace(&stat); space.Known() && space.Free < n {
 			return unix.ENOSPC
 		}
 		return nil

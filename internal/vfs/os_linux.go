@@ -8,6 +8,12 @@ import (
 
 const setLock, getLock = unix.F_OFD_SETLK, unix.F_OFD_GETLK
 
+// statSpace counts in Frsize. Bsize is only the best size for a transfer, and on
+// network and FUSE file systems can be hundreds of times more.
+func statSpace(stat *unix.Statfs_t) Space {
+	return spaceOf(stat.Blocks, stat.Bfree, stat.Bavail, uint64(stat.Frsize))
+}
+
 // Sync relies on Linux writing a file's dirty mapped pages in fdatasync.
 func (f *osFile) Sync() error { return f.control("fdatasync", unix.Fdatasync) }
 

@@ -10,6 +10,7 @@ package vfs
 import (
 	"io"
 	"io/fs"
+	"math/bits"
 )
 
 // Mode says how a file is opened.
@@ -52,15 +53,34 @@ type Info struct {
 	IsDir bool
 }
 
-// Space is the state of a disk, in bytes.
+// Space is the state of a disk, in bytes. The zero Space is that of a file system
+// which does not tell its size, as some network and FUSE ones don't.
 type Space struct {
 	Used, Free int64
 }
 
-// Percent returns how much of the disk is in use, rounded up as df does.
+// maxSpace keeps sums of sizes from overflowing. Some file systems claim 8 EiB.
+const maxSpace = 1 << 61
+
+// spaceOf takes the counts of statfs, and the size of the blocks that they count.
+func spaceOf(total, free, available, blockBytes uint64) Space {
+	if total == 0 || blockBytes == 0 {
+		return Space{}
+	}
+	bytes := func(blocks uint64) int64 { return int64(min(blocks, maxSpace/blockBytes) * blockBytes) }
+	return Space{Used: bytes(total - min(free, total)), Free: bytes(available)}
+}
+
+// Known reports whether the file system has told its size.
+func (s Space) Known() bool { return s != Space{} }
+
+// Percent returns how much of the disk is in use, rounded up as df does. It is 0
+// if that is not known.
 func (s Space) Percent() int {
-	total := max(s.Used+s.Free, 1)
-	return int((100*s.Used + total - 1) / total)
+	used := uint64(max(s.Used, 0))
+	high, low := bits.Mul64(used, 100)
+	percent, rest := bits.Div64(high, low, max(used+uint64(max(s.Free, 0)), 1))
+	return int(percent + min(rest, 1))
 }
 
 // File is an open file. It is safe for concurrent use.
