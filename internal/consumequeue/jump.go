@@ -70,7 +70,8 @@ func (s *Set) Replace(q *Queue) {
 	old := s.Get(q.Name)
 	s.put(q)
 	*s.recentPlace(q.Name) = nil
-	if s.Added.Notify(); old != nil {
+	s.Added(q.Name).Notify()
+	if old != nil {
 		old.Grown.Notify()
 	}
 }

@@ -21,8 +21,9 @@ type Recovered struct {
 // Set is all the queues of an open store. It is safe for concurrent use, except
 // as its methods say.
 type Set struct {
-	// Added is notified when a queue is made, and AddedLevel when it is one of Levels.
-	Added, AddedLevel notify.Signal
+	// AddedLevel is notified when one of Levels is made.
+	AddedLevel notify.Signal
+	added      [1 << 10]notify.Signal // see Added
 
 	files     *Files
 	unwritten atomic.Int64
@@ -63,6 +64,13 @@ func (s *Set) Get(name record.Queue) *Queue {
 	return s.topics[name.Topic][name.ID]
 }
 
+// Added returns the signal that is notified when a queue is made. Few others share
+// it, so a new queue wakes few of those who wait, and a wait takes no memory here.
+func (s *Set) Added(name record.Queue) *notify.Signal {
+	hash := 31*uint(record.Hash([]byte(name.Topic))) + uint(name.ID)
+	return &s.added[hash%uint(len(s.added))]
+}
+
 // put adds a queue, in the place of any that has its name.
 func (s *Set) put(q *Queue) {
 	s.mu.Lock()
@@ -93,7 +101,8 @@ func (s *Set) ensure(name record.Queue) *Queue {
 		// The caller's string may be part of a large buffer.
 		q = &Queue{Name: record.Queue{Topic: strings.Clone(name.Topic), ID: name.ID}, set: s}
 		s.put(q)
-		if s.Added.Notify(); name.Topic == record.ScheduleTopic {
+		s.Added(name).Notify()
+		if name.Topic == record.ScheduleTopic {
 			s.AddedLevel.Notify()
 		}
 	}

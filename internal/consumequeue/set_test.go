@@ -52,3 +52,24 @@ func TestExtentsOfOneTopic(t *testing.T) {
 	check("a dropped topic", s.ExtentsOf("b", 500))
 	check("all that is left", s.Extents(500), Extent{Queue: a, Max: 1})
 }
+
+func TestANewQueueWakesThoseWhoWaitForIt(t *testing.T) {
+	s := NewSet(NewFiles(vfs.OS, t.TempDir(), 8*EntrySize, vfs.ReadWrite), nil)
+	made := record.Queue{Topic: "a"}
+	waits := map[record.Queue]<-chan struct{}{}
+	for _, name := range []record.Queue{made, {Topic: "a", ID: 1}, {Topic: "b"}} {
+		waits[name] = s.Added(name).Next()
+	}
+	s.Ensure(made)
+	for name, added := range waits {
+		woken := false
+		select {
+		case <-added:
+			woken = true
+		default:
+		}
+		if woken != (name == made) {
+			t.Errorf("a wait for %s is woken: %v", name, woken)
+		}
+	}
+}

@@ -70,7 +70,7 @@ func (s Source) Of(reader *commitlog.Reader, queue *consumequeue.Queue, offset i
 // Await reports whether a queue has stopped ending at offset before expired fired.
 func (s Source) Await(ctx context.Context, q record.Queue, offset int64, expired <-chan time.Time) (bool, error) {
 	for {
-		changed := s.Queues.Added.Next()
+		changed := s.Queues.Added(q).Next()
 		var end int64
 		if queue := s.Queues.Get(q); queue != nil {
 			if changed = queue.Grown.Next(); s.Queues.Get(q) != queue {
