@@ -4,7 +4,6 @@ package commitlog
 
 import (
 	"encoding/binary"
-	"errors"
 	"path/filepath"
 	"sync/atomic"
 
@@ -99,8 +98,6 @@ func (l *Log) failure(offset int64, err error) error {
 		return fault.New(fault.ErrExpired, "log offset %d has expired; the log now starts at %d", offset, l.Start())
 	case vfs.Missing(err):
 		return Damage(l.Segments.Layout, offset, ErrMissing)
-	case errors.Is(err, vfs.ErrFault):
-		return Damage(l.Segments.Layout, offset, err)
 	}
 	return err
 }

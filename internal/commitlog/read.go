@@ -85,14 +85,28 @@ func (r *Reader) Release() {
 
 // Read returns the record at offset. size is its size, or 0 if that is not known.
 func (r *Reader) Read(offset int64, size int) (record.Record, error) {
-	found, err := r.read(offset, size)
+	found, err := r.read(offset, size, true)
+	if errors.Is(err, vfs.ErrFault) {
+		found, err = r.readAfterFault(offset, size)
+	}
 	if err != nil {
 		return nil, r.log.failure(offset, err)
 	}
 	return found, nil
 }
 
-func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
+// readAfterFault finds the cause, which a fault does not tell. Only a short file
+// is damage: a disk that fails gives its own error to a plain read.
+func (r *Reader) readAfterFault(offset int64, size int) (record.Record, error) {
+	if length, err := r.handle.Size(); err != nil {
+		return nil, err
+	} else if length < r.log.Segments.Size {
+		return nil, Damage(r.log.Segments.Layout, offset, errShortened)
+	}
+	return r.read(offset, size, false)
+}
+
+func (r *Reader) read(offset int64, size int, mayMap bool) (found record.Record, err error) {
 	end := r.log.End()
 	if offset < r.log.Start() || offset > end-record.MinSize {
 		return nil, ErrNoRecord
@@ -101,7 +115,7 @@ func (r *Reader) read(offset int64, size int) (found record.Record, err error) {
 		return nil, err
 	}
 	room := min(end, r.start+r.log.Segments.Size) - offset
-	mapped := end-offset <= recentBytes
+	mapped := mayMap && end-offset <= recentBytes
 	if size == 0 || size > trustedRecordBytes {
 		if size, err = r.measure(offset, size, room, mapped); err != nil {
 			return nil, err

@@ -91,7 +91,9 @@ func (s *Service) apply(ctx context.Context, rule Rule) error {
 	for rule.MaxBytes > 0 && start < limit && log.End()-start > rule.MaxBytes {
 		start += size
 	}
-	if rule.MaxAge > 0 && (len(rule.Hours) == 0 || slices.Contains(rule.Hours, s.now().Hour()) || s.fullerThan(rule.EarlyPercent)) {
+	// A disk that can't be measured does not hold up the other rules.
+	early, unmeasured := s.fullerThan(rule.EarlyPercent)
+	if rule.MaxAge > 0 && (len(rule.Hours) == 0 || slices.Contains(rule.Hours, s.now().Hour()) || early) {
 		if start, err = s.firstYoung(ctx, start, limit, s.now().Add(-rule.MaxAge).UnixMilli()); err != nil {
 			return err
 		}
@@ -99,13 +101,19 @@ func (s *Service) apply(ctx context.Context, rule Rule) error {
 	if err := s.expire(ctx, start, false); err != nil {
 		return err
 	}
+	if unmeasured != nil {
+		return unmeasured
+	}
 	return s.force(ctx, limit, rule.ForcePercent)
 }
 
 // force removes segments before limit while the disk is too full, and that helps.
 func (s *Service) force(ctx context.Context, limit int64, percent int) error {
 	log := s.source.Log
-	for n := 0; n < maxForced && log.Start() < limit && s.fullerThan(percent); n++ {
+	for n := 0; n < maxForced && log.Start() < limit; n++ {
+		if full, err := s.fullerThan(percent); !full {
+			return err
+		}
 		dir := filepath.Dir(log.Segments.Path(log.Start()))
 		before, err := log.Segments.FS.Space(dir)
 		if err != nil {
@@ -124,12 +132,12 @@ func (s *Service) force(ctx context.Context, limit int64, percent int) error {
 	return nil
 }
 
-func (s *Service) fullerThan(percent int) bool {
+func (s *Service) fullerThan(percent int) (bool, error) {
 	if percent == 0 {
-		return false
+		return false, nil
 	}
 	space, err := s.source.Log.Segments.Space()
-	return err == nil && space.Percent() > percent
+	return err == nil && space.Percent() > percent, err
 }
 
 func (s *Service) expire(ctx context.Context, start int64, forced bool) error {
@@ -159,11 +167,13 @@ func (s *Service) firstYoung(ctx context.Context, start, limit, cutoff int64) (i
 	size := s.source.Log.Segments.Size
 	for ; start < limit && ctx.Err() == nil; start += size {
 		// The next segment's first record is cheap to find, and mostly tells.
-		if s.startsBy(start+size, cutoff) {
+		if old, err := s.startsBy(start+size, cutoff); err != nil {
+			return start, err
+		} else if old {
 			continue
 		}
-		if !s.startsBy(start, cutoff) {
-			break
+		if old, err := s.startsBy(start, cutoff); !old {
+			return start, err
 		}
 		if newest, err := s.newestIn(start); err != nil || newest > cutoff {
 			return start, err
@@ -174,16 +184,17 @@ func (s *Service) firstYoung(ctx context.Context, start, limit, cutoff int64) (i
 
 // startsBy reports whether a segment's first record was stored by cutoff. A
 // damaged one has no time, so that of a later segment stands in.
-func (s *Service) startsBy(start, cutoff int64) bool {
+func (s *Service) startsBy(start, cutoff int64) (bool, error) {
 	log := s.source.Log
 	reader := log.Reader()
 	defer reader.Release()
 	for ; start < log.End(); start += log.Segments.Size {
-		if first, err := reader.Read(start, 0); err == nil {
-			return first.StoreTime() <= cutoff
+		first, err := reader.Read(start, 0)
+		if _, damaged := errors.AsType[*fault.Corruption](err); !damaged && !errors.Is(err, commitlog.ErrNoRecord) {
+			return err == nil && first.StoreTime() <= cutoff, err
 		}
 	}
-	return false
+	return false, nil
 }
 
 // newestIn returns the store time of a segment's last record. The queues tell

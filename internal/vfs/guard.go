@@ -6,7 +6,7 @@ import (
 )
 
 // ErrFault says that the kernel could not supply a mapped page.
-var ErrFault = errors.New("a mapped file was shortened, or its disk failed")
+var ErrFault = errors.New("a mapped file was shortened, or its disk failed or is full")
 
 // Guard runs access, and turns a fault on mapped memory into ErrFault where it
 // would have killed the process. It covers the calling goroutine only. Any
