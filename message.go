@@ -75,6 +75,19 @@ func (m Message) Validate(opts *Options) error {
 	return m.encode(batch, &options, 0)
 }
 
+// roughSize is about how much memory the message takes in a batch.
+func (m *Message) roughSize() int {
+	const overhead = 256 // the record's fields and topic, and its item
+	size := overhead + len(m.Body) + len(m.Tag)
+	for _, key := range m.Keys {
+		size += len(key)
+	}
+	for name, value := range m.Properties {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
 // encode validates the message and adds it to a batch. The options are complete,
 // and now is in Unix milliseconds.
 func (m *Message) encode(batch *dispatch.Batch, o *Options, now int64) error {

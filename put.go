@@ -20,18 +20,25 @@ func (s *Store) Put(ctx context.Context, m Message) (receipt Receipt, err error)
 	if err := s.writable(ctx); err != nil {
 		return receipt, s.traffic.refused(err)
 	}
-	batch, began := dispatch.NewBatch(), s.now()
-	defer batch.Release()
+	began := s.now()
 	now := began.UnixMilli()
+	batch, err := s.dispatcher.BatchFor(ctx, m.roughSize())
+	if err != nil {
+		return receipt, s.traffic.refused(err)
+	}
 	if err = m.encode(batch, &s.options, now); err == nil {
 		err = s.dispatcher.Append(ctx, batch, now)
 	}
 	if err != nil {
+		batch.Release()
 		return receipt, s.traffic.refused(exported(err))
 	}
-	if s.fillReceipt(&receipt, batch, 0); !m.waits() {
+	s.fillReceipt(&receipt, batch, 0)
+	span := batch.Span()
+	batch.Release() // before the wait, so that other large puts can join the sync
+	if !m.waits() {
 		s.dispatcher.Hasten()
-	} else if err := s.acknowledge(ctx, batch.Span()); err != nil {
+	} else if err := s.acknowledge(ctx, span); err != nil {
 		return receipt, s.traffic.refused(err)
 	}
 	s.traffic.puts.Of(receipt.Queue.Topic).Add(1, receipt.Size, time.Since(began))
@@ -67,7 +74,14 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 	if err := s.writable(ctx); err != nil || len(messages) == 0 {
 		return Pending{}, s.traffic.refused(err)
 	}
-	batch, began := dispatch.NewBatch(), s.now()
+	began, size := s.now(), 0
+	for i := range messages {
+		size += messages[i].roughSize()
+	}
+	batch, err := s.dispatcher.BatchFor(ctx, size)
+	if err != nil {
+		return Pending{}, s.traffic.refused(err)
+	}
 	defer batch.Release()
 	now := began.UnixMilli()
 	for i := range messages {

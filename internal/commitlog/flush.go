@@ -33,6 +33,15 @@ func (s *stage) add(p []byte, offset int64) {
 	s.data = append(s.data, p...)
 }
 
+// reset empties the stage. It keeps the buffer, unless that has grown for a burst
+// that is over.
+func (s *stage) reset() {
+	if cap(s.data) > keptStageBytes && len(s.data) < cap(s.data)/64 {
+		s.data = nil
+	}
+	s.data, s.runs = s.data[:0], s.runs[:0]
+}
+
 // drain writes what is staged to the files.
 func (w *Writer) drain() error {
 	w.drainMu.Lock()
@@ -54,7 +63,7 @@ func (w *Writer) drain() error {
 			return err
 		}
 		w.written.Store(w.draining.runs[len(w.draining.runs)-1].To)
-		w.draining = stage{data: w.draining.data[:0], runs: w.draining.runs[:0]}
+		w.draining.reset()
 		w.shortage.Store(nil)
 	}
 	return nil

@@ -30,6 +30,8 @@ const (
 	drainBytes = 1 << 20
 	// Appends wait while there are this many.
 	maxStagedBytes = 16 << 20
+	// A buffer for staged bytes that is no larger than this is never given up.
+	keptStageBytes = 4 << 20
 	// A sync of less leaves its pages mapped, for those who read the log's end.
 	detachBytes = 1 << 20
 )

@@ -1,7 +1,10 @@
 package dispatch
 
 import (
+	"context"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/record"
@@ -23,6 +26,9 @@ type Batch struct {
 	deletes string // the topic whose tombstone it holds
 	data    []byte
 	hashes  []int32
+
+	budget *semaphore.Weighted // nil unless it holds a share of it
+	share  int64
 }
 
 // Item is one record of a batch.
@@ -46,8 +52,34 @@ var batches = sync.Pool{New: func() any { return new(Batch) }}
 // NewBatch returns an empty batch.
 func NewBatch() *Batch { return batches.Get().(*Batch) }
 
+// A batch is a copy of the caller's messages. Those above largeBatchBytes share
+// batchBudgetBytes, so that many writers who wait for the log do so before they copy.
+const (
+	largeBatchBytes  = 64 << 10
+	batchBudgetBytes = 9 << 20 // two of the default size limit
+)
+
+// BatchFor returns an empty batch, once memory has room for records of about that
+// size. One that is larger than the whole budget waits until it is alone.
+func (d *Dispatcher) BatchFor(ctx context.Context, size int) (*Batch, error) {
+	if size <= largeBatchBytes {
+		return NewBatch(), nil
+	}
+	share := int64(min(size, batchBudgetBytes))
+	if d.batchBudget.Acquire(ctx, share) != nil {
+		return nil, context.Cause(ctx)
+	}
+	b := NewBatch()
+	b.budget, b.share = d.batchBudget, share
+	return b, nil
+}
+
 // Release ends the use of the batch.
 func (b *Batch) Release() {
+	if b.budget != nil {
+		b.budget.Release(b.share)
+		b.budget = nil
+	}
 	if cap(b.data) <= maxPooledBytes {
 		clear(b.Items)
 		b.Items, b.data, b.hashes = b.Items[:0], b.data[:0], b.hashes[:0]

@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/commitlog"
 	"github.com/silo/silo/internal/consumequeue"
@@ -60,7 +62,8 @@ type Dispatcher struct {
 	// Writer is for waiting on syncs. Only the dispatcher appends to it.
 	Writer *commitlog.Writer
 
-	config Config
+	config      Config
+	batchBudget *semaphore.Weighted // see BatchFor
 
 	mu        sync.Mutex // the append lock
 	tip       checkpoint.Tip
@@ -108,6 +111,7 @@ func Start(config Config) *Dispatcher {
 		stop:      stop,
 		stopped:   ctx.Done(),
 
+		batchBudget:    semaphore.NewWeighted(batchBudgetBytes),
 		lastCheckpoint: time.Now(),
 	}
 	d.state.Store(&config.State)
