@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -33,6 +34,20 @@ func TestEachDataFindsAllBehindZerosAndHoles(t *testing.T) {
 		})
 		if err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: the chunks are not the file's bytes: %v", seed, err)
+		}
+	}
+}
+
+func TestAFailedInstallLeavesNoFile(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "taken")
+	if err := MkdirAll(OS, filepath.Join(path, "by a directory")); err != nil {
+		t.Fatal(err)
+	}
+	for stage, failure := range map[string]error{"writing": syscall.ENOSPC, "renaming": nil} {
+		err := Install(OS, path, func(File) error { return failure })
+		if entries, _ := OS.List(dir); err == nil || len(entries) != 1 {
+			t.Errorf("when %s fails, the error is %v and the directory holds %v", stage, err, entries)
 		}
 	}
 }
