@@ -3,6 +3,7 @@ package jsonfile
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/vfs"
@@ -24,7 +25,8 @@ const (
 )
 
 // Load reads path, or else path.bak. If neither exists the document is empty.
-// If one exists but neither is good, the error is a *fault.Corruption.
+// If one exists but neither is good, the error is a *fault.Corruption. A file of
+// Names is good only if it also has the shape that its readers expect.
 func Load(fsys vfs.FS, path string) (*Object, Source, error) {
 	primary, err := read(fsys, path)
 	if err != nil {
@@ -98,6 +100,12 @@ func read(fsys vfs.FS, path string) (document, error) {
 		return document{}, err
 	}
 	object, broken := parse(data)
+	if broken == nil {
+		name := strings.TrimSuffix(filepath.Base(path), backupSuffix)
+		if err := shapes[name].check(object); err != nil {
+			broken = &syntaxError{reason: fmt.Sprintf("it has the wrong shape for %s: %v", name, err)}
+		}
+	}
 	return document{path: path, data: data, object: object, broken: broken}, nil
 }
 

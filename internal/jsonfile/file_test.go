@@ -16,7 +16,7 @@ const missing = "(missing)"
 // lay writes a file and its backup, and returns the file's path.
 func lay(t *testing.T, primary, backup string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "topics.json")
+	path := filepath.Join(t.TempDir(), "any.json")
 	for name, text := range map[string]string{path: primary, path + ".bak": backup} {
 		if text == missing {
 			continue
@@ -75,7 +75,7 @@ func TestLoadNamesTheDamagedFile(t *testing.T) {
 }
 
 func TestSaveMakesTheDirectory(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "store", "config", "topics.json")
+	path := filepath.Join(t.TempDir(), "store", "config", "any.json")
 	if err := Save(vfs.OS, path, mustParse(t, `{"v":3}`)); err != nil {
 		t.Fatal(err)
 	}
