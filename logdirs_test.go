@@ -68,7 +68,8 @@ func TestAMissingLogDirectoryIsRefused(t *testing.T) {
 				r.cutPower()
 
 				r.opts.LogDirs = slices.DeleteFunc(slices.Clone(both), func(dir string) bool { return dir == c.gone })
-				r.wantOpenAsksForDirs()
+				wantError(t, r.tryOpen(), silo.ErrInvalid, "storePathCommitLog", "lie in "+c.gone)
+				wantError(t, errorOf(silo.Repair(r.start(), rigDir, r.opts)), silo.ErrInvalid, "lie in "+c.gone)
 				r.opts.LogDirs = both
 				r.moveSegments(c.gone, "/elsewhere")
 				r.wantOpenAsksForDirs()

@@ -80,6 +80,18 @@ func (r Replication) validate() error {
 	return nil
 }
 
+// listen returns the listener for replicas, or nil if none are served.
+func (r Replication) listen(ctx context.Context) (net.Listener, error) {
+	if r.Listen == "" {
+		return nil, nil
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", r.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("replicas can't be served; choose another haListenPort (Replication.Listen): %w", err)
+	}
+	return listener, nil
+}
+
 // ReplicationStats is the state of a store's replication.
 type ReplicationStats struct {
 	Role Role
@@ -159,12 +171,9 @@ func (s *Store) assume(ctx context.Context, r Replication) error {
 	if err := s.dispatcher.Promote(); err != nil {
 		return err
 	}
-	var listener net.Listener
-	if r.Listen != "" {
-		var err error
-		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", r.Listen); err != nil {
-			return fmt.Errorf("replicas can't be served; choose another haListenPort (Replication.Listen): %w", err)
-		}
+	listener, err := r.listen(ctx)
+	if err != nil {
+		return err
 	}
 	next.master, next.waits = replication.StartMaster(config, listener, r.Allow), r.Role == RoleSyncMaster
 	s.roles.current.Store(next)

@@ -100,18 +100,32 @@ func newFinding(f *recovery.Finding) Finding {
 
 func (r Report) log(logger *slog.Logger) {
 	for _, f := range r.Findings {
-		level := slog.LevelWarn
-		if f.Kind == recovery.KindQueueBehind {
-			level = slog.LevelDebug // every crash leaves that
-		}
-		attrs := []any{"kind", f.Kind, "file", f.File}
-		if f.Count > 1 {
-			attrs = append(attrs, "count", f.Count)
-		}
-		if len(f.Quarantine) > 0 {
-			attrs = append(attrs, "quarantine", f.Quarantine)
-		}
-		logger.Log(context.Background(), level, "recovery: "+f.Summary, attrs...)
+		f.log(logger)
 	}
 	logger.Debug("the store is open", "exit", r.Exit, "logEnd", r.LogEnd, "checkedBytes", r.Bytes, "elapsed", r.Elapsed)
+}
+
+// logConfigs is for a reader. It sees the same messages whatever else was found,
+// but a backup in place of a JSON file gives it older progress.
+func (r Report) logConfigs(logger *slog.Logger) {
+	for _, f := range r.Findings {
+		if f.Kind == recovery.KindConfigBroken {
+			f.log(logger)
+		}
+	}
+}
+
+func (f Finding) log(logger *slog.Logger) {
+	level := slog.LevelWarn
+	if f.Kind == recovery.KindQueueBehind {
+		level = slog.LevelDebug // every crash leaves that
+	}
+	attrs := []any{"kind", f.Kind, "file", f.File}
+	if f.Count > 1 {
+		attrs = append(attrs, "count", f.Count)
+	}
+	if len(f.Quarantine) > 0 {
+		attrs = append(attrs, "quarantine", f.Quarantine)
+	}
+	logger.Log(context.Background(), level, "recovery: "+f.Summary, attrs...)
 }

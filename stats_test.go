@@ -2,7 +2,6 @@ package silo_test
 
 import (
 	"context"
-	"errors"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -183,10 +182,7 @@ func TestALogOnSeveralDirectories(t *testing.T) {
 		r.cutPower()
 
 		opts.LogDirs = []string{"/a/log"}
-		err := r.tryOpen()
-		if _, damaged := errors.AsType[*silo.CorruptionError](err); !damaged {
-			t.Fatalf("opening with half of the log gives the error %v", err)
-		}
+		wantError(t, r.tryOpen(), silo.ErrInvalid, "lie in /b/log")
 		opts.LogDirs = []string{"/c/log", "/b/log", "/a/log"}
 		r.open()
 		r.fill(orders, 3*perSegment)

@@ -1,6 +1,7 @@
 package silo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,9 +56,10 @@ type Store struct {
 // writer crashed, Open recovers; [Store.Recovery] says what that took. The
 // context bounds the opening, not the store's life. opts may be nil.
 //
-// If Open meets damage that no crash explains, it changes nothing and returns a
-// [CorruptionError]; see [Repair]. Unless it only reads, it returns [ErrLocked] at
-// once if the directory has a writer, and [ErrDiskFull] on a disk with no room at all.
+// If Open meets damage that no crash explains, it returns a [CorruptionError]; see
+// [Repair]. Unless it only reads, it returns [ErrLocked] at once if the directory has
+// a writer, [ErrUnsupported] if RocketMQ has left state there that Silo would drop, and
+// [ErrDiskFull] on a disk with no room at all. An Open that is refused changes nothing.
 func Open(ctx context.Context, dir string, opts *Options) (*Store, error) {
 	o, err := newOpening(ctx, dir, opts, recovery.ForWriting)
 	if err != nil {
@@ -77,6 +79,7 @@ type opening struct {
 	now      func() time.Time
 	began    time.Time
 	plan     *recovery.Plan // nil until the survey is done
+	prepared bool           // the plan was made before the lock was taken, and nothing speaks against it
 }
 
 func newOpening(ctx context.Context, dir string, opts *Options, purpose recovery.Purpose) (*opening, error) {
@@ -118,7 +121,9 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 		} else if o.plan.Damage != nil {
 			return nil, o.plan.Damage
 		}
-		return o.assemble(nil), nil
+		s := o.assemble(nil)
+		s.report.logConfigs(o.options.Logger)
+		return s, nil
 	}
 	s, err := o.openWritable(ctx)
 	if fault.NoSpace(err) && !errors.Is(err, ErrDiskFull) {
@@ -128,17 +133,10 @@ func (o *opening) open(ctx context.Context) (*Store, error) {
 }
 
 func (o *opening) openWritable(ctx context.Context) (*Store, error) {
-	if err := o.identify(); err != nil {
-		return nil, err
-	}
-	if err := vfs.MkdirSynced(o.settings.Dir.FS, o.settings.Dir.Path); err != nil {
-		return nil, err
-	}
-	lock, err := o.settings.Dir.Lock()
+	lock, err := o.lock(ctx)
 	if err != nil {
 		return nil, err
 	}
-	o.settings.Locked = true
 	if err := o.settings.Dir.WithRoom(func() error { return o.recover(ctx, lock) }); err != nil {
 		return nil, errors.Join(err, lock.Release())
 	}
@@ -161,17 +159,66 @@ func (o *opening) openWritable(ctx context.Context) (*Store, error) {
 	return s, nil
 }
 
-func (o *opening) recover(ctx context.Context, lock *checkpoint.Lock) (err error) {
+// lock takes the directory's lock. If that means making the lock file, or the
+// directory itself, it first makes sure that the opening will not be refused: a
+// lock file can't be removed again, since another process may have opened it.
+func (o *opening) lock(ctx context.Context) (*checkpoint.Lock, error) {
+	dir := o.settings.Dir
+	if err := o.identify(); err != nil {
+		return nil, err
+	}
+	o.settings.Locked = true
+	hasLockFile, err := vfs.Exists(dir.FS, dir.Join(checkpoint.LockFile))
+	if err != nil {
+		return nil, err
+	}
+	if !hasLockFile {
+		// Every writer begins with that file, so the survey holds while none appears.
+		refusal := o.prepare(ctx)
+		if hasLockFile, err = vfs.Exists(dir.FS, dir.Join(checkpoint.LockFile)); err != nil || !hasLockFile && refusal != nil {
+			return nil, cmp.Or(refusal, err)
+		}
+		o.prepared = !hasLockFile
+	}
+	if err := vfs.MkdirSynced(dir.FS, dir.Path); err != nil {
+		return nil, err
+	}
+	return dir.Lock()
+}
+
+// prepare makes the plan, and says why it must not be applied. It changes nothing.
+func (o *opening) prepare(ctx context.Context) (err error) {
 	if o.plan, err = recovery.Survey(ctx, o.settings); err != nil {
 		return err
 	}
 	switch purpose := o.settings.Purpose; {
 	case o.plan.Damage != nil && purpose != recovery.ForRepairing:
 		return o.plan.Damage
-	case o.plan.State.PendingTimers > 0 && purpose == recovery.ForWriting:
-		return fault.New(ErrUnsupported, "%s has %d timer messages of RocketMQ 5 that wait for delivery, and Silo does not support timers; let RocketMQ deliver them first, or only read",
-			o.settings.Dir.Path, o.plan.State.PendingTimers)
+	case purpose != recovery.ForWriting:
+		return nil
+	case o.plan.Unsupported != nil:
+		return o.plan.Unsupported
 	}
+	// The port is taken for good when the services start, which is too late to refuse.
+	listener, err := o.options.Replication.listen(ctx)
+	if listener != nil {
+		err = listener.Close()
+	}
+	return err
+}
+
+func (o *opening) recover(ctx context.Context, lock *checkpoint.Lock) error {
+	// A plan from before the lock stands unless a writer has been and gone since.
+	holder, err := o.settings.Dir.Holder()
+	if err != nil {
+		return err
+	}
+	if !o.prepared || holder.Silo || holder.RocketMQ {
+		if err := o.prepare(ctx); err != nil {
+			return err
+		}
+	}
+	o.prepared = false // Apply uses the plan up, also if it fails
 	return recovery.Apply(ctx, o.settings, o.plan, lock)
 }
 

@@ -46,18 +46,19 @@ func Apply(ctx context.Context, settings Settings, plan *Plan, lock *checkpoint.
 }
 
 func (a *applier) makeDirs(context.Context) error {
+	// These may be on other disks, and so are the likeliest to fail.
+	for _, dir := range a.LogDirs {
+		if err := vfs.MkdirSynced(a.Dir.FS, dir); err != nil {
+			return err
+		}
+	}
 	// The sync of the last name covers those beside it.
 	for _, name := range []string{checkpoint.QueueDir, checkpoint.IndexDir} {
 		if err := vfs.MkdirAll(a.Dir.FS, a.Dir.Join(name)); err != nil {
 			return err
 		}
 	}
-	for _, dir := range append(slices.Clone(a.LogDirs), a.Dir.Join(checkpoint.SiloDir)) {
-		if err := vfs.MkdirSynced(a.Dir.FS, dir); err != nil {
-			return err
-		}
-	}
-	return nil
+	return vfs.MkdirSynced(a.Dir.FS, a.Dir.Join(checkpoint.SiloDir))
 }
 
 // maxNameTries bounds the search for a free name in the quarantine.
@@ -91,13 +92,14 @@ func (a *applier) quarantine(context.Context) error {
 
 // freeName never lets a second cut at one offset replace the first.
 func (a *applier) freeName(dir, name string) (string, error) {
-	stem, extension, _ := strings.Cut(name, ".")
+	stem, _, _ := strings.Cut(name, ".")
+	extension := name[len(stem):]
 	for try := 2; try < maxNameTries; try++ {
 		path := filepath.Join(dir, name)
 		if exists, err := vfs.Exists(a.Dir.FS, path); !exists {
 			return path, err
 		}
-		name = fmt.Sprintf("%s-%d.%s", stem, try, extension)
+		name = fmt.Sprintf("%s-%d%s", stem, try, extension)
 	}
 	return "", fmt.Errorf("%s has too many files named like %s; move them away", dir, name)
 }
@@ -148,7 +150,7 @@ func (a *applier) proveConfigs(context.Context) error {
 		return err
 	}
 	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name, ".json") && !entry.IsDir {
+		if (strings.HasSuffix(entry.Name, ".json") || slices.Contains(jsonfile.Names(), entry.Name)) && !entry.IsDir {
 			if err := vfs.With(a.Dir.FS, filepath.Join(dir, entry.Name), vfs.ReadWrite, vfs.File.Sync); err != nil {
 				return err
 			}

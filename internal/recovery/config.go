@@ -36,26 +36,36 @@ func (c *configs) lacksTopic(topic string) bool {
 
 func (s *surveyor) loadConfigs(context.Context) error {
 	s.config = configs{documents: map[string]*jsonfile.Object{}, changed: map[string]bool{}}
-	names := []string{consumerFile, delayFile, topicsFile}
-	switch s.Purpose {
-	case ForReading:
-		names = []string{delayFile, topicsFile}
-	case ForRepairing:
-		entries, err := vfs.List(s.Dir.FS, s.Dir.Join(checkpoint.ConfigDir))
-		if err != nil {
-			return err
-		}
-		for _, entry := range entries {
-			if name := strings.TrimSuffix(entry.Name, ".bak"); strings.HasSuffix(name, ".json") && !entry.IsDir && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-	default:
+	entries, err := vfs.List(s.Dir.FS, s.Dir.Join(checkpoint.ConfigDir))
+	if err != nil {
+		return err
 	}
-	for _, name := range names {
-		if err := s.loadConfig(name); err != nil {
+	known := jsonfile.Names()
+	for _, entry := range entries {
+		name := strings.TrimSuffix(entry.Name, ".bak")
+		if _, loaded := s.config.documents[name]; loaded {
+			continue
+		}
+		// A reader looks at the others only to report them, which it can't while a writer replaces them.
+		needed := s.Purpose != ForReading || name == delayFile || name == topicsFile
+		var err error
+		switch {
+		case !needed && s.live:
+		case slices.Contains(known, name) && entry.IsDir:
+			err = fault.Invalid("%s is a directory, where the store needs a file; move it away", s.Dir.Join(checkpoint.ConfigDir, entry.Name))
+		case slices.Contains(known, name):
+			err = s.loadConfig(name, fault.CureRecover)
+		case s.Purpose == ForRepairing && strings.HasSuffix(name, ".json") && !entry.IsDir:
+			err = s.loadConfig(name, fault.CureRepair) // a plug-in's or the operator's, which must not stop a start
+		}
+		if err != nil && needed {
 			return err
 		}
+	}
+	if stale, err := s.keepsConfigInRocksDB(); err != nil {
+		return err
+	} else if stale {
+		s.config.topics = nil
 	}
 	if err := s.refuseTopicKinds(); err != nil {
 		return err
@@ -63,38 +73,34 @@ func (s *surveyor) loadConfigs(context.Context) error {
 	return s.timers.load(s.Dir)
 }
 
-func (s *surveyor) loadConfig(name string) error {
+// loadConfig reads one file. backupCure is the command that puts its backup in its place.
+func (s *surveyor) loadConfig(name, backupCure string) error {
 	path := s.Dir.Join(checkpoint.ConfigDir, name)
 	document, source, err := jsonfile.Load(s.Dir.FS, path)
-	var corruption *fault.Corruption
-	switch {
-	case errors.As(err, &corruption):
-		if s.Purpose == ForReading || s.live {
-			return nil
-		}
-		if s.plan.Damage == nil {
-			s.plan.Damage = corruption
-		}
-		s.plan.configs = append(s.plan.configs, configFix{path: path})
-		return s.keepConfig(s.plan.note(kindConfigBroken, fault.CureRepair, path, 0,
-			"%s can't be read (%s); repair sets it aside, and what it held starts afresh unless you put a copy back", name, corruption.Reason),
-			name, name+".bak")
-	case err != nil:
+	corruption, broken := errors.AsType[*fault.Corruption](err)
+	if err != nil && !broken {
 		return err
 	}
 	s.config.documents[name] = document
 	if name == topicsFile && source == jsonfile.Primary {
 		s.config.topics = document.Object("topicConfigTable")
 	}
-	if source != jsonfile.Backup || s.Purpose == ForReading || s.live {
-		return nil
+	switch {
+	case s.live:
+	case broken:
+		// A reader can get at the messages without any of these files.
+		if s.plan.Damage == nil && s.Purpose != ForReading {
+			s.plan.Damage = corruption
+		}
+		s.plan.configs = append(s.plan.configs, configFix{path: path})
+		return s.keepConfig(s.plan.note(KindConfigBroken, fault.CureRepair, path, 0,
+			"%s can't be read (%s); `silo repair` sets it aside, and what it held starts afresh unless you put a copy back", name, corruption.Reason),
+			name, name+".bak")
+	case source == jsonfile.Backup:
+		s.config.changed[name] = true
+		return s.keepConfig(s.plan.note(KindConfigBroken, backupCure, path, 0, "%s is missing, empty or broken, and its backup takes its place", name), name)
 	}
-	cure := fault.CureRecover
-	if name != consumerFile && name != delayFile && name != topicsFile {
-		cure = fault.CureRepair
-	}
-	s.config.changed[name] = true
-	return s.keepConfig(s.plan.note(kindConfigBroken, cure, path, 0, "%s is missing, empty or broken, and its backup takes its place", name), name)
+	return nil
 }
 
 func (s *surveyor) keepConfig(finding *Finding, names ...string) error {

@@ -32,6 +32,7 @@ type ending struct {
 	genuine *step // the first record after the last gap that is no leftover
 
 	damage     []damage
+	missing    []int64      // the starts of segments that the log should have
 	holes      record.Spans // damage, and the covers of earlier repairs
 	covers     record.Spans
 	encodedEnd int64 // RocketMQ has overwritten Silo's records from here on
@@ -269,7 +270,7 @@ func (s *surveyor) damaged(gap *commitlog.Gap, end int64) error {
 	if found && file.Length < end-start {
 		corruption.Reason = fmt.Sprintf("the segment file has only %d of its %d bytes", file.Length, s.log.Size)
 	} else if !found {
-		corruption.Reason = s.missingSegment()
+		corruption.Reason, s.missing = s.missingSegment(), append(s.missing, start)
 	}
 	if plan.Damage == nil {
 		plan.Damage = corruption

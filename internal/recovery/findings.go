@@ -29,9 +29,10 @@ const (
 	kindStateDamaged    = "state-damaged"
 	kindInterrupted     = "interrupted"
 	kindProgressAhead   = "progress-ahead"
-	kindConfigBroken    = "config-broken"
+	KindConfigBroken    = "config-broken"
 	kindStaleCRC        = "stale-crc"
 	kindPendingTimers   = "pending-timers"
+	kindUnsupported     = "unsupported-state"
 	kindStrayFile       = "stray-file"
 )
 
@@ -51,8 +52,11 @@ type Finding struct {
 // listedApart is how many findings of a kind are given one by one. The last of
 // them stands for the rest too.
 func listedApart(kind string) int {
-	if kind == KindDamagedLog || kind == kindConfigBroken {
+	switch kind {
+	case KindDamagedLog:
 		return 10
+	case KindConfigBroken, kindUnsupported:
+		return 32 // more than a broker has
 	}
 	return 1
 }

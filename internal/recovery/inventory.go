@@ -22,6 +22,8 @@ type inventory struct {
 	aborted  bool
 	times    checkpoint.Times
 	badState bool
+	// hasStateFile says that Silo has written the directory at some time.
+	hasStateFile bool
 
 	pieceBytes int64 // set by tests, so that a small segment has many pieces
 
@@ -54,6 +56,9 @@ const (
 const maxMissingSegments = 1 << 20
 
 func takeInventory(settings Settings) (*inventory, error) {
+	if err := checkPaths(settings); err != nil {
+		return nil, err
+	}
 	inv := &inventory{Settings: settings}
 	// The state and the times come first: if another process is writing, the
 	// files listed afterwards then hold all that these vouch for.
@@ -101,7 +106,9 @@ func (inv *inventory) readMarkers() (hasState bool, err error) {
 		return false, err
 	}
 	state, err := inv.Dir.ReadState()
-	if inv.badState = errors.Is(err, checkpoint.ErrBadState); inv.badState {
+	inv.badState = errors.Is(err, checkpoint.ErrBadState)
+	inv.hasStateFile = state != nil || inv.badState
+	if inv.badState {
 		return false, nil
 	}
 	if state != nil {

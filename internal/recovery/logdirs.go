@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/commitlog"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/segment"
@@ -27,6 +28,27 @@ func (s *surveyor) checkLogDirs(context.Context) error {
 	return nil
 }
 
+// findMisplacedLog fails if segments that seem lost lie in a directory that the
+// settings leave out. That is no damage, and a repair would give their messages up.
+func (s *surveyor) findMisplacedLog(context.Context) error {
+	if len(s.missing) == 0 {
+		return nil
+	}
+	for _, dir := range slices.Concat(s.saved.LogDirs, []string{s.Dir.Join(checkpoint.LogDir)}) {
+		files, _, err := segment.List(s.Dir.FS, dir)
+		if err != nil {
+			return err
+		}
+		for _, file := range files {
+			if _, seen := segment.Find(s.segments, file.Start); !seen && (len(s.segments) == 0 || slices.Contains(s.missing, file.Start)) {
+				return fault.Invalid("the log in %s lacks segments that lie in %s; add that directory to LogDirs (storePathCommitLog), or move it away if it is another store's",
+					strings.Join(s.LogDirs, ", "), dir)
+			}
+		}
+	}
+	return nil
+}
+
 // lacksLogDir reports whether one of several directories may have been left out,
 // or its disk not mounted. Missing oldest segments are then no sign of expiry.
 func (s *surveyor) lacksLogDir() bool {
@@ -36,6 +58,7 @@ func (s *surveyor) lacksLogDir() bool {
 }
 
 func (s *surveyor) noteMissingSegment(start int64) *Finding {
+	s.missing = append(s.missing, start)
 	damage := commitlog.Damage(s.log, start, commitlog.ErrMissing)
 	if damage.Reason = s.missingSegment(); s.plan.Damage == nil {
 		s.plan.Damage = damage

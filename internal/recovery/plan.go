@@ -61,6 +61,8 @@ type Plan struct {
 	Findings       []*Finding
 	// Damage is the first fault that only a repair may mend, or nil.
 	Damage *fault.Corruption
+	// Unsupported says why Silo must not be the next to serve the store, or is nil.
+	Unsupported error
 
 	// The store as it is to be opened. Apply brings these fields up to date.
 	Log        segment.Layout

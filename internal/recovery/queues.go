@@ -44,9 +44,7 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 		} else {
 			err = s.checkResumed(t)
 		}
-		if t.disk.Err() != nil {
-			return t.disk.Err()
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 		if t.wrong && t.behind && !s.live && (s.trusted || s.whole) {
@@ -277,6 +275,7 @@ func (s *surveyor) firstCover() consumequeue.Entry {
 			return consumequeue.Entry{LogOffset: c.From, Size: int32(size)}
 		}
 	}
-	_, _ = s.recordAt(entry.LogOffset, func(r record.Record) { entry.Size = int32(len(r)) }) // any size will do for Silo
+	_, err := s.recordAt(entry.LogOffset, func(r record.Record) { entry.Size = int32(len(r)) })
+	s.keepError(err)
 	return entry
 }

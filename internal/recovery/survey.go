@@ -65,6 +65,7 @@ type surveyor struct {
 	config configs
 	timers timerProgress
 	delays checkpoint.Delays
+	failed error // see keepError
 
 	ending
 	files  *consumequeue.Files
@@ -88,9 +89,13 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 	}()
 	for _, stage := range []func(context.Context) error{
 		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.checkLogDirs, s.openIndex, s.walkLog,
-		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.planState,
+		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.findUnsupported, s.planState, s.findMisplacedLog,
 	} {
-		if err := stage(ctx); err != nil {
+		err := stage(ctx)
+		// What the stage has concluded from a failed read does not count.
+		if failed := s.readError(); failed != nil {
+			return nil, failed
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -101,6 +106,26 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 	order := []string{fault.CureRepair, fault.CureRecover, ""}
 	slices.SortStableFunc(s.plan.Findings, func(a, b *Finding) int { return slices.Index(order, a.Cure) - slices.Index(order, b.Cure) })
 	return s.plan, nil
+}
+
+// readError returns an error that was met where none could be returned.
+func (s *surveyor) readError() error {
+	if s.failed != nil {
+		return s.failed
+	}
+	for _, t := range s.tracks.byQueue {
+		if err := t.disk.Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepError holds the first error for readError.
+func (s *surveyor) keepError(err error) {
+	if s.failed == nil {
+		s.failed = err
+	}
 }
 
 func (s *surveyor) describe(context.Context) error {
@@ -217,6 +242,7 @@ func (s *surveyor) checkAbsentLog() error {
 	const reason = "the log is gone, though the queues or the state show that there was one; if it lies elsewhere, set LogDirs (storePathCommitLog) or mount its disk instead"
 	s.tracks.frontGone = s.plan.note(KindMissingLog, fault.CureRepair, s.LogDirs[0], 0, reason)
 	s.plan.Damage = &fault.Corruption{File: s.LogDirs[0], Reason: reason, Cure: fault.CureRepair}
+	s.missing = append(s.missing, s.start)
 	s.start = s.log.Floor(end) + s.log.Size
 	s.mark, s.recorded = s.start, true
 	s.plan.resize = append(s.plan.resize, segment.Info{Start: s.start, Path: s.log.NewPath(s.start)})
@@ -304,8 +330,12 @@ func (s *surveyor) planState(context.Context) error {
 		plan.Found.Synced, plan.Found.Checkpointed = max(s.from, s.guessedMark), max(s.from, s.guessedMark)
 	}
 	if state.PendingTimers > 0 {
+		pending := count(state.PendingTimers, "timer message")
 		plan.note(kindPendingTimers, "", s.Dir.Join(checkpoint.QueueDir, record.TimerTopic), 0,
-			"%s of RocketMQ 5 wait for delivery; Silo reads this store, but neither serves it nor appends to it", count(state.PendingTimers, "timer message"))
+			"%s of RocketMQ 5 wait for delivery; Silo reads this store, but neither serves it nor appends to it", pending)
+		plan.Unsupported = fault.New(fault.ErrUnsupported,
+			"%s has %d timer messages of RocketMQ 5 that wait for delivery, and Silo does not support timers; let RocketMQ deliver them first, or only read",
+			s.Dir.Path, state.PendingTimers)
 	}
 	if s.whole && !s.live && plan.Records > 0 {
 		path := s.Dir.Join(checkpoint.TimesFile)

@@ -121,6 +121,13 @@ func (s *surveyor) onDisk(t *track, before func(consumequeue.Entry) bool) (int64
 	return offset, t.disk.Err()
 }
 
+// firstFrom returns the first offset in a queue's files whose record is not before logOffset.
+func (s *surveyor) firstFrom(t *track, logOffset int64) int64 {
+	first, err := s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(logOffset) })
+	s.keepError(err)
+	return first
+}
+
 // resumeTracks sets each queue to where it was at the start of the tail.
 func (s *surveyor) resumeTracks() (err error) {
 	for _, t := range s.tracks.sorted() {
@@ -180,7 +187,7 @@ func (s *surveyor) queuesPointAt(offset int64) bool {
 	return slices.ContainsFunc(s.tracks.withDir, func(t *track) bool {
 		next := t.Max
 		if !t.begun {
-			next, _ = s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(offset) }) // planQueues meets the error again
+			next = s.firstFrom(t, offset)
 		}
 		entry := t.disk.At(next)
 		return entry.Present() && entry != consumequeue.Filler && (entry.LogOffset == offset || entry.LogOffset == s.log.Floor(offset)+s.log.Size)
@@ -292,7 +299,7 @@ func (s *surveyor) begin(t *track, r *step) {
 	if t.saved != nil && len(t.saved.Lost) > 0 && t.saved.Lost[0] == (record.Span{From: t.saved.Min, To: r.queueOffset}) && s.start == s.saved.LogStart {
 		t.Min = t.saved.Min // the damage that took them may have expired
 	} else if len(s.holes) > 0 {
-		first, _ := s.onDisk(t, func(e consumequeue.Entry) bool { return e.Expired(s.start) }) // planQueues meets the error again
+		first := s.firstFrom(t, s.start)
 		switch entry := t.disk.At(first); {
 		case entry.Present() && (s.holes.Contains(entry.LogOffset) || entry.SameRecord(r.Entry)):
 		case t.saved != nil && (s.trusted && s.start == s.saved.LogStart || t.saved.Lost.Contains(t.saved.Min)):
