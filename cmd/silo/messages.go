@@ -26,7 +26,7 @@ type messagePrinter struct {
 	logOffsets bool
 
 	expander   inflate.Expander
-	line       []byte
+	lines      jsonl.Printer
 	printed    int
 	unexpanded bool
 	damaged    bool
@@ -42,9 +42,8 @@ func (p *messagePrinter) print(r silo.Record) error {
 	stored := record.Record(r.Bytes())
 	body, sysFlag := p.body(r)
 	if p.json {
-		p.line = jsonl.AppendRecord(p.line[:0], stored, body, sysFlag)
-		_, err := p.out.Write(p.line)
-		return err
+		p.lines.Out = p.out
+		return p.lines.Print(stored, body, sysFlag)
 	}
 	first := 1
 	if p.logOffsets {
@@ -55,10 +54,23 @@ func (p *messagePrinter) print(r silo.Record) error {
 			right("LOG OFFSET"), left("TOPIC"), right("QUEUE"), right("OFFSET"), left("STORED"), left("TAG"), left("KEYS"), left("BODY"),
 		}[first:]...)
 	}
-	return p.table.Row([]string{
+	return p.rowWithBody([]string{
 		number(r.LogOffset), r.Queue.Topic, number(r.Queue.ID), queueOffset(stored), display.Time(r.StoreTime()),
-		orDash(r.Tag()), orDash(strings.Join(r.Keys(), " ")), display.Body(body),
-	}[first:]...)
+		orDash(r.Tag()), orDash(strings.Join(r.Keys(), " ")),
+	}[first:], body)
+}
+
+// rowWithBody adds a row to the table, whose last cell is the body.
+func (p *messagePrinter) rowWithBody(cells []string, body inflate.Body) error {
+	if !body.Text {
+		for start := range body.Pieces {
+			return p.table.Row(append(cells, display.Binary(start, body.Size))...)
+		}
+	}
+	if text, short := body.Short(); short {
+		return p.table.Row(append(cells, string(text))...)
+	}
+	return p.table.LongRow(cells, body.Pieces)
 }
 
 // printWhole prints every field of one record.
@@ -84,13 +96,16 @@ func (p *messagePrinter) printWhole(r silo.Record) error {
 		fields = append(fields, [2]string{"property", name + "=" + properties[name]})
 	}
 	body, _ := p.body(r)
-	return p.printFields(append(fields, [2]string{"body", display.Body(body)}))
+	if err := p.printFields(fields); err != nil {
+		return err
+	}
+	return p.rowWithBody([]string{"body"}, body)
 }
 
-func (p *messagePrinter) body(r silo.Record) ([]byte, int32) {
+func (p *messagePrinter) body(r silo.Record) (inflate.Body, int32) {
 	sysFlag := record.Record(r.Bytes()).SysFlag()
 	if p.json && !p.decompress {
-		return r.Body, sysFlag
+		return inflate.Stored(r.Body), sysFlag
 	}
 	body, sysFlag, err := p.expander.Expand(r.Body, sysFlag)
 	if err != nil {

@@ -2,6 +2,7 @@ package display
 
 import (
 	"bufio"
+	"iter"
 	"strings"
 
 	"github.com/rivo/uniseg"
@@ -30,6 +31,7 @@ type Table struct {
 	started bool
 	rows    [][]string
 	bytes   int
+	escaped []byte // a piece of a long cell
 }
 
 // NewTable returns a table, which has no line of headings if the first is empty.
@@ -39,18 +41,43 @@ func NewTable(out *bufio.Writer, columns ...Column) *Table {
 
 // Row adds a cell for each column.
 func (t *Table) Row(cells ...string) error {
-	if !t.started {
-		t.started = true
-		headings := make([]string, len(t.columns))
-		for i, column := range t.columns {
-			headings[i] = column.Heading
-		}
-		t.hold(headings)
-	}
+	t.start()
 	if t.hold(cells); len(t.rows) >= heldRows || t.bytes >= heldBytes {
 		return t.Flush()
 	}
 	return nil
+}
+
+// LongRow writes a row whose last cell is too long to hold, and comes in pieces
+// that end where characters do. The last column must not be one of numbers.
+func (t *Table) LongRow(cells []string, last iter.Seq[[]byte]) error {
+	t.start()
+	t.hold(cells)
+	held := len(t.rows) - 1
+	row := t.rows[held]
+	t.rows = t.rows[:held]
+	t.writeHeld()
+	t.write(strings.Repeat(" ", t.writeCells(row)))
+	for piece := range last {
+		t.escaped = appendEscaped(t.escaped[:0], piece)
+		if _, err := t.out.Write(t.escaped); err != nil {
+			return err
+		}
+	}
+	t.write("\n")
+	return t.out.Flush()
+}
+
+func (t *Table) start() {
+	if t.started {
+		return
+	}
+	t.started = true
+	headings := make([]string, len(t.columns))
+	for i, column := range t.columns {
+		headings[i] = column.Heading
+	}
+	t.hold(headings)
 }
 
 func (t *Table) hold(cells []string) {
@@ -71,27 +98,37 @@ func (t *Table) padded(column int) bool {
 
 // Flush writes the rows held back, and flushes the writer.
 func (t *Table) Flush() error {
+	t.writeHeld()
+	return t.out.Flush()
+}
+
+func (t *Table) writeHeld() {
 	for _, row := range t.rows {
-		gap := 0
-		for i, cell := range row {
-			padding := 0
-			if t.padded(i) {
-				padding = max(0, t.widths[i]-uniseg.StringWidth(cell))
-			}
-			if t.columns[i].Right {
-				gap, padding = gap+padding, 0
-			}
-			if cell != "" {
-				t.write(strings.Repeat(" ", gap))
-				t.write(cell)
-				gap = 0
-			}
-			gap += padding + 2
-		}
+		t.writeCells(row)
 		t.write("\n")
 	}
+	clear(t.rows) // or rows beyond the next batch's end would keep their text
 	t.rows, t.bytes = t.rows[:0], 0
-	return t.out.Flush()
+}
+
+// writeCells returns how many spaces must come before a further cell.
+func (t *Table) writeCells(row []string) (gap int) {
+	for i, cell := range row {
+		padding := 0
+		if t.padded(i) {
+			padding = max(0, t.widths[i]-uniseg.StringWidth(cell))
+		}
+		if t.columns[i].Right {
+			gap, padding = gap+padding, 0
+		}
+		if cell != "" {
+			t.write(strings.Repeat(" ", gap))
+			t.write(cell)
+			gap = 0
+		}
+		gap += padding + 2
+	}
+	return gap
 }
 
 func (t *Table) write(text string) {

@@ -18,34 +18,39 @@ func Escape(text string) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return r == utf8.RuneError || unsafe(r) }) {
 		return text
 	}
-	var out strings.Builder
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if unsafe(r) || r == utf8.RuneError && size == 1 {
-			quoted := strconv.Quote(text[:size])
-			out.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			out.WriteString(text[:size])
+	return string(appendEscaped(nil, []byte(text)))
+}
+
+func appendEscaped(out, text []byte) []byte {
+	start := 0 // of what needs no escape, and is not yet appended
+	for i := 0; i < len(text); {
+		if ' ' <= text[i] && text[i] <= '~' {
+			i++
+			continue
 		}
-		text = text[size:]
+		r, size := utf8.DecodeRune(text[i:])
+		if unsafe(r) || r == utf8.RuneError && size == 1 {
+			var room [len(`"\u0000"`)]byte
+			quoted := strconv.AppendQuote(room[:0], string(text[i:i+size]))
+			out = append(append(out, text[start:i]...), quoted[1:len(quoted)-1]...)
+			start = i + size
+		}
+		i += size
 	}
-	return out.String()
+	return append(out, text[start:]...)
 }
 
 func unsafe(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
-// Body returns a body that is text as it is, and the start of any other in hexadecimal.
-func Body(body []byte) string {
+// Binary describes a body that is not text by its size, and its start in hexadecimal.
+func Binary(start []byte, size int) string {
 	const shownBytes = 24
-	switch {
-	case utf8.Valid(body):
-		return string(body)
-	case len(body) > shownBytes:
-		return fmt.Sprintf("(binary, %s) %x...", Bytes(int64(len(body))), body[:shownBytes])
+	if size > shownBytes {
+		return fmt.Sprintf("(binary, %s) %x...", Bytes(int64(size)), start[:shownBytes])
 	}
-	return fmt.Sprintf("(binary, %s) %x", Bytes(int64(len(body))), body)
+	return fmt.Sprintf("(binary, %s) %x", Bytes(int64(size)), start)
 }
 
 // Time writes a time in the local zone, or "-" for none.

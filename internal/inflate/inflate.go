@@ -1,10 +1,13 @@
-// Package inflate expands the bodies that RocketMQ's clients compress.
+// Package inflate expands the bodies that RocketMQ's clients compress. It hands
+// them out in pieces, since a small record can stand for a thousand times its size.
 package inflate
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
@@ -13,35 +16,123 @@ import (
 	"github.com/silo/silo/internal/record"
 )
 
-// maxBytes bounds an expanded body. Clients refuse a body over 4 MiB before they
-// compress it, unless they are told otherwise.
-const maxBytes = 64 << 20
+const (
+	// maxBytes bounds an expanded body. Clients refuse a body over 4 MiB before they
+	// compress it, unless they are told otherwise.
+	maxBytes = 64 << 20
+	// pieceBytes is how much of a body is expanded, or escaped, at once.
+	pieceBytes = 64 << 10
+)
+
+// A Body is a message's body, ready to be printed.
+type Body struct {
+	Size int
+	Text bool // it is UTF-8
+
+	data []byte
+	// If expander is set, data is still compressed: its expansion was too long to keep.
+	expander *Expander
+	codec    int32
+}
+
+// Stored returns the Body of bytes that are printed as they are.
+func Stored(data []byte) Body { return Body{Size: len(data), Text: utf8.Valid(data), data: data} }
+
+// Short returns the whole body, if that is a single piece.
+func (b Body) Short() ([]byte, bool) {
+	if b.expander != nil || len(b.data) > pieceBytes {
+		return nil, false
+	}
+	return b.data, true
+}
+
+// Pieces yields the body in order. A piece ends where a character does, and is
+// valid until the next.
+func (b Body) Pieces(yield func([]byte) bool) {
+	if b.expander != nil {
+		_ = b.expander.pieces(b.data, b.codec, yield) // Expand has read the same bytes without an error
+		return
+	}
+	rest := b.data
+	for len(rest) > pieceBytes {
+		n := wholeCharacters(rest[:pieceBytes])
+		if !yield(rest[:n]) {
+			return
+		}
+		rest = rest[n:]
+	}
+	yield(rest)
+}
+
+// wholeCharacters returns the length of a piece without a last character that is cut off.
+func wholeCharacters(piece []byte) int {
+	for n := len(piece) - 1; n >= 0 && n > len(piece)-utf8.UTFMax; n-- {
+		if !utf8.FullRune(piece[n:]) {
+			return n
+		}
+	}
+	return len(piece)
+}
 
 // An Expander keeps its buffers from one body to the next. The zero Expander is
 // ready for use. It starts no goroutine, and so needs no closing.
 type Expander struct {
-	zstd *zstd.Decoder
-	out  bytes.Buffer
+	zstd  *zstd.Decoder
+	piece []byte
 }
 
 // Expand returns the body as its producer gave it, valid until the next call,
 // and the sysFlag that goes with that. On failure it returns both unchanged.
-func (e *Expander) Expand(body []byte, sysFlag int32) ([]byte, int32, error) {
+// It reads the body through, so that a failure shows before anything is printed.
+func (e *Expander) Expand(stored []byte, sysFlag int32) (Body, int32, error) {
 	if sysFlag&record.FlagCompressed == 0 {
-		return body, sysFlag, nil
+		return Stored(stored), sysFlag, nil
 	}
-	e.out.Reset()
-	reader, err := e.open(bytes.NewReader(body), sysFlag&record.CodecMask)
-	if err == nil {
-		_, err = e.out.ReadFrom(io.LimitReader(reader, maxBytes+1))
-	}
+	body := Body{Text: true, data: stored, expander: e, codec: sysFlag & record.CodecMask}
+	pieces := 0
+	err := e.pieces(stored, body.codec, func(piece []byte) bool {
+		pieces++
+		body.Size += len(piece)
+		body.Text = body.Text && utf8.Valid(piece)
+		return body.Size <= maxBytes
+	})
 	switch {
 	case err != nil:
-		return body, sysFlag, fmt.Errorf("the body is marked as compressed but can't be expanded: %w", err)
-	case e.out.Len() > maxBytes:
-		return body, sysFlag, fmt.Errorf("the body expands to more than %d MiB", maxBytes>>20)
+		return Stored(stored), sysFlag, fmt.Errorf("the body is marked as compressed but can't be expanded: %w", err)
+	case body.Size > maxBytes:
+		return Stored(stored), sysFlag, fmt.Errorf("the body expands to more than %d MiB", maxBytes>>20)
+	case pieces == 1:
+		body.data, body.expander = e.piece[:body.Size], nil
 	}
-	return e.out.Bytes(), sysFlag &^ (record.FlagCompressed | record.CodecMask), nil
+	return body, sysFlag &^ (record.FlagCompressed | record.CodecMask), nil
+}
+
+func (e *Expander) pieces(stored []byte, codec int32, yield func([]byte) bool) error {
+	reader, err := e.open(bytes.NewReader(stored), codec)
+	if err != nil {
+		return err
+	}
+	if e.piece == nil {
+		e.piece = make([]byte, pieceBytes)
+	}
+	// Not io.ReadFull, whose error for a short last piece is also that of a body that is cut short.
+	for filled := 0; ; {
+		n, err := reader.Read(e.piece[filled:])
+		filled += n
+		switch {
+		case errors.Is(err, io.EOF):
+			yield(e.piece[:filled])
+			return nil
+		case err != nil:
+			return err
+		case filled == pieceBytes:
+			end := wholeCharacters(e.piece)
+			if !yield(e.piece[:end]) {
+				return nil
+			}
+			filled = copy(e.piece, e.piece[end:])
+		}
+	}
 }
 
 func (e *Expander) open(source io.Reader, codec int32) (io.Reader, error) {

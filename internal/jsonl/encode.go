@@ -3,6 +3,7 @@
 package jsonl
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/base64"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/inflate"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -20,9 +22,38 @@ func AppendReceipt(out []byte, r silo.Receipt) []byte {
 	return append(out, "}\n"...)
 }
 
-// AppendRecord appends a record's line. The body and sysFlag are given apart, so
-// that they can be those of the expanded message.
-func AppendRecord(out []byte, r record.Record, body []byte, sysFlag int32) []byte {
+// A Printer writes records as lines, and holds one piece of a body at a time.
+type Printer struct {
+	Out    *bufio.Writer
+	buffer []byte
+}
+
+// Print writes a record's line. The body and sysFlag are given apart, so that they
+// can be those of the expanded message.
+func (p *Printer) Print(r record.Record, body inflate.Body, sysFlag int32) error {
+	// Out keeps its first error, which the last write returns.
+	p.buffer = appendHead(p.buffer[:0], r, sysFlag)
+	_, _ = p.Out.Write(p.buffer)
+	if body.Text {
+		_, _ = p.Out.WriteString(`,"body":"`)
+		for piece := range body.Pieces {
+			p.buffer = appendEscaped(p.buffer[:0], piece)
+			_, _ = p.Out.Write(p.buffer)
+		}
+	} else {
+		_, _ = p.Out.WriteString(`,"bodyBase64":"`)
+		encoder := base64.NewEncoder(base64.StdEncoding, p.Out)
+		for piece := range body.Pieces {
+			_, _ = encoder.Write(piece)
+		}
+		_ = encoder.Close()
+	}
+	_, err := p.Out.WriteString("\"}\n")
+	return err
+}
+
+// appendHead appends all that comes before the body.
+func appendHead(out []byte, r record.Record, sysFlag int32) []byte {
 	out = appendPlace(out, r.Topic(), r.QueueID(), r.QueueOffset(), r.LogOffset(), r.StoreHost())
 	out = appendNumber(out, `,"size":`, int64(len(r)))
 	out = appendNumber(out, `,"sysFlag":`, int64(sysFlag))
@@ -33,13 +64,7 @@ func AppendRecord(out []byte, r record.Record, body []byte, sysFlag int32) []byt
 	out = append(r.StoreHost().AppendTo(append(out, `,"storeHost":"`...)), '"')
 	out = appendNumber(out, `,"reconsumeTimes":`, int64(r.ReconsumeTimes()))
 	out = appendNumber(out, `,"preparedTransactionOffset":`, r.PreparedOffset())
-	out = appendProperties(append(out, `,"properties":`...), r.Properties())
-	if utf8.Valid(body) {
-		out = appendString(append(out, `,"body":`...), body)
-	} else {
-		out = append(base64.StdEncoding.AppendEncode(append(out, `,"bodyBase64":"`...), body), '"')
-	}
-	return append(out, "}\n"...)
+	return appendProperties(append(out, `,"properties":`...), r.Properties())
 }
 
 func appendPlace(out, topic []byte, queueID int, queueOffset, logOffset int64, host netip.AddrPort) []byte {
@@ -86,11 +111,14 @@ var verbatim = func() (table [256]bool) {
 	return table
 }()
 
-// appendString also escapes what JSON allows but a terminal would obey, or a
-// reader would take for the end of a line. Bytes that are not UTF-8 become U+FFFD.
 func appendString(out, text []byte) []byte {
+	return append(appendEscaped(append(out, '"'), text), '"')
+}
+
+// appendEscaped also escapes what JSON allows but a terminal would obey, or a
+// reader would take for the end of a line. Bytes that are not UTF-8 become U+FFFD.
+func appendEscaped(out, text []byte) []byte {
 	const hex = "0123456789abcdef"
-	out = append(out, '"')
 	start := 0
 	for i := 0; i < len(text); {
 		if verbatim[text[i]] {
@@ -116,5 +144,5 @@ func appendString(out, text []byte) []byte {
 		i += size
 		start = i
 	}
-	return append(append(out, text[start:]...), '"')
+	return append(out, text[start:]...)
 }

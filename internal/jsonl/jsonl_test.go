@@ -1,8 +1,11 @@
 package jsonl
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
+	"io"
 	"net/netip"
 	"strings"
 	"testing"
@@ -13,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/inflate"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -28,9 +32,18 @@ func stored(body []byte, properties string) record.Record {
 	return r
 }
 
+func printed(t *testing.T, r record.Record) []byte {
+	var line bytes.Buffer
+	p := Printer{Out: bufio.NewWriter(&line)}
+	if err := errors.Join(p.Print(r, inflate.Stored(r.Body()), 0), p.Out.Flush()); err != nil {
+		t.Fatal(err)
+	}
+	return line.Bytes()
+}
+
 func TestRecordsLineIsReadBack(t *testing.T) {
 	r := stored([]byte("a\"\n\x1b\u009b订"), "b\x01old\x02TAGS\x01paid\x02KEYS\x01k1  k2\x02DELAY\x013\x02b\x01new\x02")
-	line := AppendRecord(nil, r, r.Body(), 0)
+	line := printed(t, r)
 	want := `{"topic":"orders","queueId":3,"queueOffset":7,"commitLogOffset":256,` +
 		`"offsetMsgId":"7F00000100002A9F0000000000000100","size":180,"sysFlag":0,"flag":-1,"bornTimestamp":5,` +
 		`"storeTimestamp":6,"bornHost":"[2001:db8::1]:4000","storeHost":"127.0.0.1:10911","reconsumeTimes":2,` +
@@ -96,18 +109,21 @@ func FuzzLine(f *testing.F) {
 		if len(data) > 0 && parse(1, data).err == nil && !json.Valid(data) {
 			t.Fatal("took what is not JSON")
 		}
-		line := bytes.TrimSuffix(AppendRecord(nil, stored(data, ""), data, 0), []byte("\n"))
+		line := bytes.TrimSuffix(printed(t, stored(data, "")), []byte("\n"))
 		if got := parse(1, line); got.err != nil || !bytes.Equal(got.message.Body, data) || bytes.ContainsFunc(line, unicode.IsControl) {
 			t.Fatalf("%q was read back as %q, %v", line, got.message.Body, got.err)
 		}
 	})
 }
 
-func BenchmarkAppendRecord(b *testing.B) {
+func BenchmarkPrint(b *testing.B) {
 	r := stored(bytes.Repeat([]byte("0123456789abcdef"), 64), "TAGS\x01paid\x02KEYS\x01order-17\x02")
 	b.SetBytes(int64(len(r)))
 	b.ReportAllocs()
-	for line := []byte(nil); b.Loop(); {
-		line = AppendRecord(line[:0], r, r.Body(), 0)
+	p := Printer{Out: bufio.NewWriter(io.Discard)}
+	for b.Loop() {
+		if err := p.Print(r, inflate.Stored(r.Body()), 0); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
