@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/browse"
 )
 
 func (a *app) dumpCommand() *cobra.Command {
@@ -19,7 +20,8 @@ the store is missing or wrong. FILE is one file of commitlog/ or of
 silo/quarantine/.
 
 Each damaged range is named on standard error. What follows it is still printed,
-and the exit status is 3.`,
+and the exit status is 3. Records that a running broker expires before they are
+read are named there too, and leave the status at 0.`,
 		Example: `  silo dump ~/store --json > rescued.jsonl
   silo dump ~/store/silo/quarantine/00000000000000702113.log --json | silo put ~/store`,
 	}
@@ -32,7 +34,10 @@ and the exit status is 3.`,
 		if !showsBar() {
 			options.Progress = nil
 		}
-		for r, err := range silo.Dump(ctx, a.dir, options) {
+		expired := func(from silo.LogOffset) {
+			a.note("log offset %d has expired; going on with the oldest record that is left", from)
+		}
+		for r, err := range browse.Dump(ctx, a.dir, options, expired) {
 			if err == nil {
 				err = p.print(r)
 			}

@@ -128,7 +128,7 @@ func (g *getFlags) run(ctx context.Context, store *silo.Store) error {
 	} else {
 		err = g.browse(ctx, store)
 	}
-	if err != nil && !errors.Is(err, errEnough) && (!g.follow || ctx.Err() == nil) {
+	if err != nil && !errors.Is(err, errEnough) && (!g.follow || !errors.Is(err, context.Canceled)) {
 		return err
 	}
 	return g.outcome()
@@ -172,7 +172,7 @@ func (g *getFlags) browse(ctx context.Context, store *silo.Store) error {
 		return err
 	}
 	reader.Record = func(r silo.Record) error { return cmp.Or(g.printCounted(r), g.flush()) }
-	return reader.Follow(ctx, end)
+	return reader.Follow(ctx, end, func(cause error) { g.note("%v; the messages between are skipped", cause) })
 }
 
 func (g *getFlags) printCounted(r silo.Record) error {

@@ -128,9 +128,15 @@ func (r *Reader) inTime(record silo.Record) bool {
 }
 
 // Follow reads what is appended to the log from an offset on, until ctx ends.
-func (r *Reader) Follow(ctx context.Context, from silo.LogOffset) error {
+// If part of the log expires before it is read, expired is told. What queues that
+// part belonged to is not known any more.
+func (r *Reader) Follow(ctx context.Context, from silo.LogOffset, expired func(cause error)) error {
+	var last error
 	for record, err := range r.Store.FollowLog(ctx, from) {
-		if err != nil {
+		if last = err; errors.Is(err, silo.ErrExpired) {
+			expired(err)
+			continue
+		} else if err != nil {
 			return err
 		}
 		wanted := r.has(record.Queue) && r.inTime(record) &&
@@ -142,7 +148,7 @@ func (r *Reader) Follow(ctx context.Context, from silo.LogOffset) error {
 			}
 		}
 	}
-	return nil
+	return last
 }
 
 // A run gathers damaged offsets that follow one another, so that a lost
