@@ -31,27 +31,30 @@ func newStore(t *testing.T) func(verb string, flags ...string) *process {
 	if err := os.WriteFile(filepath.Join(home, "conf"), []byte(smallFiles+"flushDiskType=SYNC_FLUSH"), 0o666); err != nil {
 		t.Fatal(err)
 	}
-	return func(verb string, flags ...string) *process {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-		p := &process{t: t, cmd: exec.CommandContext(ctx, "silo", append([]string{verb, "store", "--json", "--config=conf"}, flags...)...)}
-		p.cmd.Dir, p.cmd.Stderr = home, &p.stderr
-		var err error
-		if p.input, err = p.cmd.StdinPipe(); err != nil {
-			t.Fatal(err)
-		}
-		if p.output, err = p.cmd.StdoutPipe(); err != nil {
-			t.Fatal(err)
-		}
-		p.lines = bufio.NewScanner(p.output)
-		if err := p.cmd.Start(); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() {
-			cancel()
-			_ = p.cmd.Wait() // the test has mostly waited already
-		})
-		return p
+	return func(verb string, flags ...string) *process { return startIn(t, home, nil, verb, flags...) }
+}
+
+// startIn starts a command on the store in home, with further environment variables.
+func startIn(t *testing.T, home string, env []string, verb string, flags ...string) *process {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	p := &process{t: t, cmd: exec.CommandContext(ctx, "silo", append([]string{verb, "store", "--json", "--config=conf"}, flags...)...)}
+	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = home, append(os.Environ(), env...), &p.stderr
+	var err error
+	if p.input, err = p.cmd.StdinPipe(); err != nil {
+		t.Fatal(err)
 	}
+	if p.output, err = p.cmd.StdoutPipe(); err != nil {
+		t.Fatal(err)
+	}
+	p.lines = bufio.NewScanner(p.output)
+	if err := p.cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		cancel()
+		_ = p.cmd.Wait() // the test has mostly waited already
+	})
+	return p
 }
 
 func (p *process) send(topic, body string) {
@@ -102,6 +105,14 @@ func TestPutAcknowledgesAtOnceAndKeepsThroughAKill(t *testing.T) {
 	start("get").expect(`"body":"kept"`)
 	start("recover").expect(`"exit":"crashed"`).ends(exitOK, "")
 	start("verify").expect(`"findings":[]`).ends(exitOK, "")
+}
+
+func TestPutTellsOfALockBeforeAnyInput(t *testing.T) {
+	start := newStore(t)
+	put := start("put")
+	put.send("orders", "one")
+	put.expect(`"queueOffset":0`)
+	start("put").ends(exitFailed, "lock")
 }
 
 func TestInterruptedPutHasAReceiptForAllThatItStored(t *testing.T) {

@@ -1,18 +1,20 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/display"
 	"github.com/silo/silo/internal/jsonl"
 	"github.com/silo/silo/internal/record"
@@ -107,7 +109,13 @@ func (p *putFlags) putOne(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(p.printReceipt(receipt), p.flush())
+	if err = p.printReceipt(receipt); err == nil {
+		err = p.flush()
+	}
+	if err != nil {
+		return fmt.Errorf("the message is stored, but its receipt can't be printed: %w", err)
+	}
+	return nil
 }
 
 func (p *putFlags) putLines(ctx context.Context, files []string) error {
@@ -123,18 +131,12 @@ func (p *putFlags) putLines(ctx context.Context, files []string) error {
 	if err != nil {
 		return err
 	}
-	// A store that exists is opened at once, so that a lock or damage shows
-	// before any input does. A new one waits for a good line.
-	if entries, _ := os.ReadDir(p.dir); len(entries) > 0 {
-		if err := p.open(ctx); err != nil {
-			return err
-		}
-	}
 	loader := jsonl.Loader{
 		Open: func() (*silo.Store, error) {
 			err := p.open(ctx)
 			return p.store, err
 		},
+		OpenAt:  p.openAt(file),
 		Options: p.storeOptions,
 		Receipt: p.printReceipt,
 		Idle:    p.flush,
@@ -144,6 +146,22 @@ func (p *putFlags) putLines(ctx context.Context, files []string) error {
 		return err
 	}
 	return p.open(ctx) // an empty input makes an empty store
+}
+
+// inputPatience is how long put leaves a store alone that it has no line for.
+const inputPatience = 250 * time.Millisecond
+
+// openAt says when to open the store without a good line, or nil for never. Opening
+// writes, and takes a RocketMQ store over, which a refused input must not cause.
+// But whoever types, or feeds a pipe slowly, should hear of a lock or damage first.
+func (p *putFlags) openAt(input *os.File) <-chan time.Time {
+	if _, err := os.Stat(filepath.Join(p.dir, checkpoint.LockFile)); err != nil {
+		return nil // it is no store yet
+	}
+	if info, err := input.Stat(); err == nil && info.Mode().IsRegular() {
+		return nil
+	}
+	return time.After(inputPatience)
 }
 
 // watch returns the input, with a progress bar if its length is known.

@@ -91,6 +91,8 @@ func explain(err error, line []byte) error {
 		// The library shows the first byte of such a character as a Latin-1 letter.
 		at := min(max(int(syntax.Offset)-1, 0), len(line))
 		switch c, _ := utf8.DecodeRune(line[at:]); {
+		case strings.Contains(syntax.Error(), "escape"):
+			return fmt.Errorf(`broken JSON at byte %d: %q can't stand in an escape; write \\ for a backslash`, syntax.Offset, c)
 		case c >= utf8.RuneSelf && c != utf8.RuneError:
 			return fmt.Errorf(`broken JSON at byte %d: %#U is outside a string; type plain quotes, colons, commas and spaces`, syntax.Offset, c)
 		case c == '\'':

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -29,6 +30,8 @@ const (
 type Loader struct {
 	// Open is called once at most, when there is a message to store.
 	Open func() (*silo.Store, error)
+	// OpenAt, unless it is nil, has Open called even though no message has come yet.
+	OpenAt <-chan time.Time
 	// Options are the store's. The longest line follows from them.
 	Options *silo.Options
 	// Receipt is given each receipt in order. Idle is called whenever no
@@ -127,6 +130,12 @@ func parse(line int, text []byte) item {
 
 func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed <-chan item, submitted chan<- item) error {
 	var store *silo.Store
+	open := func() (err error) {
+		if store == nil {
+			store, err = l.Open()
+		}
+		return err
+	}
 	notices := omissions{notice: l.Notice}
 	defer notices.sum()
 	for done := 0; ; {
@@ -137,6 +146,11 @@ func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed 
 			if !more {
 				return nil
 			}
+		case <-l.OpenAt:
+			if err := open(); err != nil {
+				return err
+			}
+			continue
 		case <-ctx.Done():
 		}
 		if ctx.Err() != nil {
@@ -149,8 +163,7 @@ func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed 
 		}
 		if next.err == nil && store == nil {
 			if next.err = next.message.Validate(l.Options); next.err == nil {
-				var err error
-				if store, err = l.Open(); err != nil {
+				if err := open(); err != nil {
 					return err
 				}
 			}
