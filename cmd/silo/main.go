@@ -37,11 +37,12 @@ type usageError struct{ error }
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
 func main() {
+	abortOnCrash()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills
 	a := &app{out: bufio.NewWriterSize(os.Stdout, 64<<10), console: display.NewConsole(os.Stderr)}
 	command, err := a.rootCommand().ExecuteContextC(ctx)
-	os.Exit(a.finish(command, err))
+	os.Exit(a.finish(ctx, command, err))
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -82,7 +83,7 @@ func version() string {
 }
 
 // finish says what went wrong, and returns the exit status.
-func (a *app) finish(command *cobra.Command, err error) int {
+func (a *app) finish(ctx context.Context, command *cobra.Command, err error) int {
 	a.console.EndProgress()
 	if flushErr := a.flush(); flushErr != nil && !errors.Is(err, flushErr) {
 		a.console.Note("can't print: %v", flushErr)
@@ -93,26 +94,36 @@ func (a *app) finish(command *cobra.Command, err error) int {
 	if err == nil {
 		return exitOK
 	}
-	if status, ok := errors.AsType[exitStatus](err); ok {
-		return int(status)
-	}
 	// Before a command starts, only cobra can have failed, over the command line.
 	if _, ok := errors.AsType[usageError](err); ok || !a.started {
 		fmt.Fprintf(os.Stderr, "silo: %s\nUsage: %s\nRun '%s --help' for more.\n",
 			strings.TrimSpace(err.Error()), usageLine(command), command.CommandPath())
 		return exitUsage
 	}
-	if errors.Is(err, context.Canceled) {
-		err = errors.New("interrupted")
-	}
-	for line := range strings.Lines(err.Error()) {
-		a.console.Note("%s", strings.TrimSuffix(line, "\n"))
+	a.explain(ctx, err)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
 	}
 	if damage, ok := errors.AsType[*silo.CorruptionError](err); ok {
 		a.console.Note("next, run: %s", a.commandLine(damage.Cure))
 		return exitDamaged
 	}
 	return exitFailed
+}
+
+// explain prints an error's lines. Joined errors have a line each, and none hides
+// another: a store that could not be closed after an interrupt must be heard of.
+func (a *app) explain(ctx context.Context, err error) {
+	text := err.Error()
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		text = strings.NewReplacer(ctx.Err().Error(), "interrupted", context.Cause(ctx).Error(), "interrupted").Replace(text)
+	}
+	status, said := errors.AsType[exitStatus](err)
+	for line := range strings.SplitSeq(strings.TrimSuffix(text, "\n"), "\n") {
+		if !said || line != status.Error() {
+			a.console.Note("%s", line)
+		}
+	}
 }
 
 func usageLine(command *cobra.Command) string {

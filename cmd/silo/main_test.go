@@ -15,7 +15,7 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0"); err != nil {
 		panic(err)
 	}
-	testscript.Main(m, map[string]func(){"silo": main})
+	testscript.Main(m, map[string]func(){"silo": mainWithBug})
 }
 
 // smallFiles is a broker.conf that keeps the tests' stores small.
