@@ -33,7 +33,7 @@ type applier struct {
 func Apply(ctx context.Context, settings Settings, plan *Plan, lock *checkpoint.Lock) error {
 	a := &applier{Settings: settings, Plan: plan, lock: lock}
 	for _, stage := range []func(context.Context) error{
-		a.makeDirs, a.quarantine, a.proveLog, a.proveConfigs, a.announce, a.mendLog, a.mendConfigs, a.rebuildDerived, a.conclude,
+		a.makeDirs, a.quarantine, a.proveLog, a.proveConfigs, a.announce, a.mendLog, a.mendConfigs, a.mendTimers, a.rebuildDerived, a.conclude,
 	} {
 		if err := context.Cause(ctx); err != nil {
 			return err

@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/progress"
-	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
 )
 
@@ -20,7 +18,6 @@ const (
 	topicsFile   = "topics.json"
 	consumerFile = progress.ConsumerFile
 	delayFile    = progress.DelayFile
-	timerFile    = "timercheck"
 )
 
 // configs is the JSON files that could be read.
@@ -67,10 +64,7 @@ func (s *surveyor) loadConfigs(context.Context) error {
 	} else if stale {
 		s.config.topics = nil
 	}
-	if err := s.refuseTopicKinds(); err != nil {
-		return err
-	}
-	return s.timers.load(s.Dir)
+	return s.refuseTopicKinds()
 }
 
 // loadConfig reads one file. backupCure is the command that puts its backup in its place.
@@ -105,10 +99,7 @@ func (s *surveyor) loadConfig(name, backupCure string) error {
 
 func (s *surveyor) keepConfig(finding *Finding, names ...string) error {
 	for _, name := range names {
-		path := s.Dir.Join(checkpoint.ConfigDir, name)
-		if info, err := s.Dir.FS.Stat(path); err == nil && info.Size > 0 {
-			s.plan.salvage = append(s.plan.salvage, salvage{path: path, to: info.Size, name: name, finding: finding})
-		} else if err != nil && !vfs.Missing(err) {
+		if err := s.keepFile(finding, s.Dir.Join(checkpoint.ConfigDir, name), name); err != nil {
 			return err
 		}
 	}
@@ -127,27 +118,4 @@ func (s *surveyor) refuseTopicKinds() error {
 		}
 	}
 	return nil
-}
-
-// timerProgress is how far RocketMQ 5 has come with its timer messages.
-type timerProgress struct {
-	readTime    int64 // those due before this are delivered
-	queueOffset int64 // those from here on are not on its wheel yet
-	pending     int64
-}
-
-func (t *timerProgress) load(dir checkpoint.Dir) error {
-	var head [24]byte
-	err := vfs.With(dir.FS, dir.Join(checkpoint.ConfigDir, timerFile), vfs.ReadOnly, func(file vfs.File) error { return vfs.ReadPadded(file, head[:], 0) })
-	t.readTime, t.queueOffset = int64(binary.BigEndian.Uint64(head[:])), int64(binary.BigEndian.Uint64(head[16:]))
-	if vfs.Missing(err) {
-		return nil
-	}
-	return err
-}
-
-func (t *timerProgress) count(r *step) {
-	if r.queue.Topic == record.TimerTopic && (r.due >= t.readTime || r.queueOffset >= t.queueOffset) {
-		t.pending++
-	}
 }

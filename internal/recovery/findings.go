@@ -32,6 +32,7 @@ const (
 	KindConfigBroken    = "config-broken"
 	kindStaleCRC        = "stale-crc"
 	kindPendingTimers   = "pending-timers"
+	kindTimersWrong     = "timers-wrong"
 	kindUnsupported     = "unsupported-state"
 	kindStrayFile       = "stray-file"
 )

@@ -13,6 +13,7 @@ import (
 	"github.com/silo/silo/internal/keyindex"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/segment"
+	"github.com/silo/silo/internal/timerlog"
 )
 
 // Purpose says how much a survey looks at. Any survey reads the whole log once
@@ -82,6 +83,7 @@ type Plan struct {
 	rewrite record.Spans // written again as they are
 	resumed record.Spans // what an unfinished recovery was overwriting
 	configs []configFix
+	timers  *timerlog.Fix
 	rebuild *rebuild // nil if the state stands, and only a tail is replayed
 }
 

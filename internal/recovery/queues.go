@@ -91,10 +91,12 @@ func (s *surveyor) checkResumed(t *track) error {
 	}
 	for previous := int64(0); from < synced.Max && err == nil; from++ {
 		entry := t.disk.At(from)
-		if !entry.Expired(s.from) || entry.Expired(s.start) != (from < synced.Min) || entry.LogOffset < previous && from >= synced.Min {
+		if !entry.Expired(s.from) || entry.Expired(s.start) != (from < synced.Min) || entry.End() < previous && from >= synced.Min {
 			return errNotEnough
 		}
-		previous = entry.LogOffset
+		if previous = entry.End(); entry == consumequeue.Filler {
+			previous = 0
+		}
 	}
 	return err
 }
@@ -261,7 +263,7 @@ func (s *surveyor) knownEnd(t *track, claims map[commitlog.Claim]bool) int64 {
 	for ; ; end++ {
 		entry := t.disk.At(end)
 		intoHole := entry.LogOffset >= t.last.End() && s.holes.Contains(entry.LogOffset) && entry != consumequeue.Filler
-		if (!entry.Present() || !intoHole && !entry.SameRecord(t.last)) && !claims[commitlog.Claim{Queue: t.Queue, QueueOffset: end}] {
+		if (!entry.Present() || !intoHole && !t.standsIn(entry, t.last)) && !claims[commitlog.Claim{Queue: t.Queue, QueueOffset: end}] {
 			return end
 		}
 	}

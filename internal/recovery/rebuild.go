@@ -212,8 +212,7 @@ func (r *rebuilder) complete(fix *queueFix) error {
 		return err
 	}
 
-	// A lost offset repeats the entry before it, or else the one after. With any
-	// other, RocketMQ skips intact messages or delivers the cover.
+	// A lost offset's neighbour is the entry before it, or else the one after.
 	for _, span := range fix.Lost {
 		stand := fix.placeholder
 		if span.From > fix.Min {
@@ -225,7 +224,7 @@ func (r *rebuilder) complete(fix *queueFix) error {
 			return disk.Err()
 		}
 		for at := span.From; at < span.To; at += rebuildBatch {
-			entries := slices.Repeat(consumequeue.Entries(nil).Append(stand), int(min(span.To-at, rebuildBatch)))
+			entries := slices.Repeat(consumequeue.Entries(nil).Append(consumequeue.StandIn(fix.Queue, stand)), int(min(span.To-at, rebuildBatch)))
 			if err := r.files.Write(fix.Queue, at, entries); err != nil {
 				return err
 			}

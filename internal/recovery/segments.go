@@ -24,6 +24,18 @@ func (s *surveyor) keep(file segment.Info, from, to int64, finding *Finding) err
 	})
 }
 
+// keepFile plans to quarantine a whole file under a name, unless it is missing or empty.
+func (s *surveyor) keepFile(finding *Finding, path, name string) error {
+	info, err := s.Dir.FS.Stat(path)
+	if vfs.Missing(err) {
+		return nil
+	}
+	if info.Size > 0 {
+		s.plan.salvage = append(s.plan.salvage, salvage{path: path, to: info.Size, name: name, finding: finding})
+	}
+	return err
+}
+
 // planSegments plans what makes the log's files end where the log does.
 func (s *surveyor) planSegments(context.Context) error {
 	plan, end := s.plan, s.plan.Tip.End

@@ -63,7 +63,7 @@ type surveyor struct {
 	from   int64 // where the walk begins
 	kept   int64 // entries and keys held in memory
 	config configs
-	timers timerProgress
+	timers timers
 	delays checkpoint.Delays
 	failed error // see keepError
 
@@ -88,8 +88,9 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 		_ = s.files.Close() // they were only read
 	}()
 	for _, stage := range []func(context.Context) error{
-		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.checkLogDirs, s.openIndex, s.walkLog,
-		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.findUnsupported, s.planState, s.findMisplacedLog,
+		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.checkLogDirs, s.openIndex, s.openTimers, s.walkLog,
+		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.planTimers,
+		s.findUnsupported, s.planState, s.findMisplacedLog,
 	} {
 		err := stage(ctx)
 		// What the stage has concluded from a failed read does not count.
@@ -268,8 +269,12 @@ func (s *surveyor) record(r *step) error {
 		}
 		s.deleteTopic(r)
 	}
+	if r.queued && r.queue.Topic == record.TimerTopic {
+		if err := s.timerRecord(r); err != nil {
+			return err
+		}
+	}
 	if r.queued {
-		s.timers.count(r)
 		s.noteDelivery(r)
 		s.queueRecord(r)
 	}

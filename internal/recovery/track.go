@@ -301,7 +301,7 @@ func (s *surveyor) begin(t *track, r *step) {
 	} else if len(s.holes) > 0 {
 		first := s.firstFrom(t, s.start)
 		switch entry := t.disk.At(first); {
-		case entry.Present() && (s.holes.Contains(entry.LogOffset) || entry.SameRecord(r.Entry)):
+		case entry.Present() && (s.holes.Contains(entry.LogOffset) || t.standsIn(entry, r.Entry)):
 		case t.saved != nil && (s.trusted && s.start == s.saved.LogStart || t.saved.Lost.Contains(t.saved.Min)):
 			first = t.saved.Min
 		case s.start == 0, t.saved == nil && s.reached && s.start == s.saved.LogStart:
@@ -315,6 +315,12 @@ func (s *surveyor) begin(t *track, r *step) {
 	}
 	t.Max = t.Min
 	s.lose(t, r.queueOffset, r.Entry)
+}
+
+// standsIn reports whether entry is that of a lost offset beside neighbour. Earlier
+// releases repeated the neighbour's in every queue.
+func (t *track) standsIn(entry, neighbour consumequeue.Entry) bool {
+	return entry.SameRecord(neighbour) || entry.SameRecord(consumequeue.StandIn(t.Queue, neighbour))
 }
 
 // goBack lets a record take an offset that an earlier one has had.
@@ -335,12 +341,13 @@ func (s *surveyor) goBack(t *track, r *step) {
 }
 
 // lose takes in that the queue's messages from its end up to end are gone.
-// RocketMQ needs an entry for each, and stand is the one that they repeat.
-func (s *surveyor) lose(t *track, end int64, stand consumequeue.Entry) {
+// RocketMQ needs an entry for each, which is made from that of a neighbour.
+func (s *surveyor) lose(t *track, end int64, neighbour consumequeue.Entry) {
 	from := t.Max
 	if from >= end {
 		return
 	}
+	stand := consumequeue.StandIn(t.Queue, neighbour)
 	var damaged bool
 	for t.Max < end {
 		entry := t.disk.At(t.Max)
@@ -348,8 +355,10 @@ func (s *surveyor) lose(t *track, end int64, stand consumequeue.Entry) {
 			finding.affects(t.Queue, t.Max, t.Max+1)
 			damaged = damaged || finding.Cure != ""
 		}
-		held := entry.SameRecord(stand) || t.last.Size == 0 && entry.Present() && s.covers.Contains(entry.LogOffset)
-		s.expect(t, stand, stand.LogOffset, held && !s.unsynced(stand.LogOffset))
+		// While the queue had no intact message, a cover was the neighbour.
+		ofCover := t.last.Size == 0 && entry.Present() && s.covers.Contains(entry.LogOffset) && entry == consumequeue.StandIn(t.Queue, entry)
+		held := entry.SameRecord(stand) || ofCover
+		s.expect(t, stand, neighbour.LogOffset, held && !s.unsynced(neighbour.LogOffset))
 	}
 	t.Lost.Add(from, end)
 	t.explained = t.explained || damaged && t.wrong && t.wrongFrom >= from

@@ -77,6 +77,12 @@ func (s *Store) PutBatch(messages ...Message) ([]Receipt, error) {
 	return call[[]Receipt](s.jvm, request{Op: "putBatch", Messages: messages})
 }
 
+// Set changes a field of the running store's MessageStoreConfig.
+func (s *Store) Set(key, value string) error {
+	_, err := call[bool](s.jvm, request{Op: "set", Settings: Settings{key: value}})
+	return err
+}
+
 // Flush syncs the log.
 func (s *Store) Flush() error {
 	_, err := call[int64](s.jvm, request{Op: "flush"})

@@ -71,6 +71,12 @@ public class StoreDriver {
                 Timings.putAndGet(store, r.load);
                 yield System.nanoTime() - start;
             }
+            case "set" -> {
+                for (var setting : r.settings.entrySet()) {
+                    Fields.parse(store.inner.getMessageStoreConfig(), setting.getKey(), setting.getValue());
+                }
+                yield true;
+            }
             case "flush" -> store.inner.flush();
             case "stop" -> {
                 store.stop();

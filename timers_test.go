@@ -1,0 +1,311 @@
+package silo_test
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs/simfs"
+)
+
+// A timerStore is a directory as RocketMQ 5 leaves it. Timer n is at offset n of the
+// timer queue, and the first two have fired.
+type timerStore struct {
+	*rig
+	records []record.Record
+}
+
+const (
+	timerCount, timersFired = 12, 2
+	timerReadTime           = 1_800_000_000_000
+	timerUnit               = 52
+	unitsPerFile            = 4
+	timerFileBytes          = unitsPerFile*timerUnit + 20
+	timerQueueFile          = "consumequeue/" + record.TimerTopic + "/0/"
+)
+
+var be = binary.BigEndian
+
+func dueOf(n int) int64 {
+	if n < timersFired {
+		return timerReadTime - 5000
+	}
+	return timerReadTime + int64(n%2)*1000
+}
+
+// newTimerStore gives the first few timers a unit, and has the checkpoint count some of those.
+func newTimerStore(t *testing.T, seed uint64, withUnit, counted int) *timerStore {
+	opts := small(silo.FlushSync)
+	opts.QueueFileBytes = 20 * 2 * timerCount
+	s := &timerStore{rig: newRig(t, seed, opts)}
+	var log, units []byte
+	lastOfSlot := map[int64]int64{}
+	for n := range timerCount {
+		r := record.Record(record.Append(nil, &record.Draft{
+			Queue: record.Queue{Topic: record.TimerTopic}, Body: []byte(strconv.Itoa(n)),
+			Properties: record.Properties{}.Add(record.PropertyTimerDue, fmt.Sprint(dueOf(n))).AddKeys([]string{"key"}),
+		}))
+		r.Seal(int64(n), int64(len(log)), 1000)
+		s.records, log = append(s.records, r), append(log, r...)
+		if n >= withUnit {
+			continue
+		}
+		previous, chained := lastOfSlot[dueOf(n)]
+		if lastOfSlot[dueOf(n)] = int64(len(units)); !chained {
+			previous = -1
+		}
+		units = encode(units, int32(timerUnit), previous, int32(1), dueOf(n)-9000, int32(9000), r.LogOffset(), int32(len(r)), int32(7), int64(0))
+		if n%unitsPerFile == unitsPerFile-1 {
+			units = encode(units, int32(20), int64(0), uint32(0xCBD43194), int32(0))
+		}
+	}
+	s.write("commitlog/"+firstFile, padded(log, smallSegment))
+	must(t, errorOf(silo.Recover(s.start(), rigDir, opts)))
+	s.forgetSilo()
+	for start := 0; start < len(units); start += timerFileBytes {
+		s.write(fmt.Sprintf("timerlog/%020d", start), padded(units[start:min(start+timerFileBytes, len(units))], timerFileBytes))
+	}
+	s.write("config/timercheck", padded(encode(nil, int64(timerReadTime), int64(len(units)), int64(counted), int64(counted)), 4096))
+	s.write("timerwheel", "slots")
+	s.write("timerwheel.208", "a snapshot")
+	return s
+}
+
+func encode(data []byte, fields ...any) []byte {
+	for _, field := range fields {
+		data, _ = binary.Append(data, be, field) // all have a fixed size
+	}
+	return data
+}
+
+func padded(data []byte, length int) string {
+	return string(data) + strings.Repeat("\x00", length-len(data))
+}
+
+func (r *rig) forgetSilo() {
+	r.remove("silo")
+	r.write("lock", "lock")
+	r.disk.Sync()
+}
+
+func (r *rig) patch(name string, at int64, data []byte) {
+	text := []byte(r.read(name))
+	copy(text[at:], data)
+	r.write(name, string(text))
+}
+
+func (s *timerStore) damage(timers ...int) {
+	for _, n := range timers {
+		s.patch("commitlog/"+firstFile, s.records[n].LogOffset()+4, []byte("harm"))
+	}
+}
+
+// timerAt returns the number of the timer that a unit or an entry leads to, or -1
+// if RocketMQ can't decode that. It fails at any other record.
+func (s *timerStore) timerAt(pointer []byte) int {
+	offset, size := int64(be.Uint64(pointer)), int64(be.Uint32(pointer[8:]))
+	if offset < 0 || size < record.MinSize {
+		return -1
+	}
+	r, err := record.Parse([]byte(s.read("commitlog/" + firstFile)[offset:][:size]))
+	if err != nil || string(r.Topic()) != record.TimerTopic {
+		s.t.Fatalf("log offset %d is taken for a timer, and is none", offset)
+	}
+	return int(r.QueueOffset())
+}
+
+// wantFiring follows RocketMQ's next start, and fails unless that fires each
+// pending timer once, but for the lost ones.
+func (s *timerStore) wantFiring(lost ...int) {
+	s.t.Helper()
+	check := []byte(s.read("config/timercheck"))
+	wantEqual(s.t, "read time and flushed position", check[:16], encode(nil, int64(timerReadTime), int64(0)))
+	wantEqual(s.t, "wheels", slices.DeleteFunc(s.list(""), func(name string) bool { return !strings.HasPrefix(name, "timerwheel") }), nil)
+	var units []byte
+	for _, name := range s.list("timerlog") {
+		wantEqual(s.t, "a file of the timer log", name, fmt.Sprintf("%020d", len(units)))
+		units = append(units, s.read("timerlog/"+name)...)
+	}
+
+	var fired []int
+	wheel, last := map[int64]int64{}, -1
+	for file := 0; file < len(units); file += timerFileBytes {
+		for at := file; be.Uint32(units[at:]) == timerUnit; at += timerUnit {
+			wheel[(int64(be.Uint64(units[at+16:]))+int64(be.Uint32(units[at+24:])))/1000], last = int64(at), s.timerAt(units[at+28:])
+		}
+	}
+	for slot, at := range wheel {
+		for ; slot >= timerReadTime/1000 && at >= 0; at = int64(be.Uint64(units[at+4:])) {
+			fired = append(fired, s.timerAt(units[at+28:]))
+		}
+	}
+	resume := int(be.Uint64(check[24:]))
+	if last >= 0 {
+		resume = min(resume, last+1)
+	}
+	for entries := []byte(s.read(timerQueueFile + firstFile))[20*resume:]; be.Uint32(entries[8:]) > 0; entries = entries[20:] {
+		if n := s.timerAt(entries); n >= 0 {
+			fired = append(fired, n)
+		}
+	}
+	slices.Sort(fired)
+	wantEqual(s.t, "timers fired", fired, slices.DeleteFunc(upTo(timersFired, timerCount), func(n int) bool { return slices.Contains(lost, n) }))
+}
+
+func (s *timerStore) repair() silo.Report {
+	s.t.Helper()
+	report, err := silo.Repair(s.start(), rigDir, nil)
+	must(s.t, err)
+	return report
+}
+
+func kindsOf(report silo.Report) (kinds []string) {
+	for _, f := range report.Findings {
+		kinds = append(kinds, f.Kind)
+	}
+	return kinds
+}
+
+func TestRepairLeavesTheOtherTimersToFireOnce(t *testing.T) {
+	for name, c := range map[string]struct {
+		withUnit, counted int
+		lost              []int
+	}{
+		"one in the middle":            {12, 12, []int{6}},
+		"a run in one slot":            {12, 12, []int{2, 4, 6}},
+		"the last":                     {12, 12, []int{11}},
+		"one that has fired":           {12, 12, []int{0}},
+		"all that are pending":         {12, 12, upTo(2, 12)},
+		"all":                          {12, 12, upTo(0, 12)},
+		"some that have no unit yet":   {7, 7, []int{6, 7, 9}},
+		"with a checkpoint that lags":  {12, 5, []int{3, 8}},
+		"the last before a checkpoint": {12, 5, []int{4}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newTimerStore(t, 1, c.withUnit, c.counted)
+				s.wantCure("")
+				s.damage(c.lost...)
+				file := fmt.Sprintf("%020d", c.lost[0]/unitsPerFile*timerFileBytes)
+				before := map[string]string{"timerlog-" + file: s.read("timerlog/" + file), "timercheck": s.read("config/timercheck"), "timerwheel": "slots"}
+				wantEqual(t, "lost", offsetsOf(s.repair().Lost()), c.lost)
+				s.wantFiring(c.lost...)
+				for name, text := range before {
+					wantEqual(t, "the quarantine's "+name, s.quarantine()[name], text)
+				}
+				s.forgetSilo()
+				s.wantCure("")
+			})
+		})
+	}
+}
+
+func TestASecondRepairLosesTheTimerThatTheFirstPointedAt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTimerStore(t, 1, timerCount, timerCount)
+		s.damage(3, 11)
+		s.repair()
+		s.damage(10)
+		s.repair()
+		s.wantFiring(3, 10, 11)
+	})
+}
+
+func TestRecoverTakesCutTimersOutOfTheTimerLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTimerStore(t, 1, timerCount, timerCount)
+		s.write("abort", "")
+		s.patch("commitlog/"+firstFile, s.records[9].LogOffset()+4, make([]byte, 1000))
+		must(t, errorOf(silo.Recover(s.start(), rigDir, nil)))
+		s.wantFiring(9, 10, 11)
+		wantEqual(t, "queue offsets in the checkpoint", []byte(s.read("config/timercheck")[16:32]), encode(nil, int64(9), int64(9)))
+	})
+}
+
+// Earlier releases left the timer files alone, and repeated the neighbour's entry.
+func TestVerifyFindsWhatAnEarlierRepairLeftOfATimer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTimerStore(t, 1, 8, 8)
+		const file = "timerlog/00000000000000000228"
+		units := s.read(file)
+		s.damage(6, 9)
+		s.repair()
+		entries := []byte(s.read(timerQueueFile + firstFile))
+		for kind, undo := range map[string]func(){
+			"timers-wrong": func() { s.write(file, units) },
+			"queue-wrong":  func() { s.patch(timerQueueFile+firstFile, 9*20, entries[8*20:9*20]) },
+		} {
+			undo()
+			s.wantCure("silo repair")
+			wantEqual(t, "findings", kindsOf(s.repair()), []string{kind, "pending-timers"})
+			s.wantFiring(6, 9)
+		}
+	})
+}
+
+func TestARepairOfTimersCanBeInterruptedAnywhere(t *testing.T) {
+	for n, done := int64(0), false; !done && !t.Failed(); n++ {
+		for _, powerCut := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				s := newTimerStore(t, uint64(n), timerCount, 7)
+				s.damage(8, 11)
+				if powerCut {
+					s.damage(3, 5)
+				}
+				s.killAt(n)
+				_, err := silo.Repair(s.start(), rigDir, nil)
+				if done = err == nil; !done && !errors.Is(err, simfs.ErrKilled) {
+					t.Fatal(err)
+				}
+				s.setHook(nil)
+				lost := []int{8, 11}
+				if powerCut {
+					s.disk.CutPower()
+					lost = append(lost, 3, 5)
+				}
+				s.repair()
+				s.disk.CutPower()
+				s.wantFiring(lost...)
+			})
+		}
+	}
+}
+
+func TestRocketMQsOwnReadersGetNoNeighbourAndNoCover(t *testing.T) {
+	for _, topic := range []string{record.ScheduleTopic, record.HalfTopic} {
+		for _, lost := range [][]int{{0}, {1}, {0, 1}} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, 1, small(silo.FlushSync))
+				m := silo.Message{Queue: silo.Queue{Topic: topic}}
+				if r.opts.Paused = true; topic == record.ScheduleTopic {
+					m = silo.Message{Queue: orders, DelayLevel: 1}
+				}
+				r.open()
+				receipts := []silo.Receipt{mustPut(t, r.Store, m), mustPut(t, r.Store, m)}
+				r.stop()
+				for _, n := range lost {
+					r.patch("commitlog/"+firstFile, int64(receipts[n].LogOffset)+4, []byte("harm"))
+				}
+				must(t, errorOf(silo.Repair(r.start(), rigDir, nil)))
+				end := int64(receipts[1].LogOffset) + int64(receipts[1].Size)
+				if slices.Equal(lost, []int{1}) {
+					end = int64(receipts[1].LogOffset)
+				}
+				for _, n := range lost {
+					wantEqual(t, "the entry", []byte(r.read("consumequeue/" + topic + "/0/" + firstFile)[20*n:][:12]), encode(nil, end-1, int32(1)))
+				}
+				report, err := silo.Recover(r.start(), rigDir, nil)
+				must(t, err)
+				wantEqual(t, "records that a recovery reads", report.Records, 0)
+				r.forgetSilo()
+			})
+		}
+	}
+}
