@@ -10,6 +10,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
 // stream is a replica's end of a connection.
@@ -24,7 +26,9 @@ type stream struct {
 // dial connects to a master and asks for the log from an offset on. The context's
 // end closes the stream.
 func dial(ctx context.Context, address string, from int64, silence time.Duration, bufferBytes int) (*stream, error) {
-	conn, err := (&net.Dialer{Timeout: silence}).DialContext(ctx, "tcp", address)
+	conn, err := descriptors.Take(func() (net.Conn, error) {
+		return (&net.Dialer{Timeout: silence}).DialContext(ctx, "tcp", address)
+	})
 	if err != nil {
 		return nil, err
 	}
