@@ -7,6 +7,7 @@ package brokerconf
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -63,6 +64,7 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 	}
 	config.Broker.Name, config.Broker.PullCount = defaultName(), rocketMQPullCount
 	var tuning, unknown []string
+	var refusals []error
 	for _, s := range settings {
 		switch like := similarKey(s.key); {
 		case like == "":
@@ -73,10 +75,12 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		case isTuning(s.key):
 			tuning = append(tuning, s.key)
 		default:
-			if err := config.apply(s); err != nil {
-				return nil, err
-			}
+			refusals = append(refusals, config.apply(s))
 		}
+	}
+	// All at once: the first may only follow from a later one, as brokerId=-1 does from controller mode.
+	if err := errors.Join(refusals...); err != nil {
+		return nil, err
 	}
 	config.settleRole()
 	config.settleWatermarks()

@@ -95,6 +95,7 @@ func TestRefusals(t *testing.T) {
 		{"enableLmq=True", "LMQ", silo.ErrUnsupported},
 		{"enableDLegerCommitLog=true", "DLedger", silo.ErrUnsupported},
 		{"enableControllerMode=true", "controller mode", silo.ErrUnsupported},
+		{"brokerId=-1\nenableControllerMode=true", "line 5: enableControllerMode=true", silo.ErrUnsupported},
 		{"storeType=defaultRocksDB", "RocksDB", silo.ErrUnsupported},
 	} {
 		_, _, err := options("# first\r\nnote=a\\\r\nb\r\n"+c.line, "store", false)
