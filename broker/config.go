@@ -123,7 +123,7 @@ func (s *settings) readConfigFile() error {
 	}
 	s.store, err = file.Options(s.Dir, false)
 	s.store.Replication = s.conf.Replication
-	return errors.Join(file.Unserved, err)
+	return errors.Join(file.Unserved, err, file.CheckTakeover(s.Dir, s.store.LogDirs))
 }
 
 // warnOverridden logs that a flag counts before a key, if the file sets that key.

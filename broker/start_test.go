@@ -4,7 +4,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -90,5 +93,18 @@ func TestBothPortsCanRequireTLS(t *testing.T) {
 		peer, err := own.Dial(t.Context(), address, trusting)
 		check(t, err)
 		(&client{t: t, peer: peer}).ask(command).ok()
+	}
+}
+
+func TestStateInRocksDBStopsOnlyAFirstTakeover(t *testing.T) {
+	config := configured(t, "transRocksDBEnable=true")
+	b := start(t, config)
+	dial(t, b.Addr()).send(orders, "m")
+	check(t, b.Close())
+	check(t, start(t, config).Close())
+
+	check(t, os.RemoveAll(filepath.Join(config.Dir, "silo")))
+	if _, err := Start(t.Context(), config); !errors.Is(err, silo.ErrUnsupported) || !strings.Contains(err.Error(), "transactions in RocksDB") {
+		t.Errorf("got %v", err)
 	}
 }

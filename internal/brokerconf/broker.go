@@ -62,9 +62,9 @@ const (
 	rocketMQPullCount = 32 // the default of PullCount under a broker.conf
 
 	// These bound the work of one request, and keep its answer within a frame.
-	maxPullCount  = 1024
+	maxPullCount  = 65_536
 	maxPullBytes  = 8 << 20
-	maxQueryCount = 1024
+	maxQueryCount = 4096
 
 	maxRegionBytes = 127 // it is stored with every message
 )
@@ -76,7 +76,7 @@ func DefaultBroker() Broker {
 		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: protocol.Read | protocol.Write,
 		CreateTopics: true, CreateGroups: true, TemplateQueues: 8, ClusterTopic: true, BrokerTopic: true,
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
-		PullCount: maxPullCount, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
+		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
 		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
@@ -99,8 +99,8 @@ func name(set func(*Config, string)) rule {
 }
 
 func traceTopic(c *Config, s setting) error {
-	own := record.IsSystemTopic(s.value) && !strings.HasPrefix(s.value, record.TraceTopic)
-	if own || record.ValidateTopic(s.value) != nil {
+	forTraces := strings.HasPrefix(strings.ToUpper(s.value), "RMQ_SYS_TRACE")
+	if record.IsSystemTopic(s.value) && !forTraces || record.ValidateTopic(s.value) != nil {
 		return s.want("a topic's name of letters, digits and the characters % | _ -, and not one that the broker uses itself")
 	}
 	c.Broker.TraceTopic = s.value

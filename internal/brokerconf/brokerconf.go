@@ -104,6 +104,8 @@ func (c *Config) apply(s setting) error {
 		}
 	} else if d, found := differences[s.key]; found && !strings.EqualFold(s.value, d.same) {
 		c.notHonoured(s, d.instead)
+	} else if reason := foreignReason(s); reason != "" {
+		c.notHonoured(s, reason)
 	}
 	return nil
 }
@@ -117,8 +119,7 @@ func (c *Config) Given(key string) string {
 }
 
 // Options returns the options for the store in dir, which need not be where the
-// file says the store is. A size that the file does not give stays 0. It fails if
-// writing to dir would take over state that Silo can't read.
+// file says the store is. A size that the file does not give stays 0.
 func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 	options := c.store
 	options.ReadOnly = readOnly
@@ -132,10 +133,8 @@ func (c *Config) Options(dir string, readOnly bool) (silo.Options, error) {
 		options.StoreHost = netip.AddrPortFrom(cmp.Or(ip, loopback), cmp.Or(c.Broker.Port, defaultPort))
 	}
 	var err error
-	if options.LogDirs, err = c.placeLog(dir, readOnly); err != nil {
-		return options, err
-	}
-	return options, c.checkForeignState(!readOnly && isFirstTakeover(dir, options.LogDirs))
+	options.LogDirs, err = c.placeLog(dir, readOnly)
+	return options, err
 }
 
 // A setting is a key, its value and where they stand.

@@ -118,20 +118,23 @@ var foreignState = map[string]struct {
 
 const noPop = "POP requests are refused, and messages that were not acknowledged are not delivered again"
 
-// checkForeignState refuses those keys at a first takeover, and otherwise warns of them.
-func (c *Config) checkForeignState(firstTakeover bool) error {
+// foreignReason says which of that state a setting stands for, or returns "".
+func foreignReason(s setting) string {
+	f, found := foreignState[s.key]
+	if !found || f.when != "" && !strings.EqualFold(s.value, f.when) {
+		return ""
+	}
+	return fmt.Sprintf("Silo can't read %s, so %s", f.state, f.effect)
+}
+
+// CheckTakeover says why Silo must not be the next to serve the store in dir, whose
+// log is in the LogDirs of Options. Reading and repairing it need no such check.
+func (c *Config) CheckTakeover(dir string, logDirs []string) error {
 	var refusals []error
 	for _, key := range slices.Sorted(maps.Keys(foreignState)) {
-		f := foreignState[key]
-		s, given := c.given[key]
-		if !given || f.when != "" && !strings.EqualFold(s.value, f.when) {
-			continue
-		}
-		reason := fmt.Sprintf("Silo can't read %s, so %s", f.state, f.effect)
-		if firstTakeover {
-			refusals = append(refusals, s.fail(fault.ErrUnsupported, reason+"; keep this store on RocketMQ, or remove the line once none of that is needed"))
-		} else {
-			c.notHonoured(s, reason)
+		if reason := foreignReason(c.given[key]); reason != "" && isFirstTakeover(dir, logDirs) {
+			refusals = append(refusals, c.given[key].fail(fault.ErrUnsupported,
+				reason+"; keep this store on RocketMQ, or remove the line once none of that is needed"))
 		}
 	}
 	return errors.Join(refusals...)

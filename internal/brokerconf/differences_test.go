@@ -91,14 +91,13 @@ func TestForeignStateStopsOnlyAFirstTakeover(t *testing.T) {
 		"messageStorePlugIn=org.apache.rocketmq.tieredstore.TieredMessageStore": "tiered storage",
 	} {
 		for name, c := range map[string]struct {
-			files             []string
-			more              string
-			readOnly, refused bool
+			files   []string
+			more    string
+			refused bool
 		}{
 			"a new store":               {},
 			"RocketMQ's":                {files: []string{"commitlog/0"}, refused: true},
 			"with the log elsewhere":    {files: []string{"log/0"}, more: "storePathRootDir=/live\nstorePathCommitLog=/live/log", refused: true},
-			"only read":                 {files: []string{"commitlog/0"}, readOnly: true},
 			"one that Silo has written": {files: []string{"commitlog/0", "silo/state"}},
 		} {
 			dir := t.TempDir()
@@ -107,12 +106,17 @@ func TestForeignStateStopsOnlyAFirstTakeover(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			_, said, err := options(line+"\n"+c.more, dir, c.readOnly)
+			var log strings.Builder
+			config, err := read("broker.conf", strings.NewReader(line+"\n"+c.more), slog.New(slog.NewTextHandler(&log, nil)))
 			if err != nil {
-				said = err.Error()
+				t.Fatal(err)
 			}
-			if errors.Is(err, silo.ErrUnsupported) != c.refused || !strings.Contains(said, state) {
-				t.Errorf("%s, %s: got %q and %v", line, name, said, err)
+			got, err := config.Options(dir, false) // as for a repair
+			if err != nil || !strings.Contains(log.String(), state) {
+				t.Errorf("%s, %s: got %q and %v", line, name, &log, err)
+			}
+			if err = config.CheckTakeover(dir, got.LogDirs); errors.Is(err, silo.ErrUnsupported) != c.refused || err != nil && !strings.Contains(err.Error(), state) {
+				t.Errorf("%s, %s: got %v", line, name, err)
 			}
 		}
 	}
