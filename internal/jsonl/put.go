@@ -17,7 +17,7 @@ import (
 const (
 	// windowBytes bounds the input that has been read and not yet acknowledged.
 	// A longer line has the window to itself.
-	windowBytes = 16 << 20
+	windowBytes = 32 << 20
 	// stageLines bounds the lines that wait between two stages.
 	stageLines = 2048
 
