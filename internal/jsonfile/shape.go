@@ -43,7 +43,7 @@ type (
 	}
 	groupTypes struct {
 		BrokerID, WhichBrokerWhenConsumeSlowly                                                      int64
-		ConsumeBroadcastEnable, ConsumeEnable, ConsumeFromMinEnable, NotifyConsumerIdsChangedEnable bool
+		ConsumeBroadcastEnable, ConsumeEnable, ConsumeFromMinEnable, NotifyConsumerIDsChangedEnable bool
 		GroupName                                                                                   string
 		RetryMaxTimes, RetryQueueNums                                                               int
 	}
