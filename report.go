@@ -117,7 +117,7 @@ func (r Report) logConfigs(logger *slog.Logger) {
 
 func (f Finding) log(logger *slog.Logger) {
 	level := slog.LevelWarn
-	if f.Kind == recovery.KindQueueBehind {
+	if f.Kind == recovery.KindQueueBehind || f.Kind == recovery.KindJournal {
 		level = slog.LevelDebug // every crash leaves that
 	}
 	attrs := []any{"kind", f.Kind, "file", f.File}

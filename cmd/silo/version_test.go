@@ -33,7 +33,7 @@ func TestEveryCommandRefusesANewerStateAndChangesNothing(t *testing.T) {
 	first.ends(exitOK, "")
 	dir := filepath.Join(first.cmd.Dir, "store")
 	// Nothing of a later version is known but its magic, version and checksum.
-	state := []byte("SILO\x00\x00\x00\x02other fields")
+	state := []byte("SILO\x00\x00\x00\x03other fields")
 	if err := os.WriteFile(filepath.Join(dir, "silo", "state"), binary.BigEndian.AppendUint32(state, crc32.ChecksumIEEE(state)), 0o666); err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func TestEveryCommandRefusesANewerStateAndChangesNothing(t *testing.T) {
 	}
 	for _, command := range new(app).rootCommand().Commands() {
 		if name := command.Name(); name != "bench" { // which refuses any store
-			run(name, flags[name]...).ends(exitFailed, "format version 2")
+			run(name, flags[name]...).ends(exitFailed, "format version 3")
 			if diff := cmp.Diff(before, filesOf(t, dir)); diff != "" {
 				t.Fatalf("%s changed the store:\n%s", name, diff)
 			}

@@ -16,7 +16,7 @@ func (d Dir) KeepBallast(sizes Sizes) {
 	if info, err := d.FS.Stat(path); err == nil && info.Size == size {
 		return
 	}
-	if space, err := d.FS.Space(d.Path); err != nil || space.Free < 2*size {
+	if space, err := d.FS.Space(d.Path); err != nil || space.Known() && space.Free < 2*size {
 		return
 	}
 	d.makeBallast(size)

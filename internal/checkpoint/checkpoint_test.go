@@ -6,6 +6,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/silo/silo/internal/consumequeue"
@@ -79,4 +80,19 @@ func TestLock(t *testing.T) {
 	}
 	wantHolder(lock.Sign(), Holder{Silo: true, Running: true})
 	wantHolder(lock.Release(), Holder{Silo: true})
+}
+
+func TestOnlyAStateWithSectionsHasVersion2(t *testing.T) {
+	state := sample
+	for version, journal := range map[uint32]bool{1: false, 2: true} {
+		state.Journal = journal
+		data := encodeState(state)
+		if got, err := decodeState(data); binary.BigEndian.Uint32(data[4:]) != version || err != nil || !reflect.DeepEqual(got, &state) {
+			t.Errorf("version %d is written as %d, and read as %+v, %v", version, data[7], got, err)
+		}
+	}
+	_, err := decodeState(encodeWith(sample, []section{{tag: journalTag}, {"future", "contents"}}))
+	if !errors.Is(err, fault.ErrUnsupported) || !strings.Contains(err.Error(), `"future"`) {
+		t.Errorf("an unknown section gives %v", err)
+	}
 }

@@ -13,19 +13,50 @@ import (
 	"github.com/silo/silo/internal/record"
 )
 
-// The file is the magic, a version, the fields, and a CRC-32 of all that.
+// The file is the magic, a version, the fields, and a CRC-32 of all that. Version 2
+// has tagged sections after the fields. An older release can refuse a directory
+// only by its version, so a state without sections is written as version 1.
 // docs/formats.md lists the fields.
 const (
-	stateMagic   = "SILO"
-	stateVersion = 1
+	stateMagic      = "SILO"
+	plainVersion    = 1
+	sectionsVersion = 2
 )
+
+// journalTag is that of the section for State.Journal, which has no contents.
+const journalTag = "journal"
 
 // ErrBadState says that silo/state can't be used.
 var ErrBadState = errors.New("silo/state is damaged")
 
+// section is what a release adds to the state, without a further version.
+type section struct{ tag, contents string }
+
+func (c *coder) sections(all *[]section) {
+	list(c, all, func(s *section) {
+		c.text(&s.tag)
+		c.text(&s.contents)
+	})
+}
+
 func encodeState(state State) []byte {
-	c := coder{data: binary.BigEndian.AppendUint32([]byte(stateMagic), stateVersion)}
+	var sections []section
+	if state.Journal {
+		sections = append(sections, section{tag: journalTag})
+	}
+	return encodeWith(state, sections)
+}
+
+func encodeWith(state State, sections []section) []byte {
+	version := uint32(plainVersion)
+	if len(sections) > 0 {
+		version = sectionsVersion
+	}
+	c := coder{data: binary.BigEndian.AppendUint32([]byte(stateMagic), version)}
 	c.state(&state)
+	if version == sectionsVersion {
+		c.sections(&sections)
+	}
 	return binary.BigEndian.AppendUint32(c.data, crc32.ChecksumIEEE(c.data))
 }
 
@@ -35,13 +66,25 @@ func decodeState(data []byte) (*State, error) {
 	if end < head || !bytes.HasPrefix(data, []byte(stateMagic)) || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return nil, ErrBadState
 	}
-	if version := binary.BigEndian.Uint32(data[len(stateMagic):]); version != stateVersion {
+	version := binary.BigEndian.Uint32(data[len(stateMagic):])
+	if version != plainVersion && version != sectionsVersion {
 		return nil, fault.New(fault.ErrUnsupported,
-			"silo/state has format version %d, and this Silo knows version %d; use the newer Silo that wrote it", version, stateVersion)
+			"silo/state has format version %d, and this Silo knows versions %d and %d; use the newer Silo that wrote it", version, plainVersion, sectionsVersion)
 	}
 	state, c := new(State), coder{data: data[head:end], reading: true}
-	if c.state(state); c.failed || len(c.data) > 0 || !state.possible() {
+	var sections []section
+	c.state(state)
+	if version == sectionsVersion {
+		c.sections(&sections)
+	}
+	if c.failed || len(c.data) > 0 || !state.possible() {
 		return nil, ErrBadState
+	}
+	for _, s := range sections {
+		if s.tag != journalTag {
+			return nil, fault.New(fault.ErrUnsupported, "silo/state has the section %.40q, which this Silo does not know; use the newer Silo that wrote it", s.tag)
+		}
+		state.Journal = true
 	}
 	return state, nil
 }

@@ -71,6 +71,8 @@ type State struct {
 	Unsure record.Spans
 
 	Sharing Sharing
+	// Journal says that silo/ may have a journal, which config/ is incomplete without.
+	Journal bool
 
 	Encoded       record.Spans // the parts of the log that Silo encoded
 	Deleted       []Deletion   // by topic

@@ -11,8 +11,8 @@ import (
 	"strconv"
 )
 
-// Object is a JSON object that keeps its members in order. The zero Object is
-// empty, and a nil one reads as empty. It is not safe for concurrent edits.
+// Object is a JSON object that keeps its members in order, but for Delete. The zero
+// Object is empty, and a nil one reads as empty. It is not safe for concurrent edits.
 type Object struct {
 	members []member
 	places  map[string]int // by name, into members
@@ -112,18 +112,21 @@ func (o *Object) SetIndex(key int, to any) {
 	o.put(member{name: name, key: scalar(name), value: valueOf(to)})
 }
 
-// Delete removes a member, if it is there.
+// Delete removes a member, if it is there. The last member takes its place, so
+// the cost does not grow with the object.
 func (o *Object) Delete(key string) {
 	if o.get(key) == nil {
 		return
 	}
-	at := o.places[key]
+	at, last := o.places[key], len(o.members)-1
+	o.members[at] = o.members[last]
+	o.places[o.members[at].name] = at
 	delete(o.places, key)
-	o.members = slices.Delete(o.members, at, at+1)
-	for i := at; i < len(o.members); i++ {
-		o.places[o.members[i].name] = i
-	}
+	o.members = slices.Delete(o.members, last, last+1)
 }
+
+// Has reports whether a member is there.
+func (o *Object) Has(key string) bool { return o.get(key) != nil }
 
 // Bytes returns the object's text, indented with tabs.
 func (o *Object) Bytes() []byte {

@@ -33,7 +33,8 @@ type applier struct {
 func Apply(ctx context.Context, settings Settings, plan *Plan, lock *checkpoint.Lock) error {
 	a := &applier{Settings: settings, Plan: plan, lock: lock}
 	for _, stage := range []func(context.Context) error{
-		a.makeDirs, a.quarantine, a.proveLog, a.proveConfigs, a.announce, a.mendLog, a.mendConfigs, a.mendTimers, a.rebuildDerived, a.conclude,
+		a.makeDirs, a.quarantine, a.proveLog, a.proveConfigs, a.announce, a.mendLog, a.mendConfigs, a.replayJournals,
+		a.mendTimers, a.rebuildDerived, a.conclude,
 	} {
 		if err := context.Cause(ctx); err != nil {
 			return err
@@ -312,9 +313,9 @@ func (a *applier) mendConfigs(context.Context) error {
 // conclude writes the state last: until then, a next run would report for this one.
 func (a *applier) conclude(context.Context) error {
 	state := &a.State
-	if err := a.Dir.WriteTimes(*state); err != nil || !state.Rebuilding && len(state.Unsure) == 0 {
+	if err := a.Dir.WriteTimes(*state); err != nil || !state.Rebuilding && !state.Journal && len(state.Unsure) == 0 {
 		return err
 	}
-	state.Rebuilding, state.Unsure = false, nil
+	state.Rebuilding, state.Journal, state.Unsure = false, false, nil
 	return a.Dir.WriteState(*state)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/journal"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/vfs"
@@ -15,7 +16,7 @@ import (
 
 // The files under config/ that recovery understands.
 const (
-	topicsFile   = "topics.json"
+	topicsFile   = journal.TopicsFile
 	consumerFile = progress.ConsumerFile
 	delayFile    = progress.DelayFile
 )
@@ -111,10 +112,17 @@ func (s *surveyor) refuseTopicKinds() error {
 	table := s.config.documents[topicsFile].Object("topicConfigTable")
 	for _, topic := range table.Keys() {
 		for _, kind := range [][3]string{{"queue.type", "BatchCQ", "a batch queue"}, {"cleanup.policy", "COMPACTION", "compacted"}} {
-			if value, _ := table.Object(topic).Object("attributes").String(kind[0]); strings.EqualFold(value, kind[1]) {
+			value, _ := table.Object(topic).Object("attributes").String(kind[0])
+			if !strings.EqualFold(value, kind[1]) {
+				continue
+			}
+			if !s.trusted || s.saved.Sharing.Part == checkpoint.Alone {
 				return fault.New(fault.ErrUnsupported, "topic %s in %s is %s (%s=%s), which Silo does not support; serve it with RocketMQ",
 					topic, s.Dir.Path, kind[2], kind[0], value)
 			}
+			// The first release, as a replica, copied such entries from its master.
+			s.plan.note(kindUnsupported, "", s.Dir.Join(checkpoint.ConfigDir, topicsFile), 0,
+				"topic %s is %s (%s=%s), which Silo does not support; it is kept as an ordinary topic", topic, kind[2], kind[0], value)
 		}
 	}
 	return nil

@@ -30,6 +30,8 @@ const (
 	kindInterrupted     = "interrupted"
 	kindProgressAhead   = "progress-ahead"
 	KindConfigBroken    = "config-broken"
+	KindJournal         = "journal"
+	kindJournalUnsure   = "journal-unsure"
 	kindStaleCRC        = "stale-crc"
 	kindPendingTimers   = "pending-timers"
 	kindTimersWrong     = "timers-wrong"
@@ -56,7 +58,7 @@ func listedApart(kind string) int {
 	switch kind {
 	case KindDamagedLog:
 		return 10
-	case KindConfigBroken, kindUnsupported:
+	case KindConfigBroken, kindJournalUnsure, kindUnsupported:
 		return 32 // more than a broker has
 	}
 	return 1

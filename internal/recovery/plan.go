@@ -75,16 +75,17 @@ type Plan struct {
 	Unindexed  record.Spans     // ForReading: the parts of the log that State.Index lacks
 	IndexAhead bool             // the last index file may hold more than State.Index says
 
-	salvage []salvage      // copied to the quarantine before all else
-	cut     record.Spans   // zeroed
-	covers  []cover        // overwritten
-	resize  []segment.Info // given the segment size, and made if missing
-	remove  []string
-	rewrite record.Spans // written again as they are
-	resumed record.Spans // what an unfinished recovery was overwriting
-	configs []configFix
-	timers  *timerlog.Fix
-	rebuild *rebuild // nil if the state stands, and only a tail is replayed
+	salvage  []salvage      // copied to the quarantine before all else
+	cut      record.Spans   // zeroed
+	covers   []cover        // overwritten
+	resize   []segment.Info // given the segment size, and made if missing
+	remove   []string
+	rewrite  record.Spans // written again as they are
+	resumed  record.Spans // what an unfinished recovery was overwriting
+	configs  []configFix
+	journals []leftJournal
+	timers   *timerlog.Fix
+	rebuild  *rebuild // nil if the state stands, and only a tail is replayed
 }
 
 // Found is how far the store had come.

@@ -90,7 +90,7 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 	for _, stage := range []func(context.Context) error{
 		s.describe, s.loadConfigs, s.openTracks, s.placeStart, s.checkLogDirs, s.openIndex, s.openTimers, s.walkLog,
 		s.planSegments, s.planQueues, s.planIndex, s.planProgress, s.planDelivery, s.planTimers,
-		s.findUnsupported, s.planState, s.findMisplacedLog,
+		s.findUnsupported, s.planState, s.planJournals, s.findMisplacedLog,
 	} {
 		err := stage(ctx)
 		// What the stage has concluded from a failed read does not count.
