@@ -10,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/commitlog"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/fetch"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -83,7 +84,7 @@ func (s *Store) get(ctx context.Context, reader *commitlog.Reader, q Queue, from
 	var expired <-chan time.Time
 	for {
 		began := time.Now()
-		if err := p.fill(); err != nil || len(p.page.Records) > 0 || p.Wait <= 0 {
+		if err := p.fill(ctx); err != nil || len(p.page.Records) > 0 || p.Wait <= 0 {
 			s.traffic.got(&p, time.Since(began))
 			return p.page, err
 		}
@@ -127,7 +128,7 @@ func (p *pager) configure(opts *GetOptions) error {
 	return nil
 }
 
-func (p *pager) fill() error {
+func (p *pager) fill(ctx context.Context) error {
 	queue, extent := p.store.source.Extent(record.Queue(p.queue))
 	p.page.Range = rangeOf(extent)
 	if err := p.checkRange(); err != nil {
@@ -150,7 +151,7 @@ func (p *pager) fill() error {
 		}
 		entries, err := queue.Read(next, buffer[:n*consumequeue.EntrySize])
 		if err == nil {
-			err = p.take(queue, entries)
+			err = p.take(ctx, queue, entries)
 		}
 		if err != nil {
 			return p.explain(err)
@@ -184,7 +185,7 @@ func (p *pager) mayMatch(entry consumequeue.Entry) bool {
 }
 
 // take adds the records of the entries from page.Next on, while there is room.
-func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) error {
+func (p *pager) take(ctx context.Context, queue *consumequeue.Queue, entries consumequeue.Entries) error {
 	count, size := 0, 0
 	_ = vfs.Guard(func() error { // the read meets a fault again, and names its place
 		for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
@@ -203,6 +204,9 @@ func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) er
 			if p.full = len(p.page.Records) > 0 && p.bytes+int(entry.Size) > p.MaxBytes; p.full {
 				break
 			}
+			if err := p.admit(ctx, entry); err != nil {
+				return err
+			}
 			if err := vfs.Guard(func() error { return p.add(queue, entry) }); err != nil {
 				return err
 			}
@@ -211,6 +215,17 @@ func (p *pager) take(queue *consumequeue.Queue, entries consumequeue.Entries) er
 		p.page.Next++
 	}
 	return nil
+}
+
+// admit asks for the memory of the whole page, before its first record is read.
+func (p *pager) admit(ctx context.Context, entry consumequeue.Entry) error {
+	switch {
+	case len(p.page.Records) > 0:
+		return nil
+	case p.MaxCount == 1:
+		return fetch.Admit(ctx, int(entry.Size))
+	}
+	return fetch.Admit(ctx, max(int(entry.Size), p.MaxBytes))
 }
 
 func (p *pager) add(queue *consumequeue.Queue, entry consumequeue.Entry) error {

@@ -68,7 +68,7 @@ func (s *Store) Positions(ctx context.Context) ([]Position, error) {
 	if err := s.usable(ctx); err != nil {
 		return nil, err
 	}
-	saved, err := s.groups.All()
+	saved, err := s.groups.Find(progress.Choice{})
 	positions := make([]Position, len(saved))
 	for i, p := range saved {
 		_, extent := s.source.Extent(p.Queue)
@@ -84,5 +84,5 @@ func (s *Store) DeleteGroup(ctx context.Context, group string) error {
 		return err
 	}
 	s.traffic.groups.Forget(group)
-	return exported(s.groups.Forget(func(_, other string) bool { return other == group }))
+	return exported(s.groups.Forget(progress.Choice{Group: group}))
 }

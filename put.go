@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/dispatch"
+	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -83,9 +84,13 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 		return Pending{}, s.traffic.refused(err)
 	}
 	defer batch.Release()
-	now := began.UnixMilli()
+	now, options := began.UnixMilli(), &s.options
+	if size > options.MaxBodyBytes && inside.AreCopies(ctx) {
+		lifted := *options
+		lifted.MaxBodyBytes, options = size, &lifted
+	}
 	for i := range messages {
-		if err := messages[i].encode(batch, &s.options, now); err != nil {
+		if err := messages[i].encode(batch, options, now); err != nil {
 			if len(messages) > 1 {
 				err = fmt.Errorf("message %d of the batch: %w", i+1, err)
 			}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/fetch"
+	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -73,8 +75,18 @@ func (s *Store) OffsetAt(ctx context.Context, q Queue, t time.Time) (QueueOffset
 		}
 		return offset
 	}
-	reader := s.log.Reader()
+	reader := s.log.Reuser()
 	defer reader.Release()
+	read := func(offset int64) (record.Record, error) {
+		entry, err := queue.Entry(offset)
+		if err == nil {
+			err = fetch.Admit(ctx, int(entry.Size))
+		}
+		if err != nil {
+			return nil, err
+		}
+		return s.source.Of(&reader, queue, offset, entry)
+	}
 	from, to := extent.Min, extent.Max
 	for from < to {
 		middle := from + (to-from)/2
@@ -83,7 +95,7 @@ func (s *Store) OffsetAt(ctx context.Context, q Queue, t time.Time) (QueueOffset
 			to = middle
 			continue
 		}
-		r, err := s.source.At(&reader, queue, probe)
+		r, err := read(probe)
 		if err != nil && !errors.Is(err, ErrExpired) {
 			return 0, exported(err)
 		}
@@ -119,7 +131,7 @@ func (s *Store) DeleteTopic(ctx context.Context, topic string) error {
 func (s *Store) forgetTopic(topic string) error {
 	s.traffic.puts.Forget(topic)
 	s.traffic.gets.Forget(topic)
-	return s.groups.Forget(func(other, _ string) bool { return other == topic })
+	return s.groups.Forget(progress.Choice{Topic: topic})
 }
 
 // noticeRemovals is a read-only store's [fetch.Source.Refresh].

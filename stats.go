@@ -142,7 +142,7 @@ func (t *traffic) got(p *pager, elapsed time.Duration) {
 		topic = "" // any name can be asked for
 	}
 	t.gets.Of(topic).Add(len(p.page.Records), p.bytes, elapsed)
-	if p.Group != "" {
+	if p.Group != "" && topic != "" {
 		t.groups.Of(p.Group).Add(len(p.page.Records), p.bytes, elapsed)
 	}
 }

@@ -1,19 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/inside"
 )
 
 type queryFlags struct {
 	messagePrinter
-	topic, key   string
 	since, until string
-	limits       silo.QueryOptions
+	search       inside.Search
 }
 
 func (a *app) queryCommand() *cobra.Command {
@@ -29,14 +31,14 @@ its client made (UNIQ_KEY). The oldest comes first.
   silo query data --topic orders --key order-17 --since 2026-01-31 --until 1h`,
 	}
 	flags := command.Flags()
-	flags.StringVarP(&q.topic, "topic", "t", "", "the `TOPIC` to search")
-	flags.StringVarP(&q.key, "key", "k", "", "the `KEY` to find")
+	flags.StringVarP(&q.search.Topic, "topic", "t", "", "the `TOPIC` to search")
+	flags.StringVarP(&q.search.Key, "key", "k", "", "the `KEY` to find")
 	flags.StringVar(&q.since, "since", "", "only messages stored at or after this `TIME`")
 	flags.StringVar(&q.until, "until", "", "only messages stored at or before this `TIME`")
-	flags.IntVarP(&q.limits.MaxCount, "count", "n", 0, "only the newest `N`")
+	flags.IntVarP(&q.search.MaxCount, "count", "n", 0, "only the newest `N`")
 	q.addFlags(command)
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
-		if flags.Changed("count") && q.limits.MaxCount < 1 {
+		if flags.Changed("count") && q.search.MaxCount < 1 {
 			return usagef("--count must be 1 or more")
 		}
 		if err := q.check(); err != nil {
@@ -47,30 +49,41 @@ its client made (UNIQ_KEY). The oldest comes first.
 }
 
 func (q *queryFlags) check() (err error) {
-	if q.topic == "" || q.key == "" {
+	if q.search.Topic == "" || q.search.Key == "" {
 		return usagef("both --topic and --key are needed")
 	}
 	now := time.Now()
 	if q.since != "" {
-		if q.limits.Since, _, err = parseTime(q.since, now); err != nil {
+		if q.search.Since, _, err = parseTime(q.since, now); err != nil {
 			return usagef("--since %q: %w", q.since, err)
 		}
 	}
 	if q.until != "" {
-		if _, q.limits.Until, err = parseTime(q.until, now); err != nil {
+		if _, q.search.Until, err = parseTime(q.until, now); err != nil {
 			return usagef("--until %q: %w", q.until, err)
 		}
-		if q.limits.Until.Before(q.limits.Since) {
+		if q.search.Until.Before(q.search.Since) {
 			return usagef("--since %s is later than --until %s", q.since, q.until)
 		}
 	}
-	return checkTopic(q.topic)
+	return checkTopic(q.search.Topic)
 }
 
+// run holds one message at a time, however many have the key.
 func (q *queryFlags) run(ctx context.Context, store *silo.Store) error {
-	found, queryErr := store.Query(ctx, q.topic, q.key, &q.limits)
-	for _, r := range found {
-		if err := q.print(r); err != nil {
+	parts := inside.Of(store)
+	found, queryErr := parts.Find(ctx, q.search)
+	reader := parts.Source.Log.Reader()
+	defer reader.Release()
+	for _, span := range found {
+		r, err := reader.Read(span.From, int(span.To-span.From))
+		if errors.Is(err, silo.ErrExpired) { // under a running broker
+			q.note("the message at log offset %d has expired since it was found", span.From)
+			continue
+		} else if err := cmp.Or(err, context.Cause(ctx)); err != nil {
+			return err
+		}
+		if err := q.print(inside.Record(r).(silo.Record)); err != nil {
 			return err
 		}
 	}

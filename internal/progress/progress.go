@@ -4,10 +4,12 @@ package progress
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/fault"
@@ -124,10 +126,54 @@ func (d *Delays) Record(state *checkpoint.State) error {
 }
 
 // Groups is the consumers' progress. It is safe for concurrent use.
-type Groups struct{ file }
+type Groups struct {
+	file
+	// The table's keys by either of their parts. They are nil until they are needed,
+	// and guarded by the file's lock.
+	byGroup, byTopic index
+	// forgotten counts the calls that have removed positions, and forgetSaved says
+	// how many of those are durable.
+	forgotten, forgetSaved atomic.Int64
+}
+
+// index is sets of keys by name.
+type index map[string]map[string]bool
+
+func (x index) add(name, key string) {
+	if x[name] == nil {
+		x[name] = map[string]bool{}
+	}
+	x[name][key] = true
+}
+
+func (x index) remove(name, key string) {
+	if delete(x[name], key); len(x[name]) == 0 {
+		delete(x, name)
+	}
+}
 
 // OpenGroups reads nothing yet.
-func OpenGroups(dir checkpoint.Dir) *Groups { return &Groups{file{dir: dir, name: ConsumerFile}} }
+func OpenGroups(dir checkpoint.Dir) *Groups { return &Groups{file: file{dir: dir, name: ConsumerFile}} }
+
+// edit is that of the file, with the indexes made.
+func (g *Groups) edit(use func(table *jsonfile.Object) bool) error {
+	return g.file.edit(func(table *jsonfile.Object) bool {
+		if g.byGroup == nil {
+			g.byGroup, g.byTopic = index{}, index{}
+			for _, key := range table.Keys() {
+				g.index(key)
+			}
+		}
+		return use(table)
+	})
+}
+
+func (g *Groups) index(key string) {
+	if topic, group, ok := SplitKey(key); ok {
+		g.byGroup.add(group, key)
+		g.byTopic.add(topic, key)
+	}
+}
 
 // Position is the next offset that a group will consume of a queue.
 type Position struct {
@@ -136,7 +182,10 @@ type Position struct {
 	Next  int64
 }
 
-// SplitKey takes apart a key of the consumers' table.
+// Key returns the key of a pair in the consumers' table.
+func Key(topic, group string) string { return topic + "@" + group }
+
+// SplitKey undoes Key.
 func SplitKey(key string) (topic, group string, ok bool) {
 	at := strings.LastIndexByte(key, '@')
 	return key[:max(at, 0)], key[at+1:], at > 0
@@ -144,12 +193,19 @@ func SplitKey(key string) (topic, group string, ok bool) {
 
 // Set records a position. valid, which runs under the table's lock, can refuse it.
 func (g *Groups) Set(p Position, valid func() error) (refusal error) {
-	key := p.Queue.Topic + "@" + p.Group
+	key := Key(p.Queue.Topic, p.Group)
 	err := g.edit(func(table *jsonfile.Object) bool {
-		if refusal = valid(); refusal == nil && table.Object(key) == nil && table.Len() >= maxPairs {
-			refusal = fault.Invalid("the store keeps progress for %d pairs of group and topic already; delete groups that are no longer used", maxPairs)
+		if refusal = valid(); refusal != nil {
+			return false
 		}
-		return refusal == nil && g.setIndex(table.Child(key), p.Queue.ID, p.Next)
+		if table.Object(key) == nil {
+			if table.Len() >= maxPairs {
+				refusal = fault.Invalid("the store keeps progress for %d pairs of group and topic already; delete groups that are no longer used", maxPairs)
+				return false
+			}
+			g.index(key)
+		}
+		return g.setIndex(table.Child(key), p.Queue.ID, p.Next)
 	})
 	return cmp.Or(err, refusal)
 }
@@ -157,48 +213,87 @@ func (g *Groups) Set(p Position, valid func() error) (refusal error) {
 // Get returns a group's next offset, if it has one.
 func (g *Groups) Get(group string, q record.Queue) (next int64, found bool, err error) {
 	err = g.edit(func(table *jsonfile.Object) bool {
-		next, found = table.Object(q.Topic + "@" + group).Int(strconv.Itoa(q.ID))
+		next, found = table.Object(Key(q.Topic, group)).Int(strconv.Itoa(q.ID))
 		return false
 	})
 	return next, found && next >= 0, err
 }
 
-// All returns every position, by group and then queue.
-func (g *Groups) All() (positions []Position, err error) {
+// Choice is the pairs of one group, or of one topic, or of both. The zero Choice is all.
+type Choice struct{ Group, Topic string }
+
+func (g *Groups) keys(table *jsonfile.Object, c Choice) []string {
+	switch key := Key(c.Topic, c.Group); {
+	case c == Choice{}:
+		return table.Keys()
+	case c.Topic == "":
+		return slices.Collect(maps.Keys(g.byGroup[c.Group]))
+	case c.Group == "":
+		return slices.Collect(maps.Keys(g.byTopic[c.Topic]))
+	case table.Has(key):
+		return []string{key}
+	}
+	return nil
+}
+
+// Find returns the chosen positions, by group and then queue. Its cost does not
+// grow with the others.
+func (g *Groups) Find(c Choice) (found []Position, err error) {
 	err = g.edit(func(table *jsonfile.Object) bool {
-		positions = Positions(table)
+		found = positions(table, g.keys(table, c))
 		return false
 	})
-	return positions, err
+	return found, err
 }
 
 // Positions returns those of a consumers' table, by group and then queue.
-func Positions(table *jsonfile.Object) (positions []Position) {
-	for _, key := range table.Keys() {
+func Positions(table *jsonfile.Object) []Position { return positions(table, table.Keys()) }
+
+func positions(table *jsonfile.Object, keys []string) (all []Position) {
+	for _, key := range keys {
 		topic, group, ok := SplitKey(key)
 		for _, name := range table.Object(key).Keys() {
 			id, err := strconv.Atoi(name)
 			if next, found := table.Object(key).Int(name); ok && found && err == nil && next >= 0 {
-				positions = append(positions, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
+				all = append(all, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
 			}
 		}
 	}
-	slices.SortFunc(positions, func(a, b Position) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Queue.Compare(b.Queue)) })
-	return positions
+	slices.SortFunc(all, func(a, b Position) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Queue.Compare(b.Queue)) })
+	return all
 }
 
-// Forget durably removes the positions of the pairs that match.
-func (g *Groups) Forget(match func(topic, group string) bool) error {
+// Forget durably removes the chosen positions. It passes over the zero Choice, and
+// writes nothing if there are none.
+func (g *Groups) Forget(choices ...Choice) error {
 	if err := g.edit(func(table *jsonfile.Object) (changed bool) {
-		for _, key := range table.Keys() {
-			if topic, group, ok := SplitKey(key); ok && match(topic, group) {
+		for _, c := range choices {
+			if c == (Choice{}) {
+				continue
+			}
+			for _, key := range g.keys(table, c) {
+				topic, group, _ := SplitKey(key)
 				table.Delete(key)
+				g.byGroup.remove(group, key)
+				g.byTopic.remove(topic, key)
 				changed = true
 			}
+		}
+		if changed {
+			g.forgotten.Add(1)
 		}
 		return changed
 	}); err != nil {
 		return err
 	}
-	return g.Save()
+	// An earlier call may have removed the same positions, and not saved that yet.
+	forgotten := g.forgotten.Load()
+	if forgotten == g.forgetSaved.Load() {
+		return nil
+	}
+	err := g.Save()
+	if err == nil {
+		g.forgetSaved.Store(forgotten)
+	}
+	return err
 }
