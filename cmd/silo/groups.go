@@ -33,6 +33,9 @@ can be that much too high.`,
 	command.Flags().StringVarP(&topic, "topic", "t", "", "only this `TOPIC`")
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
 		return a.read(ctx, func(store *silo.Store) error {
+			if err := brokenConfig(store.Recovery()); err != nil {
+				return err
+			}
 			positions, err := store.Positions(ctx)
 			if err != nil {
 				return err

@@ -38,7 +38,7 @@ func newStore(t *testing.T) func(verb string, flags ...string) *process {
 func startIn(t *testing.T, home string, env []string, verb string, flags ...string) *process {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	p := &process{t: t, cmd: exec.CommandContext(ctx, "silo", append([]string{verb, "store", "--json", "--config=conf"}, flags...)...)}
-	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = home, append(os.Environ(), env...), &p.stderr
+	p.cmd.Dir, p.cmd.Env, p.cmd.Stderr = home, append(append(os.Environ(), "NAMESRV_ADDR="), env...), &p.stderr
 	var err error
 	if p.input, err = p.cmd.StdinPipe(); err != nil {
 		t.Fatal(err)

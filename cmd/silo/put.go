@@ -75,6 +75,12 @@ func (p *putFlags) run(ctx context.Context, single bool, files []string) error {
 	if p.config != nil && p.config.Broker.Replication.Role == silo.RoleReplica {
 		return fmt.Errorf("%s has brokerRole=SLAVE, and a slave's log must match its master's; put to the master", p.configPath)
 	}
+	if p.config != nil {
+		// A put makes the directory Silo's, after which serve would only warn.
+		if err := p.config.CheckTakeover(p.dir, p.storeOptions.LogDirs); err != nil {
+			return err
+		}
+	}
 	if single {
 		err = p.putOne(ctx)
 	} else {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/display"
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/recovery"
 )
@@ -49,6 +50,16 @@ func (a *app) survey(ctx context.Context, run func(context.Context, string, *sil
 	options.Logger = nil // it would say what the report says
 	defer a.console.EndProgress()
 	return run(ctx, a.dir, options)
+}
+
+// brokenConfig returns the damage to a JSON file that a reader has opened the store in spite of.
+func brokenConfig(r silo.Report) error {
+	for _, f := range r.Findings {
+		if f.Kind == recovery.KindConfigBroken && f.Cure == fault.CureRepair {
+			return &silo.CorruptionError{File: f.File, Reason: "neither it nor a backup can be read", Cure: f.Cure}
+		}
+	}
+	return nil
 }
 
 func (a *app) printReport(r silo.Report) error {

@@ -48,7 +48,12 @@ log disks, the emptiest is shown.`,
 		Example: `  silo stats ~/store`,
 	}
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
-		return a.read(ctx, func(store *silo.Store) error { return a.printStats(store.Stats(), store.Recovery()) })
+		return a.read(ctx, func(store *silo.Store) error {
+			if err := a.printStats(store.Stats(), store.Recovery()); err != nil {
+				return err
+			}
+			return brokenConfig(store.Recovery())
+		})
 	})
 }
 

@@ -27,7 +27,7 @@ func (q *Queue) Lose(next int64) error {
 	if err != nil {
 		return err
 	}
-	entries := slices.Repeat(Entries(nil).Append(stand), int(next-q.claimed))
+	entries := slices.Repeat(Entries(nil).Append(StandIn(q.Name, stand)), int(next-q.claimed))
 	q.mu.Lock()
 	q.tail, q.lost = append(q.tail, entries...), q.lost.With(q.claimed, next)
 	q.unlockGrown(next - q.claimed)
