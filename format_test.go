@@ -120,11 +120,11 @@ func TestFormat1DeliversWhatWaitsOnce(t *testing.T) {
 func TestFormat1KeepsTheBrokersState(t *testing.T) {
 	eachFrozenStore(t, func(t *testing.T, f frozenStore) {
 		store, dir := f.openAt(t, time.Minute), checkpoint.Dir{FS: vfs.OS, Path: f.dir}
-		topics, err := catalog.OpenTopics(dir, func() {})
+		topics, err := catalog.OpenTopics(catalog.Config{Dir: dir})
 		must(t, err)
 		topic, _ := topics.Get("invoices")
 		wantEqual(t, "queues and permission of invoices", []int{topic.ReadQueues, topic.WriteQueues, int(topic.Perm)}, []int{3, 2, 4})
-		groups, err := catalog.OpenGroups(dir)
+		groups, err := catalog.OpenGroups(catalog.Config{Dir: dir})
 		must(t, err)
 		group, _ := groups.Get("billing")
 		wantEqual(t, "retries of billing", group.MaxRetries, 5)
@@ -141,17 +141,38 @@ func TestFormat1KeepsTheBrokersState(t *testing.T) {
 	})
 }
 
+func TestFormat2KeepsItsJournals(t *testing.T) {
+	root := unpackFrozen(t, "v2-journal", "9ff43f5a32a21dfb96ba225ae1d2abee32fd156cfc6267529ee8d81f48ca7909")
+	config := catalog.Config{Dir: checkpoint.Dir{FS: vfs.OS, Path: filepath.Join(root, "store")}}
+	_, err := silo.Recover(t.Context(), config.Dir.Path, nil)
+	must(t, err)
+	wantSound(t, config.Dir.Path)
+	topics, err := catalog.OpenTopics(config)
+	must(t, err)
+	groups, err := catalog.OpenGroups(config)
+	must(t, err)
+	fresh, _ := topics.Get("fresh")
+	invoices, _ := topics.Get("invoices")
+	mailer, _ := groups.Get("mailer")
+	wantEqual(t, "queues, retries and groups", []int{fresh.ReadQueues, invoices.ReadQueues, mailer.MaxRetries, groups.Len()}, []int{2, 5, 3, 1})
+}
+
+func unpackFrozen(t *testing.T, name, digest string) (root string) {
+	archive, root := filepath.Join("testdata", "silo", name+".tar.gz"), t.TempDir()
+	data, err := os.ReadFile(archive)
+	must(t, err)
+	if fmt.Sprintf("%x", sha256.Sum256(data)) != digest {
+		t.Fatalf("%s has changed, and must never; restore it from git", archive)
+	}
+	fixtureUnpack(t, archive, root)
+	return root
+}
+
 func eachFrozenStore(t *testing.T, test func(*testing.T, frozenStore)) {
 	for _, f := range frozenStores {
 		t.Run(f.name, func(t *testing.T) {
-			archive, root := filepath.Join("testdata", "silo", f.name+".tar.gz"), t.TempDir()
-			data, err := os.ReadFile(archive)
-			must(t, err)
-			if fmt.Sprintf("%x", sha256.Sum256(data)) != f.digest {
-				t.Fatalf("%s has changed, and must never; restore it from git", archive)
-			}
-			fixtureUnpack(t, archive, root)
-			data, err = os.ReadFile(filepath.Join(root, "expected.json"))
+			root := unpackFrozen(t, f.name, f.digest)
+			data, err := os.ReadFile(filepath.Join(root, "expected.json"))
 			must(t, err)
 			must(t, json.Unmarshal(data, &f.log))
 			f.dir = filepath.Join(root, "store")

@@ -56,7 +56,7 @@ func putRefusal(err error) error {
 	case errors.Is(err, silo.ErrInvalid), errors.Is(err, silo.ErrUnsupported):
 		return remoting.Errorf(remoting.MessageIllegal, "%v", err)
 	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, silo.ErrMaybeStored):
-		return remoting.Errorf(remoting.SystemBusy, "the disk is behind, and the message was not stored; try again")
+		return remoting.Errorf(remoting.SystemBusy, "the store has had no room for the message within %v, and it was not stored; try again", admitTimeout)
 	}
 	return remoting.Errorf(remoting.ServiceNotAvailable, "%v", err)
 }

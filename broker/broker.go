@@ -30,8 +30,6 @@ import (
 	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/members"
 	"github.com/silo/silo/internal/namesrv"
-	"github.com/silo/silo/internal/notify"
-	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/remoting"
 	"github.com/silo/silo/internal/transaction"
 )
@@ -44,8 +42,8 @@ type Broker struct {
 
 	store        *silo.Store
 	parts        inside.Parts
-	topics       *catalog.Table[protocol.Topic]
-	groups       *catalog.Table[protocol.Group]
+	topics       *catalog.Topics
+	groups       *catalog.Groups
 	transactions *transaction.Service
 	names        *namesrv.Server
 
@@ -58,8 +56,9 @@ type Broker struct {
 	damageLogged atomic.Int64 // in which minute of the broker's life
 	deleting     sync.Map     // the names of the topics that are being deleted
 
-	topicsChanged notify.Signal
-	following     following
+	registrars []*registrar
+	following  following
+	ownCommits ownCommits
 
 	server, nameServer *remoting.Server
 	client             *remoting.Server // of the connections that the broker makes
@@ -82,7 +81,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 		return nil, err
 	}
 	b := &Broker{settings: s, began: time.Now(), access: access{path: s.ACLFile}}
-	b.members = members.NewRegistry(b.announce)
+	b.members = members.NewRegistry(b.announce, s.Logger)
 	if _, err := b.access.reload(); err != nil {
 		return nil, err
 	}
@@ -109,26 +108,31 @@ func (b *Broker) load(ctx context.Context) (err error) {
 	if b.names, err = namesrv.New(b.parts.Dir, b.access.admin); err != nil {
 		return err
 	}
-	if b.groups, err = catalog.OpenGroups(b.parts.Dir); err != nil {
+	b.registrars = b.newRegistrars()
+	tables := catalog.Config{Dir: b.parts.Dir, Announce: func() error { return b.parts.Dispatcher.RecordJournal(true) }}
+	if b.groups, err = catalog.OpenGroups(tables); err != nil {
 		return err
 	}
-	if b.topics, err = catalog.OpenTopics(b.parts.Dir, b.register); err != nil {
+	tables.Changed = b.topicsChanged
+	if b.topics, err = catalog.OpenTopics(tables); err != nil {
 		return err
 	}
 	if err := b.seedTopics(); err != nil {
 		return err
 	}
-	b.register()
+	b.topicsChanged(nil)
 	b.transactions, err = transaction.Load(ctx, b.store, b.transactionConfig())
 	return err
 }
 
-// choreInterval is how often silent clients are dropped and rates are sampled.
+// choreInterval is how often silent clients are dropped, rates are sampled, and
+// RocketMQ's files take in the journals of topics and groups.
 const choreInterval = 5 * time.Second
 
 func (b *Broker) serve() {
 	s := b.settings
 	config := remoting.Config{Handler: b.handle, Gone: b.members.Gone, TLS: s.tls, RequireTLS: s.TLSRequired, Logger: s.Logger}
+	config.Memory = remoting.NewMemory(remoting.DefaultMemoryBytes)
 	b.server = remoting.NewServer(config)
 	b.server.Serve(b.ports.broker)
 	if b.ports.tables != nil {
@@ -151,6 +155,7 @@ func (b *Broker) serve() {
 		b.every(ctx, s.conf.CheckInterval, "checking transactions", b.transactions.Check)
 	}
 	b.every(ctx, choreInterval, "reading the access control list again (the last good one holds)", b.reloadAccess)
+	b.every(ctx, choreInterval, "saving topics and groups in config/", func(context.Context) error { return b.saveTables() })
 	b.every(ctx, choreInterval, "housekeeping", func(context.Context) error {
 		b.members.Expire()
 		b.locks.Expire()
@@ -159,6 +164,8 @@ func (b *Broker) serve() {
 		return nil
 	})
 }
+
+func (b *Broker) saveTables() error { return errors.Join(b.topics.Save(), b.groups.Save()) }
 
 func (b *Broker) every(ctx context.Context, interval time.Duration, name string, do func(context.Context) error) {
 	b.running.Go(func() { chore.Repeat(ctx, b.settings.Logger, interval, name, do) })
@@ -205,7 +212,12 @@ func (b *Broker) Close() error {
 		if !b.isReplica() {
 			progressErr = b.transactions.SaveProgress(ctx)
 		}
-		b.closeErr = cmp.Or(b.store.Close(), progressErr)
+		tablesErr := b.saveTables()
+		if tablesErr == nil {
+			tablesErr = b.parts.Dispatcher.RecordJournal(false)
+		}
+		// The store's error is likely the cause of the others.
+		b.closeErr = cmp.Or(b.store.Close(), progressErr, tablesErr)
 	})
 	return b.closeErr
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/silo/silo/internal/acl"
@@ -34,11 +35,12 @@ func (b *Broker) heartbeat(c call) (reply, error) {
 	member := members.Member{Peer: c.Peer, ClientID: beat.ClientID, Language: c.Language, Version: c.Version, Account: c.account.Key()}
 	var refusal error
 	for _, producer := range beat.Producers {
-		err := record.ValidateGroup(producer.Group)
-		if err == nil {
-			err = b.members.JoinProducers(producer.Group, member)
+		// Clients list groups of their own making, also those that only consume.
+		if err := c.account.Producer(); err == nil {
+			refusal = cmp.Or(refusal, b.joinProducers(producer.Group, member))
+		} else if len(beat.Consumers) == 0 && !strings.Contains(producer.Group, "_INNER_") {
+			refusal = cmp.Or(refusal, err)
 		}
-		refusal = cmp.Or(refusal, err)
 	}
 	for _, consumer := range beat.Consumers {
 		if c.Peer.Closed() { // each new group is a write to the disk, and Close waits for this
@@ -49,6 +51,13 @@ func (b *Broker) heartbeat(c call) (reply, error) {
 	return reply{}, refusal
 }
 
+func (b *Broker) joinProducers(group string, member members.Member) error {
+	if err := record.ValidateGroup(group); err != nil {
+		return err
+	}
+	return b.members.JoinProducers(group, member)
+}
+
 func (b *Broker) joinConsumers(c call, consumer protocol.Consumer, member members.Member) error {
 	err := c.account.Group(consumer.Group)
 	for _, subscription := range consumer.Subscriptions {
@@ -57,7 +66,13 @@ func (b *Broker) joinConsumers(c call, consumer protocol.Consumer, member member
 	if err != nil {
 		return err
 	}
-	g, err := b.group(consumer.Group)
+	g, err := b.findGroup(consumer.Group)
+	if err == nil {
+		err = b.members.Admits(consumer, member)
+	}
+	if err == nil {
+		err = b.ensureGroup(g)
+	}
 	if err != nil {
 		return err
 	}
@@ -72,7 +87,7 @@ func (b *Broker) joinConsumers(c call, consumer protocol.Consumer, member member
 
 // announce has a group's members divide its queues again, now.
 func (b *Broker) announce(group string, all []members.Member) {
-	if g, saved := b.groups.Get(group); g.NotifyChanges || !saved {
+	if g, saved := b.groups.Get(group); b.settings.conf.NotifyChanges && (g.NotifyChanges || !saved) {
 		for _, m := range all {
 			m.Peer.Notify(remoting.Command{Code: remoting.MembersChanged, Fields: remoting.Fields{remoting.Text("consumerGroup", group)}})
 		}
@@ -210,8 +225,10 @@ func (b *Broker) relay(c call) (reply, error) {
 		if err != nil {
 			return reply{}, err
 		}
-		question.Body, question.Fields = r.Bytes(), append(question.Fields, remoting.Text("msgId", c.Text("msgId")))
+		question.Body = appendReadable(nil, r.Bytes(), all[i].Language, all[i].Version)
+		question.Fields = append(question.Fields, remoting.Text("msgId", c.Text("msgId")))
 	}
+	c.Release() // the answer may have to come over this very connection
 	ctx, cancel := context.WithTimeout(c.Context(), relayTimeout)
 	defer cancel()
 	answer, err := all[i].Peer.Ask(ctx, question)

@@ -2,10 +2,13 @@ package broker
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/silo/silo/internal/namesrv"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
@@ -17,71 +20,133 @@ const (
 	// retryInterval is for a name server that has gone, or knows of no master yet.
 	retryInterval = time.Second
 	askTimeout    = 5 * time.Second
+	// A table up to this size is always registered whole, which is right for any name
+	// server. Of a larger one, a registration between the regular ones has only what
+	// has changed, as RocketMQ's has.
+	smallTable = 500
 )
 
 // identity returns the broker as name servers know it.
 func (b *Broker) identity() namesrv.Broker {
 	conf := &b.settings.conf
-	return namesrv.Broker{Cluster: conf.Cluster, Name: conf.Name, ID: conf.ID, Addr: b.Addr(), HAAddr: b.ReplicationAddr()}
+	return namesrv.Broker{Cluster: conf.Cluster, Name: conf.Name, ID: conf.ID, Zone: conf.Zone, Addr: b.Addr(), HAAddr: b.ReplicationAddr()}
 }
 
-// topicTable returns the topics as name servers are to show them.
-func (b *Broker) topicTable() protocol.TopicTable {
-	topics, version := b.topics.All()
-	table := protocol.TopicTable{Version: version, Topics: make(map[string]protocol.Topic, len(topics))}
+// shown returns topics, which it takes over, as name servers are to show them.
+func (b *Broker) shown(topics map[string]protocol.Topic, version protocol.DataVersion) protocol.TopicTable {
 	for name, t := range topics {
 		t.Perm &= b.settings.conf.Permission | protocol.Inherit
-		table.Topics[name] = t
+		topics[name] = t
 	}
-	return table
+	return protocol.TopicTable{Version: version, Topics: topics}
 }
 
-// register tells the broker's own name server of its topics at once, and the others soon.
-func (b *Broker) register() {
-	if err := b.names.RegisterOwn(b.identity(), b.topicTable()); err != nil {
-		b.settings.Logger.Error("the broker can't register with its own name server", "error", err)
+// topicsChanged tells the broker's own name server at once, and the others soon.
+// nil stands for all topics.
+func (b *Broker) topicsChanged(names []string) {
+	whole := names == nil
+	if whole {
+		if err := b.names.RegisterOwn(b.identity(), b.shown(b.topics.All())); err != nil {
+			b.settings.Logger.Error("the broker can't register with its own name server", "error", err)
+		}
+	} else {
+		table := b.shown(b.topics.Some(names))
+		b.names.UpdateOwn(b.identity(), names, table)
+		whole = len(table.Topics) < len(names) // only the whole table can tell of a deletion
 	}
-	b.topicsChanged.Notify()
+	for _, r := range b.registrars {
+		r.note(names, whole)
+	}
 }
 
-// joinCluster keeps the broker registered with the name servers of namesrvAddr. It
-// returns once each has been tried.
+// registrar keeps the broker registered with one name server of namesrvAddr.
+type registrar struct {
+	remote
+	bell notify.Bell
+
+	mu      sync.Mutex
+	changed map[string]bool // since the last registration
+	whole   bool            // the next one must have all topics
+}
+
+func (b *Broker) newRegistrars() (all []*registrar) {
+	for _, addr := range b.settings.conf.NameServers {
+		all = append(all, &registrar{remote: remote{Broker: b, addr: addr}, bell: notify.NewBell(), changed: map[string]bool{}})
+	}
+	return all
+}
+
+func (r *registrar) note(names []string, whole bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, name := range names {
+		r.changed[name] = true
+	}
+	r.whole = r.whole || whole
+	r.bell.Ring()
+}
+
+// takeChanges returns what the next registration must have.
+func (r *registrar) takeChanges() (names []string, whole bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	names, whole = slices.Collect(maps.Keys(r.changed)), r.whole
+	r.changed, r.whole = map[string]bool{}, false
+	return names, whole
+}
+
+// joinCluster starts the registrars, and returns once each has tried its name server.
 func (b *Broker) joinCluster(ctx context.Context) {
 	var tried sync.WaitGroup
-	for _, addr := range b.settings.conf.NameServers {
+	for _, r := range b.registrars {
 		tried.Add(1)
-		b.running.Go(func() { b.stayRegistered(ctx, &remote{Broker: b, addr: addr}, sync.OnceFunc(tried.Done)) })
+		b.running.Go(func() { r.run(ctx, sync.OnceFunc(tried.Done)) })
 	}
 	tried.Wait()
 }
 
-func (b *Broker) stayRegistered(ctx context.Context, server *remote, tried func()) {
-	logger := b.settings.Logger.With("namesrv", server.addr)
+func (r *registrar) run(ctx context.Context, tried func()) {
+	logger := r.settings.Logger.With("namesrv", r.addr)
 	defer func() {
 		// Clients learn of it with their next route, and not only when the name server misses it.
-		if server.connected() {
-			_, _ = server.ask(context.WithoutCancel(ctx), remoting.Command{Code: remoting.UnregisterBroker, Fields: b.identityFields()})
+		if r.connected() {
+			_, _ = r.ask(context.WithoutCancel(ctx), remoting.Command{Code: remoting.UnregisterBroker, Fields: r.identityFields()})
 		}
 	}()
+	var due time.Time // for the next whole table
 	for failing, first := false, true; ; first = false {
-		changed := b.topicsChanged.Next()
-		settled, err := b.registerWith(ctx, server)
-		if tried(); ctx.Err() != nil {
+		names, whole := r.takeChanges()
+		if whole = whole || failing || !r.connected() || !time.Now().Before(due) || r.topics.Len() <= smallTable; whole {
+			due = time.Now().Add(registerInterval)
+		}
+		settled, err := r.register(ctx, names, whole)
+		tried()
+		switch {
+		case ctx.Err() != nil:
 			return
-		} else if err != nil && !failing {
+		case err != nil && !failing:
 			logger.Error("the broker can't register, and tries again", "error", err)
-		} else if err == nil && (failing || first) {
+		case err == nil && (failing || first):
 			logger.Info("the broker is registered")
 		}
 		failing = err != nil
-		for due, waiting := time.Now().Add(registerInterval), true; waiting; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-changed:
-				waiting = false
-			case <-time.After(retryInterval):
-				waiting = settled && server.connected() && time.Now().Before(due) && !b.seeksMaster()
+		if !r.rest(ctx, settled, due) {
+			return
+		}
+	}
+}
+
+// rest waits until there is reason to register again. It reports false if the broker stops first.
+func (r *registrar) rest(ctx context.Context, settled bool, due time.Time) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-r.bell:
+			return true
+		case <-time.After(retryInterval):
+			if !settled || !r.connected() || !time.Now().Before(due) || r.seeksMaster() {
+				return true
 			}
 		}
 	}
@@ -94,16 +159,24 @@ func (b *Broker) identityFields() remoting.Fields {
 	}
 }
 
-// registerWith reports whether there is no reason to ask again soon.
-func (b *Broker) registerWith(ctx context.Context, server *remote) (settled bool, err error) {
-	body := protocol.Encode(protocol.Registration{FilterServers: []string{}, Table: b.topicTable()})
-	answer, err := server.ask(ctx, remoting.Command{Code: remoting.RegisterBroker, Body: body, Fields: append(b.identityFields(),
-		remoting.Text("haServerAddr", b.ReplicationAddr()), remoting.Bool("compressed", false),
-		remoting.Int("bodyCrc32", int64(record.CRC(body))), remoting.Bool("enableActingMaster", false),
-	)})
-	if err != nil || !b.isReplica() {
+// register sends all topics, or those that are named. It reports whether there is
+// no reason to ask again soon.
+func (r *registrar) register(ctx context.Context, names []string, whole bool) (settled bool, err error) {
+	topics, version := r.topics.Some(names)
+	if whole {
+		topics, version = r.topics.All()
+	}
+	body := protocol.Encode(protocol.Registration{FilterServers: []string{}, Table: r.shown(topics, version)})
+	fields := append(r.identityFields(),
+		remoting.Text("haServerAddr", r.ReplicationAddr()), remoting.Bool("compressed", false),
+		remoting.Int("bodyCrc32", int64(record.CRC(body))), remoting.Bool("enableActingMaster", false), remoting.Bool(namesrv.WholeField, whole))
+	if zone := r.settings.conf.Zone; zone != "" {
+		fields = append(fields, remoting.Text(namesrv.ZoneField, zone))
+	}
+	answer, err := r.ask(ctx, remoting.Command{Code: remoting.RegisterBroker, Body: body, Fields: fields})
+	if err != nil || !r.isReplica() {
 		return err == nil, err
 	}
 	master := namesrv.Broker{Addr: answer.Fields.Get("masterAddr"), HAAddr: answer.Fields.Get("haServerAddr")}
-	return master.Addr != "", b.follow(ctx, master)
+	return master.Addr != "", r.follow(ctx, master)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/silo/silo/internal/acl"
 	"github.com/silo/silo/internal/catalog"
 	"github.com/silo/silo/internal/fault"
-	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
@@ -20,24 +20,41 @@ type groupEdit = catalog.Edit[protocol.Group]
 // toolsGroup is the one that mqadmin pulls as. RocketMQ has it from the start.
 const toolsGroup = "TOOLS_CONSUMER"
 
-// group returns a group's settings, and creates it if it may.
-func (b *Broker) group(name string) (protocol.Group, error) {
+// maxGroupBytes leaves room for the name of the group's retry topic.
+const maxGroupBytes = record.MaxRetryTopicBytes - len(record.RetryPrefix)
+
+// findGroup returns a group's settings, or those that it would get if first use may
+// create it. That is left to ensureGroup, so that a refused request creates nothing.
+func (b *Broker) findGroup(name string) (protocol.Group, error) {
 	g, found := b.groups.Get(name)
-	if found {
+	switch {
+	case found:
 		return g, nil
-	} else if g = protocol.NewGroup(name); name == toolsGroup {
-		return g, nil
-	} else if !b.settings.conf.CreateGroups {
+	case name == toolsGroup:
+		return protocol.NewGroup(name), nil
+	case !b.settings.conf.CreateGroups:
 		return g, remoting.Errorf(remoting.GroupNotExist, "the broker has no group %.255s; create it first, or set autoCreateSubscriptionGroup=true", name)
 	}
-	err := b.groups.Edit(func(e *groupEdit) error {
-		e.Add(name, g)
-		return record.ValidateGroup(name)
-	})
-	if fault.NoSpace(err) {
-		return g, nil // consumers must be able to read a full disk
+	return protocol.NewGroup(name), cmp.Or(checkNewGroup(name), b.groups.Room(name))
+}
+
+func checkNewGroup(name string) error {
+	if len(name) > maxGroupBytes {
+		return fault.Invalid("the group name %.40q… has %d characters, so its messages could not be retried; shorten it to %d", name, len(name), maxGroupBytes)
 	}
-	return g, err
+	return record.ValidateGroup(name)
+}
+
+// ensureGroup creates a group that findGroup has returned, unless it exists.
+func (b *Broker) ensureGroup(g protocol.Group) error {
+	if _, found := b.groups.Get(g.Name); found || g.Name == toolsGroup {
+		return nil
+	}
+	err := b.groups.Edit(func(e *groupEdit) error { e.Add(g.Name, g); return nil })
+	if fault.NoSpace(err) {
+		return nil // consumers must be able to read a full disk
+	}
+	return err
 }
 
 func mayKnowGroup(account *acl.Account, group string) error {
@@ -49,12 +66,13 @@ func mayKnowGroup(account *acl.Account, group string) error {
 
 func (b *Broker) updateGroup(c call) (reply, error) {
 	g := protocol.NewGroup("")
-	if err := protocol.Decode(c.Request, &g); err != nil {
-		return reply{}, err
-	} else if len(c.Body) > 16<<10 {
+	if len(c.Body) > 16<<10 {
 		return reply{}, fault.Invalid("a group's settings can take 16 KiB at most")
 	}
-	whole, err := jsonfile.Parse(c.Body)
+	whole, err := protocol.DecodeObject(c.Request, &g)
+	if _, found := b.groups.Get(g.Name); err == nil && !found {
+		err = checkNewGroup(g.Name)
+	}
 	if err != nil {
 		return reply{}, err
 	}
@@ -91,26 +109,20 @@ func (b *Broker) groupConfig(c call) (reply, error) {
 	return reply{Body: entry.Compact()}, nil
 }
 
-func (b *Broker) allGroups(call) (reply, error) {
-	document := b.groups.Document().Clone()
-	document.Child("subscriptionGroupTable") // a broker that has had no group has no file
-	if document.Object("dataVersion") == nil {
-		document.Set("dataVersion", jsonfile.From(protocol.DataVersion{}))
-	}
-	return reply{Body: document.Compact()}, nil
-}
+func (b *Broker) allGroups(call) (reply, error) { return reply{Body: b.groups.Compact()}, nil }
 
 func (b *Broker) groupsOfTopic(c call) (reply, error) {
 	topic := c.Text("topic")
-	positions, err := b.store.Positions(c.Context())
-	if err := c.allowed(mayKnow(c.account, topic), err); err != nil {
+	if err := c.allowed(mayKnow(c.account, topic)); err != nil {
+		return reply{}, err
+	}
+	positions, err := b.parts.Groups.Find(progress.Choice{Topic: topic})
+	if err != nil {
 		return reply{}, err
 	}
 	names := append([]string{}, b.members.Subscribers(topic)...)
 	for _, p := range positions {
-		if p.Queue.Topic == topic {
-			names = append(names, p.Group)
-		}
+		names = append(names, p.Group)
 	}
 	slices.Sort(names)
 	return protocol.Reply(protocol.Members{"groupList": slices.Compact(names)})
@@ -119,22 +131,24 @@ func (b *Broker) groupsOfTopic(c call) (reply, error) {
 // consumeStats covers the topic that is named, or all in which the group has offsets.
 func (b *Broker) consumeStats(c call) (reply, error) {
 	name, only := c.Text("consumerGroup"), c.Fields.Get("topic")
-	positions, err := b.store.Positions(c.Context())
-	if err := c.allowed(mayKnowGroup(c.account, name), err); err != nil {
+	if err := c.allowed(mayKnowGroup(c.account, name)); err != nil {
+		return reply{}, err
+	}
+	positions, err := b.parts.Groups.Find(progress.Choice{Group: name, Topic: only})
+	if err != nil {
 		return reply{}, err
 	}
 	topics, next := map[string]bool{only: true}, map[silo.Queue]silo.QueueOffset{}
 	for _, p := range positions {
-		if p.Group == name {
-			topics[cmp.Or(only, p.Queue.Topic)], next[p.Queue] = true, p.Next
-		}
+		q := silo.Queue(p.Queue)
+		topics[q.Topic], next[q] = true, min(silo.QueueOffset(p.Next), b.store.Range(q).Max)
 	}
 	table := map[protocol.QueueKey]protocol.Members{}
 	for topic := range topics {
 		t, _ := b.topics.Get(topic)
 		for id := 0; id < t.ReadQueues && mayKnow(c.account, topic) == nil; id++ {
 			q := silo.Queue{Topic: topic, ID: id}
-			last, err := b.storeTime(c.Context(), q, next[q]-1)
+			last, err := b.storeTime(c.reading(), q, next[q]-1)
 			if err != nil {
 				return reply{}, err
 			}

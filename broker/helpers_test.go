@@ -141,7 +141,7 @@ func sendRequest(q silo.Queue, body string, more ...any) remoting.Command {
 
 func pullRequest(group string, q silo.Queue, from int, more ...any) remoting.Command {
 	return request(remoting.Pull, "", append([]any{
-		"consumerGroup", group, "topic", q.Topic, "queueId", q.ID, "queueOffset", from, "maxMsgNums", maxPullCount, "sysFlag", pullSubscribes,
+		"consumerGroup", group, "topic", q.Topic, "queueId", q.ID, "queueOffset", from, "maxMsgNums", 1024, "sysFlag", pullSubscribes,
 	}, more...)...)
 }
 

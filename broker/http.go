@@ -12,13 +12,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
 const (
-	maxHTTPConnections = 64
-	maxScrapes         = 4
-	httpTimeout        = 30 * time.Second
-	maxProfileTime     = time.Minute
+	maxScrapes     = 4
+	httpTimeout    = 30 * time.Second
+	maxProfileTime = time.Minute
 )
 
 func (b *Broker) serveHTTP() {
@@ -43,7 +44,7 @@ func (b *Broker) serveHTTP() {
 		Handler: mux, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout + maxProfileTime, IdleTimeout: 4 * httpTimeout,
 		ErrorLog: slog.NewLogLogger(b.settings.Logger.Handler(), slog.LevelWarn),
 	}
-	b.running.Go(func() { _ = b.web.Serve(netutil.LimitListener(b.ports.http, maxHTTPConnections)) }) // it ends with Close
+	b.running.Go(func() { _ = b.web.Serve(netutil.LimitListener(b.ports.http, descriptors.Shares().HTTP)) }) // it ends with Close
 }
 
 // serveProfile stands in for net/http/pprof. Importing that would put the profiles

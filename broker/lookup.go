@@ -9,12 +9,12 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
 )
 
 const (
-	maxQueryCount = 64
 	// An answer by key leaves out the oldest messages rather than outgrow a frame.
 	maxQueryBytes = remoting.MaxFrameBytes / 2
 	// latestMillis stands for any later time, such as the largest number, which clients send for "ever".
@@ -66,7 +66,7 @@ func (b *Broker) offsetByTime(c call) (reply, error) {
 	if upper {
 		when++
 	}
-	offset, err := b.store.OffsetAt(c.Context(), q, time.UnixMilli(when))
+	offset, err := b.store.OffsetAt(c.reading(), q, time.UnixMilli(when))
 	if upper {
 		offset = max(offset-1, b.store.Range(q).Min)
 	}
@@ -78,7 +78,7 @@ func (b *Broker) earliestTime(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	when, err := b.storeTime(c.Context(), q, b.store.Range(q).Min)
+	when, err := b.storeTime(c.reading(), q, b.store.Range(q).Min)
 	if when == 0 {
 		when = -1
 	}
@@ -87,7 +87,7 @@ func (b *Broker) earliestTime(c call) (reply, error) {
 
 // lookUp returns the whole message at a log offset, if the caller may read it.
 func (b *Broker) lookUp(c call, offset int64) (silo.Record, error) {
-	r, err := b.store.Lookup(c.Context(), silo.LogOffset(offset))
+	r, err := b.store.Lookup(c.reading(), silo.LogOffset(offset))
 	if err == nil {
 		err = mayRead(c.account, r)
 	}
@@ -98,38 +98,88 @@ func (b *Broker) lookUp(c call, offset int64) (silo.Record, error) {
 }
 
 func (b *Broker) viewByID(c call) (reply, error) {
-	r, err := b.lookUp(c, c.Int64("offset"))
-	return reply{Body: r.Bytes()}, c.allowed(err)
+	offset := c.Int64("offset")
+	if err := c.allowed(); err != nil {
+		return reply{}, err
+	}
+	r, err := b.lookUp(c, offset)
+	if err != nil {
+		return reply{}, err
+	}
+	return reply{Body: c.appendReadable(c.Buffer(len(r.Bytes())), r.Bytes())}, nil
+}
+
+// longTopicVersion is that of RocketMQ 5.1.0, whose Java client is the first to decode
+// records with a topic of over 127 bytes.
+const longTopicVersion = 433
+
+// appendReadable appends a record in a form that a client can decode. Only the retry
+// and dead-letter topics of a long group name are too long for some. Those get the
+// message under its original topic, as their consumers would show it anyway.
+func appendReadable(out []byte, r record.Record, language string, version int32) []byte {
+	if !r.IsV2() || language == "JAVA" && version >= longTopicVersion {
+		return append(out, r...)
+	}
+	if original := r.Properties().Get(propertyRetryTopic); len(original) > 0 {
+		return r.AppendV1(out, original)
+	}
+	return r.AppendV1(out, r.Topic())
+}
+
+func (c call) appendReadable(out []byte, r record.Record) []byte {
+	return appendReadable(out, r, c.Language, c.Version)
 }
 
 func (b *Broker) queryByKey(c call) (reply, error) {
-	topic, key := c.Text("topic"), c.Text("key")
-	options := silo.QueryOptions{
+	conf := &b.settings.conf
+	search := inside.Search{
+		Topic: c.Text("topic"), Key: c.Text("key"), MaxCount: c.Int("maxNum"), MaxBytes: maxQueryBytes,
 		Since: time.UnixMilli(c.Int64("beginTimestamp")), Until: time.UnixMilli(min(c.Int64("endTimestamp"), latestMillis)),
-		MaxCount: min(max(c.Int("maxNum"), 1), maxQueryCount),
 	}
 	if c.Bool("_UNIQUE_KEY_QUERY") {
-		options.MaxCount = maxQueryCount / 2
+		search.MaxCount = conf.UniqueQueryCount
 	}
-	if err := c.allowed(c.account.Topic(topic, acl.Subscribe)); err != nil {
+	search.MaxCount = min(max(search.MaxCount, 1), conf.QueryCount)
+	if err := c.allowed(c.account.Topic(search.Topic, acl.Subscribe)); err != nil {
 		return reply{}, err
 	} else if kind := c.Fields.Get("indexType"); kind != "" && kind != "K" && kind != "U" {
 		return refuse(remoting.NotSupported, "Silo finds messages by key or by id, and does not support the index type %.20q", kind)
 	}
-	found, err := b.store.Query(c.Context(), topic, key, &options)
+	found, err := b.parts.Find(c.reading(), search)
 	if err != nil {
 		return reply{}, b.readFailure(err)
-	} else if len(found) == 0 {
-		return refuse(remoting.QueryNotFound, "topic %.255s has no message with the key %.255q in that time", topic, key)
 	}
-	var body []byte
-	for _, r := range slices.Backward(found) {
-		if len(body) == 0 || len(body)+len(r.Bytes()) <= maxQueryBytes {
-			body = append(body, r.Bytes()...)
-		}
+	body, err := b.readNewestFirst(c, found)
+	if err != nil {
+		return reply{}, err
+	} else if len(body) == 0 {
+		return refuse(remoting.QueryNotFound, "topic %.255s has no message with the key %.255q in that time", search.Topic, search.Key)
 	}
 	// The index is never behind.
 	return reply{Body: body, Fields: remoting.Fields{
 		remoting.Int("indexLastUpdateTimestamp", time.Now().UnixMilli()), remoting.Int("indexLastUpdatePhyoffset", b.parts.Source.Log.End()),
 	}}, nil
+}
+
+// readNewestFirst returns the records that lie in those parts of the log, and have not expired since.
+func (b *Broker) readNewestFirst(c call, spans []record.Span) ([]byte, error) {
+	size, largest := 0, 0
+	for _, span := range spans {
+		size, largest = size+int(span.To-span.From), max(largest, int(span.To-span.From))
+	}
+	if err := c.Reserve(size + largest); err != nil {
+		return nil, err
+	}
+	body, reader := c.Buffer(size), b.parts.Source.Log.Reuser()
+	defer reader.Release()
+	for _, span := range slices.Backward(spans) {
+		r, err := reader.Read(span.From, int(span.To-span.From))
+		if errors.Is(err, silo.ErrExpired) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		body = c.appendReadable(body, r)
+	}
+	return body, nil
 }

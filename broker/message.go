@@ -3,7 +3,6 @@ package broker
 import (
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 
@@ -22,6 +21,7 @@ func takeProperties(m *silo.Message, encoded string) error {
 	for pair := range strings.SplitSeq(encoded, "\x02") {
 		switch name, value, _ := strings.Cut(pair, "\x01"); {
 		case name == "" || value == "":
+		case name == "POP_CK": // a receipt of RocketMQ's, which is stale in a message that is sent again
 		case name == record.PropertyTags:
 			m.Tag = value
 		case name == record.PropertyKeys:
@@ -43,18 +43,14 @@ var timerProperties = []string{"TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIV
 
 // isHalf disregards the mark on a committed message that a consumer sends back.
 func isHalf(m *silo.Message) bool {
-	return strings.EqualFold(m.Properties[transaction.PropertyPrepared], "true") && !isRetry(m.Queue.Topic)
-}
-
-func isRetry(topic string) bool {
-	return strings.HasPrefix(topic, record.RetryPrefix) || strings.HasPrefix(topic, record.DeadPrefix)
+	return strings.EqualFold(m.Properties[transaction.PropertyPrepared], "true") && !record.IsRetryOrDead(m.Queue.Topic)
 }
 
 // complete refuses what the broker would not deliver as the producer means it,
 // and adds the broker's own properties.
 func (b *Broker) complete(m *silo.Message) error {
 	illegal := func(reason string) error { return remoting.Errorf(remoting.MessageIllegal, "%s", reason) }
-	retried := isRetry(m.Queue.Topic) && m.Properties[propertyRetryTopic] != ""
+	retried := record.IsRetryOrDead(m.Queue.Topic) && m.Properties[propertyRetryTopic] != ""
 	for _, name := range timerProperties {
 		if _, timed := m.Properties[name]; timed && m.DelayLevel == 0 && !retried {
 			return illegal("Silo does not support timed messages (" + name + "); use a delay level")
@@ -65,6 +61,10 @@ func (b *Broker) complete(m *silo.Message) error {
 	switch half := isHalf(m); {
 	case m.Properties["REPLY_TO_CLIENT"] != "" && m.Properties["CORRELATION_ID"] != "" && !retried:
 		return illegal("Silo does not support request and reply; send the answer to a topic of the requester's")
+	case half && b.settings.conf.RejectTransactions:
+		return remoting.Errorf(remoting.NoPermission, "the broker takes no transactions (rejectTransactionMessage)")
+	case half && m.Properties[transaction.PropertyGroup] == "":
+		return illegal("a transaction's message needs the property " + transaction.PropertyGroup + ", its producer group")
 	case half && m.DelayLevel > 0:
 		return illegal("a transaction's message can't be delayed")
 	case retried:
@@ -76,16 +76,65 @@ func (b *Broker) complete(m *silo.Message) error {
 		delete(m.Properties, record.PropertyRealTopic)
 		delete(m.Properties, record.PropertyRealQueue)
 	}
-	if m.Properties["CLUSTER"] = b.settings.conf.Cluster; m.Properties[record.PropertyUniqueKey] == "" {
+	// Consumers of RocketMQ 5 record no traces for a message without the last two.
+	conf := &b.settings.conf
+	m.Properties["CLUSTER"], m.Properties["MSG_REGION"], m.Properties["TRACE_ON"] = conf.Cluster, conf.Region, strconv.FormatBool(conf.TraceOn)
+	if m.Properties[record.PropertyUniqueKey] == "" {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // it never fails
 		m.Properties[record.PropertyUniqueKey] = fmt.Sprintf("%X", id)
 	}
+	if retried && m.Properties[propertyOriginID] != "" {
+		return nil // it has grown already, into the room that was kept for that
+	}
+	return b.checkRoomToGrow(m)
+}
+
+// growthBytes is more than a message gains in retries, delays and transactions.
+const growthBytes = 1 << 10
+
+// checkRoomToGrow refuses a message that could be stored now, but not be retried or
+// become a dead letter.
+func (b *Broker) checkRoomToGrow(m *silo.Message) error {
+	size := len(m.Tag) + len(m.Keys)
+	for _, key := range m.Keys {
+		size += len(key)
+	}
+	for name, value := range m.Properties {
+		size += len(name) + len(value) + 2
+	}
+	if limit := record.MaxPropertiesBytes - growthBytes; size > limit {
+		return remoting.Errorf(remoting.MessageIllegal,
+			"the tag, keys and properties take %d bytes, and the limit is %d, which leaves room for those of a retry; move some into the body", size, limit)
+	}
+	segment := b.parts.Source.Log.Segments.Size
+	if size, limit := int64(size+len(m.Body)), segment-min(growthBytes, segment/2); size > limit {
+		return remoting.Errorf(remoting.MessageIllegal,
+			"the message takes %d bytes, and a log segment has room for %d and a retry's properties; shorten it, or raise mappedFileSizeCommitLog", size, limit)
+	}
 	return nil
 }
 
-// unpack returns the messages of a batch, for which whole stands. What they have
-// of their own counts before what whole has.
+// checkStorable says why the store would refuse messages now. It costs as much as a
+// put, and is for those that are about to create a topic or a group.
+func (b *Broker) checkStorable(maxBodyBytes int, messages ...silo.Message) error {
+	if err := b.parts.WriteError(); err != nil {
+		return putRefusal(err)
+	}
+	options := silo.Options{MaxBodyBytes: maxBodyBytes, SegmentBytes: b.parts.Source.Log.Segments.Size, DelayLevels: b.parts.DelayLevels}
+	for _, m := range messages {
+		if err := m.Validate(&options); err != nil {
+			return putRefusal(err)
+		}
+	}
+	return nil
+}
+
+var errMixedBatch = remoting.Errorf(remoting.MessageIllegal, "a batch can't be delayed, retried or part of a transaction; send its messages one by one")
+
+// unpack returns the messages of a batch, for which whole stands. As in RocketMQ 5
+// they get none of its tag, keys or properties: a producer that batches by itself
+// puts the keys of all its messages there. Only WAIT is about the send as a whole.
 func (b *Broker) unpack(whole silo.Message) ([]silo.Message, error) {
 	if limit := b.parts.MaxBodyBytes; len(whole.Body) > limit {
 		return nil, remoting.Errorf(remoting.MessageIllegal, "the batch has %d bytes, and the limit is %d; send less at once", len(whole.Body), limit)
@@ -94,23 +143,23 @@ func (b *Broker) unpack(whole silo.Message) ([]silo.Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	shared := 0
-	for name, value := range whole.Properties {
-		shared += len(name) + len(value)
-	}
-	if shared += len(whole.Tag) + len(strings.Join(whole.Keys, " ")); shared*len(items) > remoting.MaxFrameBytes {
-		return nil, remoting.Errorf(remoting.MessageIllegal, "the batch's own properties, which each message gets, take too much room; send less at once")
+	if whole.DelayLevel > 0 || isHalf(&whole) || record.IsRetryOrDead(whole.Queue.Topic) {
+		return nil, errMixedBatch
+	} else if err := b.complete(&whole); err != nil {
+		return nil, err
 	}
 	messages := make([]silo.Message, len(items))
 	for i, item := range items {
 		m := &messages[i]
 		*m = whole
-		m.Body, m.Flag, m.Properties = item.Body, item.Flag, maps.Clone(whole.Properties)
-		delete(m.Properties, record.PropertyUniqueKey) // that is the batch's
+		m.Body, m.Flag, m.Tag, m.Keys, m.Properties = item.Body, item.Flag, "", nil, make(map[string]string, 8)
+		if strings.EqualFold(whole.Properties[record.PropertyWait], "false") {
+			m.Properties[record.PropertyWait] = "false"
+		}
 		if err := takeProperties(m, string(item.Properties)); err != nil {
 			return nil, err
-		} else if m.DelayLevel > 0 || isHalf(m) || isRetry(m.Queue.Topic) {
-			return nil, remoting.Errorf(remoting.MessageIllegal, "a batch can't be delayed, retried or part of a transaction; send its messages one by one")
+		} else if m.DelayLevel > 0 || isHalf(m) {
+			return nil, errMixedBatch
 		} else if err := b.complete(m); err != nil {
 			return nil, err
 		}

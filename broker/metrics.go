@@ -59,9 +59,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	m.replication(stats)
 
 	counts := c.server.Counts()
-	topics, _ := c.topics.All()
 	m.gauge("broker_connections", "Open connections.", counts.Connections)
-	m.gauge("broker_topics", "Topics, the broker's own included.", int64(len(topics)))
+	m.gauge("broker_topics", "Topics, the broker's own included.", int64(c.topics.Len()))
 	m.gauge("broker_parked_pulls", "Pulls that wait for a message.", c.parked.Load())
 	m.gauge("broker_open_transactions", "Transactions that are neither committed nor rolled back.", int64(c.transactions.Open()))
 	m.counter("broker_requests_total", "Requests received.", counts.Requests)

@@ -38,7 +38,7 @@ func (b *Broker) queryOffset(c call) (reply, error) {
 	next, found, err := b.store.Committed(c.Context(), at.group, at.queue)
 	if err == nil && !found && next == 0 && c.Fields.Get("setZeroIfNotFound") != "false" {
 		var first silo.Record
-		first, err = b.recordAt(c.Context(), at.queue, 0)
+		first, err = b.recordAt(c.reading(), at.queue, 0)
 		found = first.Bytes() == nil || b.parts.Source.Log.End()-int64(first.LogOffset) < youngBytes
 	}
 	if err != nil {
@@ -55,7 +55,8 @@ func (b *Broker) updateOffset(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if _, err := b.group(at.group); err != nil {
+	g, err := b.findGroup(at.group)
+	if err != nil {
 		return reply{}, err
 	}
 	if t, err := b.topic(at.queue.Topic); err != nil {
@@ -63,7 +64,10 @@ func (b *Broker) updateOffset(c call) (reply, error) {
 	} else if at.queue.ID >= t.Queues() && b.store.Range(at.queue).Max == 0 {
 		return refuse(remoting.InvalidParameter, "topic %s has no queue %d", t.Name, at.queue.ID)
 	}
-	return reply{}, b.commit(c.Context(), at, next)
+	if err := b.commit(c.Context(), at, next); err != nil {
+		return reply{}, err
+	}
+	return reply{}, b.ensureGroup(g)
 }
 
 // resumeAt returns where a consumer goes on that is beyond its queue's end, because
@@ -78,7 +82,7 @@ func (b *Broker) resumeAt(ctx context.Context, at position, end silo.QueueOffset
 	return next, err
 }
 
-// commit passes over what a client says before it has heard of a reset.
+// commit passes over what clients say between a reset and the first pull from there.
 func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset) error {
 	if at.group == transaction.Group {
 		return remoting.Errorf(remoting.NoPermission, "the group %s is the broker's own", at.group)
@@ -87,6 +91,8 @@ func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset)
 	defer b.resets.mu.Unlock()
 	if _, reset := b.resets.pending[at]; reset {
 		return nil
+	} else if b.isReplica() {
+		return b.commitOnReplica(ctx, at, next)
 	}
 	return b.store.Commit(ctx, at.group, at.queue, next)
 }
@@ -96,7 +102,7 @@ func (b *Broker) allOffsets(c call) (reply, error) {
 	document := new(jsonfile.Object)
 	table := document.Child(progress.Table)
 	for _, p := range positions {
-		table.Child(p.Queue.Topic+"@"+p.Group).SetIndex(p.Queue.ID, int64(p.Next))
+		table.Child(progress.Key(p.Queue.Topic, p.Group)).SetIndex(p.Queue.ID, int64(p.Next))
 	}
 	document.Set("dataVersion", jsonfile.From(protocol.DataVersion{}))
 	return reply{Body: document.Compact()}, err

@@ -7,7 +7,9 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/acl"
+	"github.com/silo/silo/internal/catalog"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/members"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
@@ -21,10 +23,8 @@ const (
 )
 
 const (
-	maxPullCount = 1024
-	maxPullBytes = 256 << 10
-	maxParked    = 50_000
-	maxParkTime  = time.Minute
+	maxParked   = 50_000
+	maxParkTime = time.Minute
 )
 
 // puller is one pull under way.
@@ -40,9 +40,17 @@ type puller struct {
 func (b *Broker) pull(c call) (reply, error) {
 	p := &puller{Broker: b, call: c, position: position{c.Text("consumerGroup"), c.queue()}, from: silo.QueueOffset(c.Int64("queueOffset"))}
 	flags, commit := c.Int("sysFlag"), c.Int64Or("commitOffset", -1)
-	p.options = silo.GetOptions{Group: p.position.group, MaxCount: min(max(c.Int("maxMsgNums"), 1), maxPullCount), MaxBytes: maxPullBytes}
-	if flags&pullMayPark != 0 {
+	conf := &b.settings.conf
+	p.options = silo.GetOptions{
+		Group: p.position.group, MaxCount: min(max(c.Int("maxMsgNums"), 1), conf.PullCount), MaxBytes: conf.PullBytes,
+	}
+	if wanted := c.IntOr("maxMsgBytes", 0); wanted > 0 {
+		p.options.MaxBytes = min(p.options.MaxBytes, wanted)
+	}
+	if flags&pullMayPark != 0 && conf.LongPolling {
 		p.park = time.Duration(min(c.Int64Or("suspendTimeoutMillis", 0), maxParkTime.Milliseconds())) * time.Millisecond
+	} else if flags&pullMayPark != 0 {
+		p.park = min(conf.ShortPollingTime, maxParkTime)
 	}
 	if err := c.allowed(c.account.Group(p.position.group), c.account.Topic(p.position.queue.Topic, acl.Subscribe)); err != nil {
 		return reply{}, err
@@ -51,29 +59,41 @@ func (b *Broker) pull(c call) (reply, error) {
 	if err == nil {
 		p.options.Tags, err = p.filter(g, flags&pullSubscribes != 0)
 	}
+	if err = c.allowed(err); err == nil {
+		err = b.ensureGroup(g)
+	}
 	if err != nil {
 		return reply{}, err
 	}
 	if flags&pullCommits != 0 && commit >= 0 && !b.isReplica() {
 		_ = b.commit(c.Context(), p.position, silo.QueueOffset(commit)) // the answer tells a client that is out of range
 	}
-	return remoting.Later(p.answer)
+	return c.InLine(p.answer)
 }
 
 func (p *puller) checkSource() (protocol.Group, error) {
 	q := p.position.queue
-	g, err := p.Broker.group(p.position.group)
+	g, err := p.findGroup(p.position.group)
 	t, topicErr := p.topic(q.Topic)
 	switch err = cmp.Or(err, topicErr); {
 	case err != nil:
 	case !g.MayConsume:
 		err = remoting.Errorf(remoting.NoPermission, "the group %s is barred from consuming (consumeEnable)", g.Name)
+	case catalog.Barred(p.groups, g.Name, t.Name):
+		err = remoting.Errorf(remoting.NoPermission, "the group %s is barred from reading the topic %s (forbiddenTable in subscriptionGroup.json)", g.Name, t.Name)
+	case p.settings.conf.RejectPullConsumers && g.Name != toolsGroup && !p.isKnownConsumer(g.Name):
+		err = remoting.Errorf(remoting.SubscriptionNotExist, "no heartbeat of this connection has named the group %s (rejectPullConsumerEnable)", g.Name)
 	case t.Perm&p.settings.conf.Permission&protocol.Read == 0:
 		err = remoting.Errorf(remoting.NoPermission, "the topic %s, or the broker, lacks the permission to be read", t.Name)
 	case q.ID < 0 || q.ID >= t.ReadQueues:
 		err = fault.Invalid("topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, q.ID)
 	}
 	return g, err
+}
+
+func (p *puller) isKnownConsumer(group string) bool {
+	consumer, online := p.members.Consumer(group)
+	return online && (consumer.Type != "CONSUME_ACTIVELY" || p.members.Has(members.Group{Name: group, Consumes: true}, p.Peer))
 }
 
 // filter returns the tags that the request asks for, or else the group's heartbeats.
@@ -106,7 +126,7 @@ func (p *puller) answer() (reply, error) {
 	timer := time.NewTimer(p.park)
 	defer timer.Stop()
 	for arrived := true; arrived && err == nil && r.Code == remoting.PullNotFound; {
-		p.DropBuffer()
+		p.Release()
 		if arrived, err = p.parts.Source.Await(p.Context(), record.Queue(p.position.queue), int64(p.from), timer.C); err != nil {
 			return r, nil // the connection or the broker is closing
 		}
@@ -120,7 +140,7 @@ func (p *puller) answer() (reply, error) {
 func (p *puller) look(parked bool) (reply, error) {
 	q := p.position.queue
 	held := p.store.Range(q)
-	if next, reset := p.resets.take(p.position); reset && next != p.from {
+	if next, moved := p.resets.meet(p.position, p.from); moved {
 		return pulled(remoting.PullOffsetMoved, "OFFSET_RESET", next, held, nil), nil
 	} else if p.from == held.Max {
 		return pulled(remoting.PullNotFound, endStatus(held, "OFFSET_OVERFLOW_ONE"), p.from, held, nil), nil
@@ -128,16 +148,22 @@ func (p *puller) look(parked bool) (reply, error) {
 		return pulled(remoting.PullOffsetMoved, "OFFSET_TOO_SMALL", held.Min, held, nil), nil
 	}
 
-	// The records are checked where they lie, and copied once, into the answer.
-	body, err := p.Buffer()
-	if err != nil {
+	// The turn comes first, so that a peer which does not read holds no segment open.
+	if err := p.Reserve(0); err != nil {
 		return reply{}, err
 	}
+	// The records are checked where they lie, and copied once, into the answer.
+	var body []byte
 	var next silo.QueueOffset
 	copied := false
-	err = p.store.View(p.Context(), q, p.from, &p.options, func(page silo.Page) error {
+	err := p.store.View(p.reading(), q, p.from, &p.options, func(page silo.Page) error {
+		size := 0
 		for _, r := range page.Records {
-			*body = append(*body, r.Bytes()...)
+			size += len(r.Bytes())
+		}
+		body = p.Buffer(size)
+		for _, r := range page.Records {
+			body = p.appendReadable(body, r.Bytes())
 		}
 		next, held, copied = page.Next, page.Range, true
 		return nil
@@ -145,8 +171,8 @@ func (p *puller) look(parked bool) (reply, error) {
 	switch {
 	case !copied:
 		return reply{}, err
-	case len(*body) > 0 && (err == nil || next > p.from && !errors.Is(err, silo.ErrExpired)):
-		return pulled(remoting.Success, "FOUND", next, held, *body), nil // the next pull meets the error
+	case len(body) > 0 && (err == nil || next > p.from && !errors.Is(err, silo.ErrExpired)):
+		return pulled(remoting.Success, "FOUND", next, held, body), nil // the next pull meets the error
 	case p.isReplica() && (errors.Is(err, silo.ErrExpired) || errors.Is(err, silo.ErrNotFound)):
 		// The master may have the offset, so the consumer must stay at it.
 		return pulled(remoting.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY", p.from, held, nil), nil

@@ -2,6 +2,8 @@ package broker
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -109,7 +111,13 @@ func TestOffsets(t *testing.T) {
 	offsets(remoting.UpdateOffset, "commitOffset", 3).ok()
 	offsets(remoting.QueryOffset).field("offset", 0)
 	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_RESET").field("nextBeginOffset", 0)
+	// Nor can it afterwards, until somebody has pulled from there.
+	offsets(remoting.UpdateOffset, "commitOffset", 3).ok()
+	c.pull("g", orders, 3, "sysFlag", pullSubscribes|pullCommits, "commitOffset", 3).is(remoting.PullOffsetMoved, "OFFSET_RESET")
+	offsets(remoting.QueryOffset).field("offset", 0)
 	c.pull("g", orders, 0).holds("a", "b", "c")
+	offsets(remoting.UpdateOffset, "commitOffset", 1).ok()
+	offsets(remoting.QueryOffset).field("offset", 1)
 	c.pull("untouched", orders, 2).holds("c")
 }
 
@@ -131,9 +139,44 @@ func TestRetriesEndAsDeadLetters(t *testing.T) {
 			t.Errorf("copy %d has the count %d and %q", i+1, m.ReconsumeTimes(), p)
 		}
 	}
-	// An orderly consumer sends the message itself.
-	c.ask(sendRequest(retries, "spent", "reconsumeTimes", 3, "maxReconsumeTimes", 3, "properties", properties("DELAY", "3"))).ok()
-	c.pull("g", dead, 1).holds("spent")
+}
+
+func TestASendToARetryTopicIsDeadOnlyPastTheLimitOrIfOrderly(t *testing.T) {
+	c := dial(t, start(t, configured(t)).Addr())
+	retries, dead := silo.Queue{Topic: "%RETRY%g"}, silo.Queue{Topic: "%DLQ%g"}
+	send := func(body string, times, limit int) {
+		c.ask(sendRequest(retries, body, "reconsumeTimes", times, "maxReconsumeTimes", limit)).ok()
+	}
+	send("first", 0, 0)
+	send("last", 3, 3)
+	send("spent", 4, 3)
+	c.ask(lockRequest(remoting.LockQueues, "g", "one", orders.Topic)).says(orders.Topic)
+	send("orderly", 3, 3)
+	c.pull("g", retries, 0).holds("first", "last")
+	c.pull("g", dead, 0).holds("spent", "orderly")
+}
+
+func TestPullLimits(t *testing.T) {
+	for line, want := range map[string]int{"": 32, "maxTransferCountOnMessageInMemory=40": 40, "maxTransferBytesOnMessageInMemory=1": 1} {
+		c := dial(t, start(t, configured(t, line)).Addr())
+		c.ask(batchRequest(orders, make([]string, 2*50)...)).ok()
+		if got := len(c.pull("g", orders, 0).records()); got != want {
+			t.Errorf("with %q, a pull gets %d messages, want %d", line, got, want)
+		}
+		c.pull("g", orders, 0, "maxMsgBytes", 1).holds("")
+	}
+}
+
+func TestSettingsThatBarPulls(t *testing.T) {
+	config := configured(t, "rejectPullConsumerEnable=true", "longPollingEnable=false", "shortPollingTimeMills=1")
+	check(t, os.Mkdir(filepath.Join(config.Dir, "config"), 0o755))
+	check(t, os.WriteFile(filepath.Join(config.Dir, "config", "subscriptionGroup.json"),
+		[]byte(`{"subscriptionGroupTable":{"barred":{}},"forbiddenTable":{"barred":{"orders":4}}}`), 0o600))
+	c := dial(t, start(t, config).Addr())
+	c.pull("barred", orders, 0).is(remoting.NoPermission, "forbiddenTable")
+	c.pull("g", orders, 0).is(remoting.SubscriptionNotExist, "rejectPullConsumerEnable")
+	c.ask(heartbeatRequest("one", "g", orders.Topic)).ok()
+	c.pull("g", orders, 0, append(parking, "suspendTimeoutMillis", 2*patience.Milliseconds())...).is(remoting.PullNotFound, "")
 }
 
 func lockRequest(code remoting.Code, group, id, topic string) remoting.Command {

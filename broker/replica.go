@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/namesrv"
-	"github.com/silo/silo/internal/progress"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
 )
@@ -55,13 +53,9 @@ func (b *Broker) follow(ctx context.Context, master namesrv.Broker) error {
 type mirror struct {
 	remote
 	// waiting is progress that was fetched, and is ahead of the log.
-	waiting *fetched
-}
-
-// fetched is the master's progress, and an end of its log that is not before that.
-type fetched struct {
-	consumers, delays *jsonfile.Object
-	logEnd            int64
+	waiting    *fetched
+	masterBoot string // when the master was started, as of the last fetch
+	leftOut    int    // how many of its topics were not supported, as of the last copy
 }
 
 func (m *mirror) run(ctx context.Context) error {
@@ -105,19 +99,25 @@ func (m *mirror) copyGroups(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.groups.Replace(document)
+	_, err = m.groups.Replace(document)
+	return err
 }
 
 func (m *mirror) copyTopics(ctx context.Context) error {
 	// Taken first: a message from here on may be of a topic that is newer than the table.
 	logEnd := m.parts.Dispatcher.Writer.Appended()
 	document, err := m.document(ctx, remoting.AllTopics)
-	if err == nil {
-		err = m.topics.Replace(document)
-	}
 	if err != nil {
 		return err
 	}
+	leftOut, err := m.topics.Replace(document)
+	if err != nil {
+		return err
+	}
+	if len(leftOut) > 0 && len(leftOut) != m.leftOut {
+		m.settings.Logger.Warn("the master has topics that this replica does not serve; their messages are copied, and never compacted", "count", len(leftOut), "first", leftOut[0])
+	}
+	m.leftOut = len(leftOut)
 	// RocketMQ leaves no trace of a deletion in its log. A topic has gone if the
 	// master neither lists it nor has its queue.
 	for _, q := range slices.CompactFunc(m.store.Queues(), func(a, b silo.QueueRange) bool { return a.Queue.Topic == b.Queue.Topic }) {
@@ -136,55 +136,4 @@ func (m *mirror) copyTopics(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// fetchProgress leaves progress that waits for the log alone, or a replica that is
-// always a little behind would never adopt any.
-func (m *mirror) fetchProgress(ctx context.Context) error {
-	if m.waiting != nil {
-		return nil
-	}
-	var documents [3]*jsonfile.Object
-	for i, code := range []remoting.Code{remoting.AllOffsets, remoting.AllDelayOffsets, remoting.BrokerStatus} {
-		var err error
-		if documents[i], err = m.document(ctx, code); err != nil {
-			return err
-		}
-	}
-	text, _ := documents[2].Object("table").String("commitLogMaxOffset")
-	logEnd, err := strconv.ParseInt(text, 10, 64)
-	if err != nil {
-		return fmt.Errorf("the master does not say where its log ends: %w", err)
-	}
-	m.waiting = &fetched{documents[0].Object(progress.Table), documents[1].Object(progress.Table), logEnd}
-	return nil
-}
-
-// adoptProgress waits until the log has all that the progress counts on: the
-// copies of delayed messages, of retried ones, and the ends of transactions. A
-// replica that was promoted with the progress alone would lose those messages.
-func (m *mirror) adoptProgress(ctx context.Context) error {
-	p := m.waiting
-	if p == nil || m.parts.Dispatcher.Writer.Appended() < p.logEnd {
-		return nil
-	}
-	if err := m.parts.Dispatcher.Flush(ctx); err != nil {
-		return err
-	}
-	m.waiting = nil
-	for _, key := range p.delays.Keys() {
-		level, _ := strconv.Atoi(key)
-		next, _ := p.delays.Int(key)
-		m.parts.Dispatcher.AdoptDelivered(level, next)
-	}
-	var failure error
-	// In order, which has the halves of transactions before their notes.
-	for _, at := range progress.Positions(p.consumers) {
-		q := silo.Queue(at.Queue)
-		// A name that Silo would refuse is none that its clients can use.
-		if err := m.store.Commit(ctx, at.Group, q, min(silo.QueueOffset(at.Next), m.store.Range(q).Max)); !errors.Is(err, silo.ErrInvalid) {
-			failure = cmp.Or(failure, err)
-		}
-	}
-	return failure
 }

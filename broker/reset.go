@@ -8,45 +8,66 @@ import (
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/members"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/remoting"
 	"github.com/silo/silo/internal/transaction"
 )
 
-// resets holds the offsets that an administrator has set, until each queue's
-// next pull has been told. There are no more of them than the store has positions.
+// insistTime is how long pulls from another offset are sent to that of a reset. A
+// consumer that chooses its own offsets gets its way after that.
+const insistTime = time.Minute
+
+// resets holds the offsets that an administrator has set, until somebody pulls from
+// there. Commits are passed over meanwhile: some clients go on committing their old
+// offset for a while after they have been told. There are no more resets than the
+// store has positions.
 type resets struct {
 	mu      sync.Mutex
-	pending map[position]silo.QueueOffset
+	pending map[position]pendingReset
 }
 
-func (r *resets) take(at position) (next silo.QueueOffset, found bool) {
+type pendingReset struct {
+	next silo.QueueOffset
+	told time.Time // when a pull was first sent there, or zero
+}
+
+// meet takes in a pull, and reports whether that must move to another offset.
+func (r *resets) meet(at position, from silo.QueueOffset) (next silo.QueueOffset, moved bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if next, found = r.pending[at]; found {
+	reset, found := r.pending[at]
+	switch {
+	case !found:
+		return from, false
+	case from == reset.next || !reset.told.IsZero() && time.Since(reset.told) > insistTime:
 		delete(r.pending, at)
+		return from, false
+	case reset.told.IsZero():
+		r.pending[at] = pendingReset{reset.next, time.Now()}
 	}
-	return next, found
+	return reset.next, true
 }
 
 func (r *resets) forget(match func(position) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	maps.DeleteFunc(r.pending, func(at position, _ silo.QueueOffset) bool { return match(at) })
+	maps.DeleteFunc(r.pending, func(at position, _ pendingReset) bool { return match(at) })
 }
 
-func (b *Broker) reset(ctx context.Context, at position, next silo.QueueOffset, online bool) error {
+func (b *Broker) reset(ctx context.Context, at position, next silo.QueueOffset, hold bool) error {
 	b.resets.mu.Lock()
 	defer b.resets.mu.Unlock()
 	if err := b.store.Commit(ctx, at.group, at.queue, next); err != nil {
 		return err
 	}
 	if b.resets.pending == nil {
-		b.resets.pending = map[position]silo.QueueOffset{}
+		b.resets.pending = map[position]pendingReset{}
 	}
-	if delete(b.resets.pending, at); online {
-		b.resets.pending[at] = next
+	delete(b.resets.pending, at)
+	if hold {
+		b.resets.pending[at] = pendingReset{next: next}
 	}
 	return nil
 }
@@ -68,7 +89,7 @@ func (b *Broker) resetOffsets(c call) (reply, error) {
 	if held := b.store.Range(silo.Queue{Topic: t.Name, ID: only}); only >= 0 && offset != -1 && (offset < held.Min || offset > held.Max) {
 		return refuse(remoting.InvalidParameter, "queue %d of topic %s takes an offset from %d to %d, not %d", only, t.Name, held.Min, held.Max, offset)
 	}
-	consumer, online := b.members.Consumer(name)
+	consumer, _ := b.members.Consumer(name)
 	table := map[protocol.QueueKey]silo.QueueOffset{}
 	for id := range t.Queues() {
 		at, next := position{name, silo.Queue{Topic: t.Name, ID: id}}, offset
@@ -77,24 +98,38 @@ func (b *Broker) resetOffsets(c call) (reply, error) {
 		} else if only < 0 || offset < 0 {
 			next, err = b.resetTarget(c, at, when)
 		}
-		if err == nil {
-			err = b.reset(c.Context(), at, next, online && !consumer.Broadcasts())
-		}
 		if err != nil {
 			return reply{}, err
 		}
 		table[b.queueKey(at.queue)] = next
 	}
-	body := protocol.Encode(protocol.Members{"offsetTable": table})
+	// Only now, so that a queue which can't be read leaves the others as they are.
+	for q, next := range table {
+		if err := b.reset(c.Context(), position{name, silo.Queue{Topic: q.Topic, ID: q.QueueID}}, next, !consumer.Broadcasts()); err != nil {
+			return reply{}, err
+		}
+	}
 	if consumer.Broadcasts() { // each member keeps offsets of its own
 		for _, m := range b.members.Members(members.Group{Name: name, Consumes: true}) {
-			m.Peer.Notify(remoting.Command{Code: remoting.ResetClientOffsets, Body: body, Fields: remoting.Fields{
+			m.Peer.Notify(remoting.Command{Code: remoting.ResetClientOffsets, Body: resetNotice(m.Language, table), Fields: remoting.Fields{
 				remoting.Text("topic", t.Name), remoting.Text("group", name), remoting.Int("timestamp", when), remoting.Bool("isForce", c.Bool("isForce")),
 			}})
 		}
 	}
 	b.settings.Logger.Info("a group's offsets are reset", "group", name, "topic", t.Name, "by", c.Peer.Addr())
-	return reply{Body: body}, b.store.Flush(c.Context())
+	return reply{Body: resetNotice("JAVA", table)}, b.store.Flush(c.Context())
+}
+
+// resetNotice returns the new offsets. The C++ client can't read queues as keys, and takes a list.
+func resetNotice(language string, table map[protocol.QueueKey]silo.QueueOffset) []byte {
+	if language != "CPP" {
+		return protocol.Encode(protocol.Members{"offsetTable": table})
+	}
+	var list []protocol.Members
+	for q, next := range table {
+		list = append(list, protocol.Members{"brokerName": q.BrokerName, "topic": q.Topic, "queueId": q.QueueID, "offset": next})
+	}
+	return jsonfile.From(protocol.Members{"offsetTable": list}).Compact()
 }
 
 // resetTarget skips messages only by force. A time of -1 is the queue's end.
@@ -103,7 +138,7 @@ func (b *Broker) resetTarget(c call, at position, when int64) (silo.QueueOffset,
 	next := b.store.Range(at.queue).Max
 	if when != -1 {
 		var timeErr error
-		next, timeErr = b.store.OffsetAt(c.Context(), at.queue, time.UnixMilli(when))
+		next, timeErr = b.store.OffsetAt(c.reading(), at.queue, time.UnixMilli(when))
 		err = errors.Join(err, timeErr)
 	}
 	if found && !c.Bool("isForce") {

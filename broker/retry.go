@@ -3,9 +3,11 @@ package broker
 import (
 	"cmp"
 	"context"
+	"math"
 	"math/rand/v2"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/remoting"
@@ -21,10 +23,10 @@ const (
 // sendBack stores a message that a consumer has failed at again, for its group alone.
 func (b *Broker) sendBack(c call) (reply, error) {
 	name, offset, level := c.Text("group"), c.Int64("offset"), c.Int("delayLevel")
-	if err := c.allowed(c.account.Group(name), b.checkSendable(record.RetryPrefix+name)); err != nil {
+	if err := c.allowed(c.account.Group(name), b.checkSendable(record.DeadPrefix+name)); err != nil {
 		return reply{}, err
 	}
-	g, err := b.group(name)
+	g, err := b.findGroup(name)
 	if err != nil || g.RetryQueues <= 0 {
 		return reply{}, err
 	}
@@ -49,27 +51,46 @@ func (b *Broker) sendBack(c call) (reply, error) {
 	for _, stale := range []string{record.PropertyWait, record.PropertyRealTopic, record.PropertyRealQueue} {
 		delete(m.Properties, stale)
 	}
-	m.DelayLevel = cmp.Or(level, firstRetryLevel+max(int(m.ReconsumeTimes), 0))
-	if err := b.divert(&m, g, int(m.ReconsumeTimes) >= limit || level < 0); err != nil {
+	m.Queue.ID, m.DelayLevel = -1, cmp.Or(level, firstRetryLevel+max(int(m.ReconsumeTimes), 0))
+	if err := b.divert(c, &m, g, int(m.ReconsumeTimes) >= limit || level < 0, math.MaxInt32); err != nil {
 		return reply{}, err
 	}
 	m.ReconsumeTimes++
 
 	ctx, cancel := context.WithTimeout(c.Context(), admitTimeout)
 	defer cancel()
-	pending, err := b.store.Submit(ctx, m)
+	pending, err := b.store.Submit(inside.ForCopies(ctx), m)
 	return b.acknowledge(pending, err, nil)
 }
 
-// divert points a message at a group's retry topic, or at its dead letters.
-func (b *Broker) divert(m *silo.Message, g protocol.Group, dead bool) error {
+// divert points a message at a group's retry topic, or at its dead letters. It
+// creates the group and the topic if they are new.
+func (b *Broker) divert(c call, m *silo.Message, g protocol.Group, dead bool, maxBodyBytes int) error {
 	wanted := retryTopic(g)
 	if dead {
+		if err := c.account.DeadLetters(g.Name); err != nil {
+			return err
+		}
 		wanted, m.DelayLevel = protocol.NewTopic(record.DeadPrefix+g.Name, 1), 0
 	}
-	t, err := b.ensureTopic(wanted)
-	m.Queue = silo.Queue{Topic: t.Name, ID: rand.IntN(max(min(t.ReadQueues, t.WriteQueues), 1))}
-	return err
+	t, found := b.topics.Get(wanted.Name)
+	if !found {
+		t = wanted
+	}
+	m.Queue.Topic = t.Name
+	if queues := max(min(t.ReadQueues, t.WriteQueues), 1); m.Queue.ID < 0 || m.Queue.ID >= queues {
+		m.Queue.ID = rand.IntN(queues)
+	}
+	if _, known := b.groups.Get(g.Name); known && found {
+		return nil
+	}
+	if err := b.checkStorable(maxBodyBytes, *m); err != nil {
+		return err
+	}
+	if _, err := b.ensureTopic(t); err != nil {
+		return err
+	}
+	return b.ensureGroup(g)
 }
 
 func retryTopic(g protocol.Group) protocol.Topic {

@@ -55,7 +55,7 @@ func (b *Broker) send(c call) (reply, error) {
 		err = b.complete(&m)
 	}
 	if err = cmp.Or(err, c.Invalid()); err == nil {
-		err = b.place(c, names, &m)
+		err = b.place(c, names, &m, messages)
 	}
 	if err != nil {
 		return reply{}, err
@@ -72,9 +72,6 @@ func (b *Broker) submit(c call, m silo.Message, batch []silo.Message) (reply, er
 	queueID, uniqueKey := m.Queue.ID, m.Properties[record.PropertyUniqueKey]
 	switch {
 	case batch != nil:
-		for i := range batch {
-			batch[i].Queue = m.Queue
-		}
 		pending, err = b.store.Submit(ctx, batch...)
 	case isHalf(&m):
 		pending, err = b.transactions.Prepare(ctx, m)
@@ -88,7 +85,7 @@ func (b *Broker) submit(c call, m silo.Message, batch []silo.Message) (reply, er
 		}
 		return remoting.Fields{
 			remoting.Text("msgId", strings.Join(ids, ",")), remoting.Int("queueId", queueID), remoting.Int("queueOffset", receipts[0].QueueOffset),
-			remoting.Text("transactionId", uniqueKey), remoting.Text("MSG_REGION", "DefaultRegion"), remoting.Bool("TRACE_ON", true),
+			remoting.Text("transactionId", uniqueKey), remoting.Text("MSG_REGION", b.settings.conf.Region), remoting.Bool("TRACE_ON", b.settings.conf.TraceOn),
 		}
 	})
 }
@@ -100,31 +97,62 @@ func (b *Broker) checkSendable(topic string) error {
 	if b.settings.conf.Permission&protocol.Write == 0 {
 		return remoting.Errorf(remoting.NoPermission, "the broker takes no messages (brokerPermission=%d)", b.settings.conf.Permission)
 	}
-	if record.IsSystemTopic(topic) && topic != record.TraceTopic && topic != record.TemplateTopic {
+	if record.IsSystemTopic(topic) && !isTraceTopic(topic) && topic != record.TemplateTopic {
 		return remoting.Errorf(remoting.NoPermission, "the topic %.140s is the broker's own, and can't be sent to", topic)
 	}
 	return record.ValidateTopic(topic)
 }
 
-// place settles the message's queue, and creates its topic if that is wanted.
-func (b *Broker) place(c call, names *sendFields, m *silo.Message) error {
+// isTraceTopic reports whether clients send their traces to a system topic. The
+// prefix is that of clients whose access channel is CLOUD.
+func isTraceTopic(topic string) bool {
+	return topic == record.TraceTopic || strings.HasPrefix(topic, "rmq_sys_TRACE_DATA_")
+}
+
+// place settles the queue of a message, or of a batch, and creates its topic if that
+// is wanted and the messages will be taken.
+func (b *Broker) place(c call, names *sendFields, m *silo.Message, batch []silo.Message) error {
 	if group, isRetry := strings.CutPrefix(m.Queue.Topic, record.RetryPrefix); isRetry {
-		g, err := b.group(group)
-		if err != nil {
+		g, err := b.findGroup(group)
+		limit := c.IntOr(names.maxReconsumed, g.MaxRetries)
+		if err := c.allowed(err); err != nil {
 			return err
 		}
-		// Orderly consumers send the count that they have reached, some with one added.
-		limit := c.IntOr(names.maxReconsumed, g.MaxRetries)
-		return b.divert(m, g, int(m.ReconsumeTimes) >= limit)
+		// An orderly consumer retries by itself, and sends only what it has given up on.
+		return b.divert(c, m, g, int(m.ReconsumeTimes) > limit || b.locks.Orderly(group), b.parts.MaxBodyBytes)
 	}
-	t, err := b.topicToSend(m.Queue.Topic, c.Fields.Get(names.template), c.IntOr(names.queues, defaultQueues))
-	switch {
-	case err != nil:
+	t, err := b.topic(m.Queue.Topic)
+	if err == nil {
+		return chooseQueue(t, m, batch)
+	}
+	t, mayCreate := b.fromTemplate(m.Queue.Topic, c.Fields.Get(names.template), c.IntOr(names.queues, defaultQueues))
+	if !mayCreate {
 		return err
-	case m.Queue.ID >= t.Queues() || t.Queues() == 0:
+	}
+	if err := c.allowed(chooseQueue(t, m, batch)); err != nil {
+		return err
+	}
+	all := batch
+	if batch == nil {
+		all = []silo.Message{*m}
+	}
+	if err := b.checkStorable(b.parts.MaxBodyBytes, all...); err != nil {
+		return err
+	}
+	if t, err = b.ensureTopic(t); err != nil {
+		return err
+	}
+	return chooseQueue(t, m, batch) // another send may have made the topic first
+}
+
+func chooseQueue(t protocol.Topic, m *silo.Message, batch []silo.Message) error {
+	if m.Queue.ID >= t.Queues() || t.Queues() == 0 {
 		return fault.Invalid("topic %s has %d queues, and so no queue %d", t.Name, t.Queues(), m.Queue.ID)
-	case m.Queue.ID < 0:
+	} else if m.Queue.ID < 0 {
 		m.Queue.ID = mathrand.IntN(max(t.WriteQueues, 1))
+	}
+	for i := range batch {
+		batch[i].Queue = m.Queue
 	}
 	return nil
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func TestSendsOfOneConnectionKeepTheirOrder(t *testing.T) {
-	c := dial(t, start(t, configured(t)).Addr())
+	c := dial(t, start(t, configured(t, "maxTransferCountOnMessageInMemory=1000")).Addr())
 	var bodies []string
 	for i := range 500 {
 		if bodies = append(bodies, fmt.Sprint(i)); !c.peer.Notify(sendRequest(orders, bodies[i])) {
@@ -50,6 +50,9 @@ func TestABatchIsStoredWholeOrNotAtAll(t *testing.T) {
 	}
 	c.pull("g", orders, 0).holds("a", "b")
 	c.pull("g", orders, 0, "subscription", "red").holds("a")
+
+	c.ask(sendRequest(orders, string(batchRequest(orders, "c", "", "d", "").Body), "batch", 1)).ok() // as C++ says it
+	c.pull("g", orders, 2).holds("c", "d")
 }
 
 func TestASendCreatesItsTopicOnlyIfItMay(t *testing.T) {
@@ -168,4 +171,42 @@ func TestQueryByKey(t *testing.T) {
 	}
 	query("k2").holds("wanted")
 	query("k3").is(remoting.QueryNotFound, "no message")
+}
+
+func TestWhatAMessageGetsFromTheBrokerAndItsBatch(t *testing.T) {
+	c := dial(t, start(t, configured(t, "regionId=east", "traceOn=false", "rejectTransactionMessage=true")).Addr())
+	c.send(orders, "single", "POP_CK", "stale", "UNIQ_KEY", "a").field("MSG_REGION", "east").field("TRACE_ON", false)
+	batch := batchRequest(orders, "plain", properties("UNIQ_KEY", "b"), "keyed", properties("UNIQ_KEY", "c", "KEYS", "k"))
+	batch.Fields = append(batch.Fields, remoting.Text("i", properties("KEYS", "k", "TAGS", "red", "UNIQ_KEY", "batch", "colour", "red")))
+	c.ask(batch).ok()
+	common := properties("CLUSTER", "DefaultCluster", "MSG_REGION", "east", "TRACE_ON", "false")
+	for i, r := range c.pull("g", orders, 0).holds("single", "plain", "keyed").records() {
+		want := []string{"", "", properties("KEYS", "k")}[i] + common + properties("UNIQ_KEY", "abc"[i:i+1])
+		if got := string(r.Properties()[:len(r.Properties())-record.SealSize]); got != want {
+			t.Errorf("message %d has %q, want %q", i, got, want)
+		}
+	}
+	c.ask(halfRequest(orders, "m")).is(remoting.NoPermission, "rejectTransactionMessage")
+}
+
+func TestTraceTopicsCanBeSentTo(t *testing.T) {
+	c := dial(t, start(t, configured(t, "traceTopicEnable=true", "msgTraceTopicName=traces")).Addr())
+	for _, topic := range []string{"RMQ_SYS_TRACE_TOPIC_app", "rmq_sys_TRACE_DATA_east", "traces"} {
+		c.ask(sendRequest(silo.Queue{Topic: topic}, "m", "defaultTopic", record.TemplateTopic)).ok()
+	}
+	for _, topic := range []string{record.HalfTopic, record.OpTopic, "rmq_sys_REVIVE_LOG_c"} {
+		c.ask(sendRequest(silo.Queue{Topic: topic}, "m", "defaultTopic", record.TemplateTopic)).is(remoting.NoPermission, "the broker's own")
+	}
+}
+
+func TestAQueryAnswersWithTheNewestThatFit(t *testing.T) {
+	c := dial(t, start(t, configured(t, "mappedFileSizeCommitLog=16777216")).Addr())
+	large := strings.Repeat("x", 3<<20)
+	for _, mark := range []string{"1", "2", "3"} {
+		c.send(orders, mark+large, "KEYS", "k")
+	}
+	found := c.ask(everyField(remoting.QueryByKey, "g", orders.Topic, 0)).ok().records()
+	if len(found) != 2 || found[0].Body()[0] != '3' || found[1].Body()[0] != '2' {
+		t.Errorf("got %d messages, want the third and the second", len(found))
+	}
 }

@@ -93,7 +93,7 @@ var roleNames = map[silo.Role]string{silo.RoleMaster: "ASYNC_MASTER", silo.RoleS
 
 // brokerConfig gives the settings in effect, as lines of a broker.conf.
 func (b *Broker) brokerConfig(call) (reply, error) {
-	s, stats := b.settings, b.store.Stats()
+	s, sizes := b.settings, b.parts.Dispatcher.State().Sizes
 	flush := "ASYNC_FLUSH"
 	if s.store.Flush == silo.FlushSync {
 		flush = "SYNC_FLUSH"
@@ -120,8 +120,8 @@ func (b *Broker) brokerConfig(call) (reply, error) {
 
 		"storePathRootDir": s.Dir, "flushDiskType": flush, "transientStorePoolEnable": s.store.Flush == silo.FlushBuffered,
 		"syncFlushTimeout": s.store.SyncTimeout.Milliseconds(), "messageDelayLevel": strings.Join(levels, " "), "maxMessageSize": b.parts.MaxBodyBytes,
-		"mappedFileSizeCommitLog": stats.SegmentBytes, "mappedFileSizeConsumeQueue": stats.QueueFileBytes,
-		"maxHashSlotNum": stats.IndexSlots, "maxIndexNum": stats.IndexEntries,
+		"mappedFileSizeCommitLog": sizes.Segment, "mappedFileSizeConsumeQueue": sizes.QueueFile,
+		"maxHashSlotNum": sizes.Index.Slots, "maxIndexNum": sizes.Index.Entries,
 	}
 	if age := s.store.Retention.MaxAge; age > 0 {
 		values["fileReservedTime"] = int(age.Hours())

@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/acl"
 	"github.com/silo/silo/internal/catalog"
+	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/protocol"
@@ -21,26 +22,8 @@ type topicEdit = catalog.Edit[protocol.Topic]
 // seedTopics adds the topics that clients and tools count on, those that were
 // asked for, and those that were put to without a broker.
 func (b *Broker) seedTopics() error {
-	conf := &b.settings.conf
-	err := b.topics.Edit(func(e *topicEdit) error {
-		inheriting := func(name string, queues int) {
-			t := protocol.NewTopic(name, queues)
-			t.Perm |= protocol.Inherit
-			e.Add(name, t)
-		}
-		// Tools find a cluster's brokers by these two.
-		inheriting(conf.Cluster, 16)
-		inheriting(conf.Name, 1)
-		if conf.CreateTopics {
-			inheriting(record.TemplateTopic, conf.TemplateQueues)
-		} else {
-			e.Delete(record.TemplateTopic)
-		}
-		e.Add(record.ScheduleTopic, protocol.NewTopic(record.ScheduleTopic, len(b.parts.DelayLevels)))
-		e.Add(record.GivenUpTopic, protocol.NewTopic(record.GivenUpTopic, 1))
-		if conf.Trace {
-			e.Add(record.TraceTopic, protocol.NewTopic(record.TraceTopic, 1))
-		}
+	err := b.topics.Rewrite(func(e *topicEdit) error {
+		b.seedOwnTopics(e)
 		stored := map[string]int{}
 		for _, q := range b.store.Queues() {
 			stored[q.Queue.Topic] = min(q.Queue.ID+1, catalog.MaxQueues)
@@ -60,20 +43,64 @@ func (b *Broker) seedTopics() error {
 		b.settings.Logger.Error("the broker starts with the topics that it has had", "error", err)
 		err = nil
 	}
-	b.warnOfUnreadQueues("")
+	b.warnOfUnreadQueues(b.parts.Source.Queues.Extents(b.parts.Source.Log.End()))
 	return err
 }
 
-// warnOfUnreadQueues logs, for one topic or for all, the first queue that holds
-// messages and is in no consumer's route.
-func (b *Broker) warnOfUnreadQueues(only string) {
-	last := ""
-	for _, q := range b.store.Queues() {
-		t, found := b.topics.Get(q.Queue.Topic)
-		if !found || t.Name == last || t.Name != cmp.Or(only, t.Name) || record.IsSystemTopic(t.Name) || q.Queue.ID < t.ReadQueues {
-			continue
+// seedOwnTopics makes the topics that broker.conf governs agree with it, also those
+// that an earlier start has made.
+func (b *Broker) seedOwnTopics(e *topicEdit) {
+	conf := &b.settings.conf
+	seed := func(name string, queues int, adjust func(*protocol.Topic)) {
+		t, found := e.Get(name)
+		if !found {
+			t = protocol.NewTopic(name, queues)
 		}
-		if held := b.store.Range(q.Queue); held.Min < held.Max {
+		before := t
+		adjust(&t)
+		if !found || t.Perm != before.Perm || t.ReadQueues != before.ReadQueues || t.WriteQueues != before.WriteQueues {
+			e.Set(name, t)
+		}
+	}
+	// Tools find a cluster's brokers by these two, so they stay when they may not be used.
+	usable := func(enabled bool) func(*protocol.Topic) {
+		return func(t *protocol.Topic) {
+			if !enabled {
+				t.Perm = protocol.Inherit
+			} else if _, found := e.Get(t.Name); !found || t.Perm == protocol.Inherit {
+				t.Perm = protocol.Inherit | protocol.Read | protocol.Write
+			}
+		}
+	}
+	seed(conf.Cluster, 16, usable(conf.ClusterTopic))
+	seed(conf.Name, 1, usable(conf.BrokerTopic))
+	if conf.CreateTopics {
+		seed(record.TemplateTopic, conf.TemplateQueues, func(t *protocol.Topic) {
+			t.Perm |= protocol.Inherit
+			if file := b.settings.file; file != nil && file.Given("defaultTopicQueueNums") != "" {
+				t.ReadQueues, t.WriteQueues = conf.TemplateQueues, conf.TemplateQueues
+			}
+		})
+	} else {
+		e.Delete(record.TemplateTopic)
+	}
+	seed(record.ScheduleTopic, 0, func(t *protocol.Topic) {
+		t.ReadQueues = max(t.ReadQueues, len(b.parts.DelayLevels))
+		t.WriteQueues = t.ReadQueues
+	})
+	e.Add(record.GivenUpTopic, protocol.NewTopic(record.GivenUpTopic, 1))
+	if conf.Trace {
+		e.Add(conf.TraceTopic, protocol.NewTopic(conf.TraceTopic, 1))
+	}
+}
+
+// warnOfUnreadQueues logs, for each topic, the first of these queues that holds
+// messages and is in no consumer's route.
+func (b *Broker) warnOfUnreadQueues(queues []consumequeue.Extent) {
+	last := ""
+	for _, q := range queues {
+		t, found := b.topics.Get(q.Queue.Topic)
+		if found && t.Name != last && !record.IsSystemTopic(t.Name) && q.Queue.ID >= t.ReadQueues && q.Min < q.Max {
 			last = t.Name
 			b.settings.Logger.Warn("a queue holds messages that no consumer can pull; raise the topic's readQueueNums if they are still wanted",
 				"topic", t.Name, "queue", q.Queue.ID, "readQueueNums", t.ReadQueues)
@@ -112,16 +139,13 @@ func (b *Broker) checkNotDeleting(name string) error {
 	return nil
 }
 
-// topicToSend creates the topic from the template that the producer names, if it may.
-func (b *Broker) topicToSend(name, templateName string, queues int) (protocol.Topic, error) {
-	t, err := b.topic(name)
+// fromTemplate returns the topic that a first send would create from the template
+// that the producer names, and whether it may.
+func (b *Broker) fromTemplate(name, templateName string, queues int) (protocol.Topic, bool) {
 	template, found := b.topics.Get(templateName)
-	if err == nil || !found || template.Perm&protocol.Inherit == 0 || !b.settings.conf.CreateTopics {
-		return t, err
-	}
-	t = protocol.NewTopic(name, max(min(queues, template.WriteQueues), 1))
+	t := protocol.NewTopic(name, max(min(queues, template.WriteQueues), 1))
 	t.Perm = template.Perm &^ protocol.Inherit
-	return b.ensureTopic(t)
+	return t, found && template.Perm&protocol.Inherit != 0 && b.settings.conf.CreateTopics
 }
 
 func (b *Broker) updateTopic(c call) (reply, error) {
@@ -142,7 +166,7 @@ func (b *Broker) updateTopic(c call) (reply, error) {
 		return nil
 	})
 	if err == nil && t.ReadQueues < old.ReadQueues {
-		b.warnOfUnreadQueues(t.Name)
+		b.warnOfUnreadQueues(b.parts.Source.Queues.ExtentsOf(t.Name, b.parts.Source.Log.End()))
 	}
 	return reply{}, err
 }
@@ -171,6 +195,10 @@ func (b *Broker) deleteTopic(c call) (reply, error) {
 	}
 	if b.isReplica() {
 		return refuse(remoting.ServiceNotAvailable, "the broker is a replica; delete the topic at its master")
+	}
+	// The deletion is a record in the log, so a store that takes none would refuse it halfway.
+	if err := b.parts.WriteError(); err != nil {
+		return reply{}, putRefusal(err)
 	}
 	if _, already := b.deleting.LoadOrStore(name, true); already {
 		return refuse(remoting.SystemBusy, "the topic %s is being deleted already", name)
@@ -201,7 +229,7 @@ func (b *Broker) topicConfig(c call) (reply, error) {
 }
 
 func (b *Broker) allTopics(call) (reply, error) {
-	return reply{Body: b.topics.Document().Compact()}, nil
+	return reply{Body: b.topics.Compact()}, nil
 }
 
 func (b *Broker) topicStats(c call) (reply, error) {
@@ -213,7 +241,7 @@ func (b *Broker) topicStats(c call) (reply, error) {
 	for id := range t.Queues() {
 		q := silo.Queue{Topic: t.Name, ID: id}
 		held := b.store.Range(q)
-		last, err := b.storeTime(c.Context(), q, held.Max-1)
+		last, err := b.storeTime(c.reading(), q, held.Max-1)
 		if err != nil {
 			return reply{}, err
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/silo/silo"
@@ -37,11 +38,9 @@ func (b *Broker) endTransaction(c call) (reply, error) {
 	} else if outcome != record.TransactionCommit && outcome != record.TransactionRollback {
 		return refuse(remoting.InvalidParameter, "commitOrRollback is %d; it must be 8, 12 or 0", outcome)
 	}
-	ctx, cancel := context.WithTimeout(c.Context(), admitTimeout)
-	defer cancel()
-	half, err := b.store.Lookup(ctx, silo.LogOffset(logOffset))
+	half, err := b.store.Lookup(c.reading(), silo.LogOffset(logOffset))
 	if err != nil {
-		return reply{}, err
+		return reply{}, b.readFailure(err)
 	}
 	destination, err := transaction.Destination(half)
 	if err != nil || half.Property(transaction.PropertyGroup) != group || int64(half.QueueOffset) != queueOffset {
@@ -50,6 +49,8 @@ func (b *Broker) endTransaction(c call) (reply, error) {
 	if err := c.account.Topic(destination.Topic, acl.Publish); err != nil {
 		return reply{}, err
 	}
+	ctx, cancel := context.WithTimeout(c.Context(), admitTimeout)
+	defer cancel()
 	pending, err := b.transactions.End(ctx, half, outcome == record.TransactionCommit)
 	return b.acknowledge(pending, err, nil)
 }
@@ -63,11 +64,14 @@ func (b *Broker) askProducer(q transaction.Question) bool {
 		remoting.Text("offsetMsgId", q.Half.Receipt().ID()), remoting.Text("msgId", id), remoting.Text("transactionId", id),
 		remoting.Text("topic", q.Destination.Topic), remoting.Text("bname", b.settings.conf.Name),
 	}}
-	producers := b.members.Members(members.Group{Name: q.Half.Property(transaction.PropertyGroup)})
+	producers := slices.DeleteFunc(b.members.Members(members.Group{Name: q.Half.Property(transaction.PropertyGroup)}), func(m members.Member) bool {
+		account := b.access.list.Load().Account(m.Account)
+		return account == nil && m.Account != "" || account.Topic(q.Destination.Topic, acl.Publish) != nil
+	})
+	// A client that has reconnected may have left a dead connection behind.
+	producers = slices.CompactFunc(producers, func(a, b members.Member) bool { return a.ClientID == b.ClientID })
 	for _, i := range rand.Perm(len(producers)) {
-		key := producers[i].Account
-		account := b.access.list.Load().Account(key)
-		if (account != nil || key == "") && account.Topic(q.Destination.Topic, acl.Publish) == nil && producers[i].Peer.Notify(question) {
+		if producers[i].Peer.Notify(question) {
 			return true
 		}
 	}

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"fmt"
-	"sync/atomic"
 	"testing"
 
 	"github.com/silo/silo"
@@ -88,19 +87,11 @@ func TestTransactionsSurviveACrashAtEveryPoint(t *testing.T) {
 
 func crashTransactions(t *testing.T, config Config, point int64, seed uint64) (crashed bool) {
 	disk := simfs.New(uint64(point)<<8 | seed)
-	var left atomic.Int64 // until it is set, it only moves away from zero
-	var process *simfs.Process
-	process = disk.Start(func(call simfs.Call) error {
-		if call.Op.Changes() && left.Add(-1) == 0 {
-			process.Kill()
-			return simfs.ErrKilled
-		}
-		return nil
-	})
+	process, arm, died := dying(disk, point)
 	b, err := Start(seam.WithFS(t.Context(), process), config)
 	check(t, err)
 	c := dial(t, b.Addr())
-	left.Store(point)
+	arm()
 
 	outcomes := []int{commit, rollback, commit, commit}
 	halves, ended := make([]response, len(outcomes)), make([]bool, len(outcomes))
@@ -114,7 +105,7 @@ func crashTransactions(t *testing.T, config Config, point int64, seed uint64) (c
 		}
 	}
 	_ = b.Close() // likewise
-	crashed = left.Load() <= 0
+	crashed = died()
 	if process.Kill(); seed > 0 {
 		disk.CutPower()
 	}
@@ -150,4 +141,27 @@ func crashTransactions(t *testing.T, config Config, point int64, seed uint64) (c
 		t.Errorf("%d transactions are open, want %d", open, unanswered)
 	}
 	return crashed
+}
+
+func TestACommitAfterTheBrokerHasGivenUpDeliversOnce(t *testing.T) {
+	config, log := configured(t, "transactionCheckInterval=3600000", "transactionCheckMax=0"), new(journal)
+	config.Logger = log.logger()
+	b := start(t, config)
+	c := dial(t, b.Addr())
+	immediate := sendRequest(orders, "paid", "properties", properties("TRAN_MSG", "true", "PGROUP", "p", "CHECK_IMMUNITY_TIME_IN_SECONDS", "0"))
+	late, dropped := c.ask(immediate).ok(), c.ask(immediate).ok()
+	c.ask(endRequest(dropped, rollback)).ok()
+	check(t, b.transactions.Check(t.Context()))
+	for range 2 {
+		c.peer.Notify(endRequest(late, commit))
+		c.ask(endRequest(late, commit)).ok()
+		c.ask(endRequest(dropped, commit)).ok()
+		check(t, b.Close())
+		b = start(t, config)
+		c = dial(t, b.Addr())
+		c.pull("g", orders, 0).holds("paid")
+	}
+	if !log.has("its message is delivered") || !log.has("ended without its message") {
+		t.Error("the log does not tell of both commits")
+	}
 }

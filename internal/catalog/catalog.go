@@ -5,8 +5,8 @@ package catalog
 import (
 	"strings"
 
-	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/journal"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/record"
 )
@@ -22,23 +22,53 @@ const (
 	maxAttributeBytes = 256
 )
 
-// OpenTopics reads the topics. changed is called after each change, in their order.
-func OpenTopics(dir checkpoint.Dir, changed func()) (*Table[protocol.Topic], error) {
-	return open(dir, kind[protocol.Topic]{
-		file: "topics.json", member: "topicConfigTable", noun: "topic", limit: MaxTopics, check: checkTopic,
+// The tables.
+type (
+	Topics = Table[protocol.Topic]
+	Groups = Table[protocol.Group]
+)
+
+// OpenTopics reads the topics.
+func OpenTopics(config Config) (*Topics, error) {
+	return open(config, kind[protocol.Topic]{
+		file: journal.TopicsFile, member: "topicConfigTable", noun: "topic", limit: topicLimit, check: checkTopic,
 		defaults: func(name string) protocol.Topic { return protocol.NewTopic(name, 16) },
-	}, changed)
+	})
 }
 
+// topicLimit leaves room for each group's retries and dead letters.
+func topicLimit(name string) int {
+	if record.IsRetryOrDead(name) {
+		return MaxTopics + 2*maxGroups
+	}
+	return MaxTopics
+}
+
+// forbiddenTable has, by group and topic, the permission bits that are taken away.
+const forbiddenTable = "forbiddenTable"
+
 // OpenGroups reads the groups.
-func OpenGroups(dir checkpoint.Dir) (*Table[protocol.Group], error) {
-	return open(dir, kind[protocol.Group]{
-		file: "subscriptionGroup.json", member: "subscriptionGroupTable", noun: "group", limit: maxGroups, check: checkGroup,
-		defaults: protocol.NewGroup,
-	}, func() {})
+func OpenGroups(config Config) (*Groups, error) {
+	return open(config, kind[protocol.Group]{
+		file: journal.GroupsFile, member: "subscriptionGroupTable", beside: forbiddenTable, noun: "group",
+		limit: func(string) int { return maxGroups }, check: checkGroup, defaults: protocol.NewGroup,
+	})
+}
+
+// Barred reports whether RocketMQ's forbiddenTable keeps a group from reading a topic.
+func Barred(groups *Groups, group, topic string) bool {
+	groups.mu.RLock()
+	defer groups.mu.RUnlock()
+	bits, _ := groups.document.Object(forbiddenTable).Object(group).Int(topic)
+	return bits > 0 && protocol.Perm(bits)&protocol.Read != 0
 }
 
 func checkTopic(t protocol.Topic) error {
+	for name, value := range t.Attributes {
+		if name == "queue.type" && strings.EqualFold(value, "BatchCQ") || name == "cleanup.policy" && strings.EqualFold(value, "COMPACTION") {
+			return fault.New(fault.ErrUnsupported, "Silo does not support topics with %s=%s; leave the attribute out", name, value)
+		}
+	}
 	switch {
 	case !record.StorableTopic(t.Name):
 		return record.ValidateTopic(t.Name)
@@ -54,9 +84,6 @@ func checkTopic(t protocol.Topic) error {
 	for name, value := range t.Attributes {
 		if len(name)+len(value) > maxAttributeBytes {
 			return fault.Invalid("the attribute %.40s of topic %s has over %d bytes", name, t.Name, maxAttributeBytes)
-		}
-		if name == "queue.type" && strings.EqualFold(value, "BatchCQ") || name == "cleanup.policy" && strings.EqualFold(value, "COMPACTION") {
-			return fault.New(fault.ErrUnsupported, "Silo does not support topics with %s=%s; leave the attribute out", name, value)
 		}
 	}
 	return nil

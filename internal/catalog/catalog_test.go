@@ -12,6 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/silo/silo/internal/checkpoint"
+	"github.com/silo/silo/internal/journal"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/protocol"
 	"github.com/silo/silo/internal/vfs"
@@ -30,14 +31,28 @@ func dirWith(t *testing.T, disk *simfs.Disk, file, text string) checkpoint.Dir {
 	t.Helper()
 	dir := checkpoint.Dir{FS: disk.Start(nil), Path: "/store"}
 	must(t, vfs.MkdirAll(dir.FS, dir.Join(checkpoint.ConfigDir)))
+	must(t, vfs.MkdirAll(dir.FS, dir.Join(checkpoint.SiloDir)))
 	must(t, vfs.Replace(dir.FS, dir.Join(checkpoint.ConfigDir, file), []byte(text)))
 	disk.Sync()
 	return dir
 }
 
-func topicsIn(t *testing.T, dir checkpoint.Dir) *Table[protocol.Topic] {
+func configFor(dir checkpoint.Dir) Config {
+	return Config{Dir: dir, Announce: func() error { return nil }}
+}
+
+// topicsIn returns the topics as a start would find them, after recovery has replayed the journal.
+func topicsIn(t *testing.T, dir checkpoint.Dir) *Topics {
 	t.Helper()
-	topics, err := OpenTopics(dir, func() {})
+	left, err := journal.Read(dir, journal.TopicsFile)
+	must(t, err)
+	if path := dir.Join(checkpoint.ConfigDir, journal.TopicsFile); left != nil {
+		document, _, err := jsonfile.Load(dir.FS, path)
+		must(t, err)
+		left.Replay(document)
+		must(t, errors.Join(jsonfile.Save(dir.FS, path, document), journal.Remove(dir, journal.TopicsFile)))
+	}
+	topics, err := OpenTopics(configFor(dir))
 	must(t, err)
 	return topics
 }
@@ -56,32 +71,33 @@ func TestRocketMQsFilesAreReadAndKept(t *testing.T) {
 			topic, group := protocol.NewTopic("orders", 3), protocol.NewGroup("billing")
 			topic.WriteQueues, topic.Attributes, group.MaxRetries, group.MayConsume = 2, attributes, 7, false
 			group.FromMin, group.MayBroadcast = false, false // mqadmin's defaults
-			checkFile(t, release, "topics.json", "orders", topic, func(dir checkpoint.Dir) (*Table[protocol.Topic], error) { return OpenTopics(dir, func() {}) })
+			checkFile(t, release, "topics.json", "orders", topic, OpenTopics)
 			checkFile(t, release, "subscriptionGroup.json", "billing", group, OpenGroups)
 		})
 	}
 }
 
-func checkFile[T any](t *testing.T, release, file, name string, want T, open func(checkpoint.Dir) (*Table[T], error)) {
+func checkFile[T any](t *testing.T, release, file, name string, want T, open func(Config) (*Table[T], error)) {
 	text, err := os.ReadFile(filepath.Join("testdata", release, file))
 	must(t, err)
 	dir := dirWith(t, simfs.New(1), file, string(text))
-	table, err := open(dir)
+	table, err := open(configFor(dir))
 	must(t, err)
 	if got, _ := table.Get(name); !cmp.Equal(want, got) {
 		t.Errorf("%s (-want +got):\n%s", name, cmp.Diff(want, got))
 	}
 	must(t, set(table, name, want))
-	table, err = open(dir)
+	must(t, table.Save())
+	table, err = open(configFor(dir))
 	must(t, err)
 
 	var before, after map[string]any
 	must(t, jsonfile.Unmarshal(text, &before))
-	must(t, table.Document().Decode(&after))
-	if cmp.Equal(before[versionMember], after[versionMember]) {
+	must(t, table.document.Decode(&after))
+	if cmp.Equal(before[journal.VersionMember], after[journal.VersionMember]) {
 		t.Errorf("%s has kept its version", file)
 	}
-	after[versionMember] = before[versionMember]
+	after[journal.VersionMember] = before[journal.VersionMember]
 	if release == "4.9.7" { // which passes over the member that 5.x added
 		delete(after[table.member].(map[string]any)[name].(map[string]any), "attributes")
 	}
@@ -93,7 +109,7 @@ func checkFile[T any](t *testing.T, release, file, name string, want T, open fun
 func TestUnknownMembersAreKept(t *testing.T) {
 	dir := dirWith(t, simfs.New(1), "topics.json", oneTopic)
 	must(t, set(topicsIn(t, dir), "orders", protocol.NewTopic("orders", 5)))
-	text := string(topicsIn(t, dir).Document().Compact())
+	text := string(topicsIn(t, dir).document.Compact())
 	for _, want := range []string{`"future":[1]`, `"colour":"red"`, `"readQueueNums":5`, `"counter":5`} {
 		if !strings.Contains(text, want) {
 			t.Errorf("the file lacks %s: %s", want, text)
@@ -127,16 +143,16 @@ func TestABadEntryRefusesTheWholeEdit(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), reason) {
 			t.Errorf("got %v, want an error with %q", err, reason)
 		}
-		if got := string(topics.Document().Compact()); got != oneTopic {
+		if got := string(topics.document.Compact()); got != oneTopic {
 			t.Errorf("%s: the table has become %s", reason, got)
 		}
 	}
 }
 
 func TestAFullTableTakesOnlyChanges(t *testing.T) {
-	groups, err := OpenGroups(dirWith(t, simfs.New(1), "subscriptionGroup.json", `{"subscriptionGroupTable":{"a":{}}}`))
+	groups, err := OpenGroups(configFor(dirWith(t, simfs.New(1), "subscriptionGroup.json", `{"subscriptionGroupTable":{"a":{}}}`)))
 	must(t, err)
-	groups.limit = 2
+	groups.limit = func(string) int { return 2 }
 	must(t, set(groups, "b", protocol.NewGroup("b")))
 	if err := set(groups, "c", protocol.NewGroup("c")); err == nil || !strings.Contains(err.Error(), "2 groups, which is the limit") {
 		t.Errorf("a third group: %v", err)
@@ -160,13 +176,15 @@ func TestAFailedSaveChangesNothing(t *testing.T) {
 			return nil
 		})
 		dir.FS = process
-		topics, err := OpenTopics(dir, func() { told = true })
+		config := configFor(dir)
+		config.Changed = func([]string) { told = true }
+		topics, err := OpenTopics(config)
 		must(t, err)
 		err = set(topics, "new", protocol.NewTopic("new", 1))
 		_, seen := topics.Get("new")
 		if failed = calls >= failing; failed != errors.Is(err, syscall.EIO) || seen == failed || told == failed {
 			t.Fatalf("call %d of %d fails: error %v, seen %t, told %t", failing, calls, err, seen, told)
-		} else if got := string(topics.Document().Compact()); failed && got != oneTopic {
+		} else if got := string(topics.document.Compact()); failed && got != oneTopic {
 			t.Fatalf("call %d fails: the table has become %s", failing, got)
 		}
 
@@ -174,14 +192,14 @@ func TestAFailedSaveChangesNothing(t *testing.T) {
 		disk.CutPower()
 		dir.FS = disk.Start(nil)
 		entries, _ := topicsIn(t, dir).All()
-		if entries["orders"].ReadQueues != 2 || !failed && entries["new"].ReadQueues != 1 {
+		if entries["orders"].ReadQueues != 2 || failed != (entries["new"].ReadQueues != 1) {
 			t.Fatalf("call %d fails: the power cut leaves %v", failing, entries)
 		}
 	}
 }
 
 func TestAWrongTypeNamesTheFileAndTheEntry(t *testing.T) {
-	_, err := OpenTopics(dirWith(t, simfs.New(1), "topics.json", `{"topicConfigTable":{"orders":{"perm":"rw"}}}`), func() {})
+	_, err := OpenTopics(configFor(dirWith(t, simfs.New(1), "topics.json", `{"topicConfigTable":{"orders":{"perm":"rw"}}}`)))
 	if err == nil || !strings.Contains(err.Error(), "topics.json: topic orders") {
 		t.Errorf("got %v", err)
 	}
@@ -192,14 +210,75 @@ func TestReplaceTakesOnlyAWholeTable(t *testing.T) {
 	replace := func(text string) error {
 		document, err := jsonfile.Parse([]byte(text))
 		must(t, err)
-		return topicsIn(t, dir).Replace(document)
+		_, err = topicsIn(t, dir).Replace(document)
+		return err
 	}
 	if err := replace(`{"dataVersion":{"counter":9}}`); err == nil || topicsIn(t, dir).Entry("orders") == nil {
 		t.Errorf("a document without topics: %v", err)
 	}
 	const theirs = `{"dataVersion":{"counter":9},"topicConfigTable":{"other":{}}}`
 	must(t, replace(theirs))
-	if got := string(topicsIn(t, dir).Document().Compact()); got != theirs {
+	if got := string(topicsIn(t, dir).document.Compact()); got != theirs {
 		t.Errorf("the file holds %s", got)
+	}
+}
+
+func TestReplaceLeavesOutWhatIsNotSupported(t *testing.T) {
+	dir := dirWith(t, simfs.New(1), "topics.json", oneTopic)
+	document, err := jsonfile.Parse([]byte(`{"topicConfigTable":{"plain":{},"latest":{"attributes":{"cleanup.policy":"COMPACTION"}}}}`))
+	must(t, err)
+	leftOut, err := topicsIn(t, dir).Replace(document)
+	must(t, err)
+	if got := string(topicsIn(t, dir).document.Compact()); got != `{"topicConfigTable":{"plain":{}}}` || !strings.Contains(fmt.Sprint(leftOut), "topic latest") {
+		t.Errorf("the file holds %s, without %v", got, leftOut)
+	}
+}
+
+func TestAnEditWritesOnlyWhatItTouches(t *testing.T) {
+	dir := dirWith(t, simfs.New(1), "topics.json", oneTopic)
+	topics := topicsIn(t, dir)
+	must(t, topics.Rewrite(func(e *Edit[protocol.Topic]) error {
+		for i := range 1000 {
+			e.Add(fmt.Sprint("t", i), protocol.NewTopic(fmt.Sprint("t", i), 1))
+		}
+		return nil
+	}))
+	file := func() string {
+		data, err := vfs.ReadFile(dir.FS, topics.path(), 1<<20)
+		must(t, err)
+		return string(data)
+	}
+	before := file()
+	must(t, set(topics, "new", protocol.NewTopic("new", 1)))
+	must(t, topics.Edit(func(e *Edit[protocol.Topic]) error { e.Delete("t7"); return nil }))
+	if size := topics.journal.Size(); file() != before || size > 1000 {
+		t.Errorf("the file has been written, or the journal has %d bytes", size)
+	}
+	must(t, topics.Save())
+	left, err := journal.Read(dir, journal.TopicsFile)
+	if after := file(); left != nil || err != nil || !strings.Contains(after, `"new"`) || strings.Contains(after, `"t7"`) {
+		t.Errorf("after a save, the journal is %v, %v, or the file lacks its changes", left, err)
+	}
+}
+
+func TestRetryAndDeadLetterTopicsHaveRoomOfTheirOwn(t *testing.T) {
+	topics := topicsIn(t, dirWith(t, simfs.New(1), "topics.json", oneTopic))
+	for name, want := range map[string]error{"plain": ErrFull, "%RETRY%g": nil, "%DLQ%g": nil} {
+		if err := topics.room(name, MaxTopics); !errors.Is(err, want) {
+			t.Errorf("%s: got %v, want %v", name, err, want)
+		}
+	}
+}
+
+func TestAGroupsBarsGoWithIt(t *testing.T) {
+	groups, err := OpenGroups(configFor(dirWith(t, simfs.New(1), "subscriptionGroup.json",
+		`{"subscriptionGroupTable":{"g":{}},"forbiddenTable":{"g":{"read":4,"written":2}}}`)))
+	must(t, err)
+	if !Barred(groups, "g", "read") || Barred(groups, "g", "written") || Barred(groups, "other", "read") {
+		t.Error("the wrong topics are barred")
+	}
+	must(t, groups.Edit(func(e *Edit[protocol.Group]) error { e.Delete("g"); return nil }))
+	if Barred(groups, "g", "read") {
+		t.Error("a new group of that name would be barred")
 	}
 }

@@ -4,18 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/journal"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/protocol"
 )
-
-const versionMember = "dataVersion"
 
 // ErrFull is in the error of an edit that would outgrow its table.
 var ErrFull = errors.New("delete those that are no longer used")
@@ -23,57 +19,74 @@ var ErrFull = errors.New("delete those that are no longer used")
 // kind is what tells the tables apart.
 type kind[T any] struct {
 	file, member string
-	noun         string
-	limit        int
-	defaults     func(name string) T
-	check        func(T) error // of what is set, not of what is found in the file
+	// beside, if set, is another member that has entries by the same names, which go with them.
+	beside   string
+	noun     string
+	limit    func(name string) int // of the table that may take an entry of that name
+	defaults func(name string) T
+	check    func(T) error // of what is set, not of what is found in the file
+}
+
+// Config is what a table needs of its store.
+type Config struct {
+	Dir checkpoint.Dir
+	// Announce is that of [journal.Writer].
+	Announce func() error
+	// Changed, if set, is told the names that a change has set or deleted, or nil if
+	// the whole table was replaced. No other change is under way meanwhile.
+	Changed func(names []string)
 }
 
 // Table is named settings in a file that is shared with RocketMQ, whose members
-// stay when Silo does not know them. A change is durable before anybody sees it.
-// A Table is safe for concurrent use, and reads never wait.
+// stay when Silo does not know them. A change is durable before anybody sees it:
+// it goes to a journal at once, and to the file with the next Save. A Table is safe
+// for concurrent use, and reads of one entry never wait for the disk.
 type Table[T any] struct {
 	kind[T]
-	dir     checkpoint.Dir
-	changed func()
+	config Config
 
-	mu      sync.Mutex // held to change
-	current atomic.Pointer[contents[T]]
+	// editing is held to change the table, and to read all of the document.
+	editing sync.Mutex
+	journal journal.Writer
+
+	mu sync.RWMutex // held as well, for the moment at which contents change
+	contents[T]
 }
 
-// contents is replaced, never changed in place.
 type contents[T any] struct {
 	document *jsonfile.Object
 	version  protocol.DataVersion
 	entries  map[string]T
 }
 
-func open[T any](dir checkpoint.Dir, k kind[T], changed func()) (*Table[T], error) {
-	t := &Table[T]{kind: k, dir: dir, changed: changed}
-	document, _, err := jsonfile.Load(dir.FS, t.path())
+// open reads the file, into which recovery has moved any journal.
+func open[T any](config Config, k kind[T]) (*Table[T], error) {
+	if config.Changed == nil {
+		config.Changed = func([]string) {}
+	}
+	t := &Table[T]{kind: k, config: config, journal: journal.Writer{Dir: config.Dir, File: k.file, Announce: config.Announce}}
+	document, _, err := jsonfile.Load(config.Dir.FS, t.path())
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := t.decode(document)
-	if err != nil {
+	if t.contents, err = t.decode(document); err != nil {
 		return nil, fmt.Errorf("%s: %w; correct the file", t.path(), err)
 	}
-	t.current.Store(loaded)
 	return t, nil
 }
 
-func (t *Table[T]) path() string { return t.dir.Join(checkpoint.ConfigDir, t.file) }
+func (t *Table[T]) path() string { return t.config.Dir.Join(checkpoint.ConfigDir, t.file) }
 
-func (t *Table[T]) decode(document *jsonfile.Object) (*contents[T], error) {
-	c := &contents[T]{document: document, entries: map[string]T{}}
-	if err := document.Object(versionMember).Decode(&c.version); err != nil {
-		return nil, err
+func (t *Table[T]) decode(document *jsonfile.Object) (contents[T], error) {
+	c := contents[T]{document: document, entries: map[string]T{}}
+	if err := document.Object(journal.VersionMember).Decode(&c.version); err != nil {
+		return c, err
 	}
 	table := document.Object(t.member)
 	for _, name := range table.Keys() {
 		entry := t.defaults(name)
 		if err := table.Object(name).Decode(&entry); err != nil {
-			return nil, fmt.Errorf("%s %s: %w", t.noun, name, err)
+			return c, fmt.Errorf("%s %s: %w", t.noun, name, err)
 		}
 		c.entries[name] = entry
 	}
@@ -82,113 +95,132 @@ func (t *Table[T]) decode(document *jsonfile.Object) (*contents[T], error) {
 
 // Get returns an entry. The caller must not change the maps in it.
 func (t *Table[T]) Get(name string) (T, bool) {
-	entry, found := t.current.Load().entries[name]
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	entry, found := t.entries[name]
 	return entry, found
 }
 
-// All returns the entries, which the caller must not change, and their version.
-func (t *Table[T]) All() (map[string]T, protocol.DataVersion) {
-	c := t.current.Load()
-	return c.entries, c.version
+// Len returns how many entries there are.
+func (t *Table[T]) Len() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.entries)
 }
 
-// Document returns what the file holds, which the caller must not change.
-func (t *Table[T]) Document() *jsonfile.Object { return t.current.Load().document }
+// All returns a copy of the entries, and their version.
+func (t *Table[T]) All() (map[string]T, protocol.DataVersion) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return maps.Clone(t.entries), t.version
+}
+
+// Some is All for those of the names that have an entry.
+func (t *Table[T]) Some(names []string) (map[string]T, protocol.DataVersion) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	some := make(map[string]T, len(names))
+	for _, name := range names {
+		if entry, found := t.entries[name]; found {
+			some[name] = entry
+		}
+	}
+	return some, t.version
+}
 
 // Entry returns an entry as the file holds it, or nil. The caller must not change it.
 func (t *Table[T]) Entry(name string) *jsonfile.Object {
-	return t.Document().Object(t.member).Object(name)
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.document.Object(t.member).Object(name)
 }
 
-// Edit is a change under way.
-type Edit[T any] struct {
-	table *Table[T]
-	*contents[T]
-	touched bool
-	err     error
+// Compact returns the whole table, as it goes over the wire.
+func (t *Table[T]) Compact() []byte {
+	t.editing.Lock()
+	defer t.editing.Unlock()
+	// Clients insist on these two, which a broker without a file lacks.
+	whole := new(jsonfile.Object)
+	whole.Set(journal.VersionMember, jsonfile.From(t.version))
+	whole.Child(t.member)
+	whole.Merge(t.document)
+	return whole.Compact()
 }
 
-// Get returns an entry as the edit has left it.
-func (e *Edit[T]) Get(name string) (T, bool) {
-	entry, found := e.entries[name]
-	return entry, found
-}
+// Room says why an entry of that name could not be added now.
+func (t *Table[T]) Room(name string) error { return t.room(name, t.Len()) }
 
-func (e *Edit[T]) touch() *jsonfile.Object {
-	if !e.touched {
-		e.contents, e.touched = &contents[T]{e.document.Clone(), e.version, maps.Clone(e.entries)}, true
+func (t *Table[T]) room(name string, count int) error {
+	if count >= t.limit(name) {
+		return fault.New(fault.ErrInvalid, "the broker has %d %ss, which is the limit; %w", count, t.noun, ErrFull)
 	}
-	return e.document.Child(e.table.member)
+	return nil
 }
 
-// Set makes or changes an entry. If it is refused, so is the whole edit.
-func (e *Edit[T]) Set(name string, entry T) { e.SetWith(name, entry, new(jsonfile.Object)) }
-
-// SetWith is Set for an entry that comes with members which Silo does not know.
-func (e *Edit[T]) SetWith(name string, entry T, others *jsonfile.Object) {
-	if _, found := e.entries[name]; !found && len(e.entries) >= e.table.limit {
-		e.err = fault.New(fault.ErrInvalid, "the broker has %d %ss, which is the limit; %w", len(e.entries), e.table.noun, ErrFull)
-	} else if err := e.table.check(entry); err != nil {
-		e.err = err
-	} else {
-		others.Merge(jsonfile.From(entry))
-		e.touch().Child(name).Merge(others)
-		e.entries[name] = entry
+// Replace takes another broker's table in place of this one, if they differ. It
+// leaves out the entries that Silo does not support, and returns why.
+func (t *Table[T]) Replace(document *jsonfile.Object) (leftOut []error, err error) {
+	t.editing.Lock()
+	defer t.editing.Unlock()
+	if document.Object(t.member) == nil {
+		return nil, fmt.Errorf("the table of %ss lacks %s", t.noun, t.member)
 	}
-}
-
-// Add is Set, unless the entry is there.
-func (e *Edit[T]) Add(name string, entry T) {
-	if _, found := e.entries[name]; !found {
-		e.Set(name, entry)
-	}
-}
-
-// Delete removes an entry, if it is there.
-func (e *Edit[T]) Delete(name string) {
-	if _, found := e.entries[name]; found {
-		e.touch().Delete(name)
-		delete(e.entries, name)
-	}
-}
-
-// Edit makes a change, whole or not at all. No other is under way meanwhile.
-func (t *Table[T]) Edit(change func(*Edit[T]) error) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	e := Edit[T]{table: t, contents: t.current.Load()}
-	if err := change(&e); err != nil {
-		return err
-	} else if e.err != nil || !e.touched {
-		return e.err
-	}
-	// Go's client reads the counter as 32 bits.
-	e.version.Counter, e.version.Timestamp = (e.version.Counter+1)%math.MaxInt32, time.Now().UnixMilli()
-	e.document.Set(versionMember, jsonfile.From(e.version))
-	return t.save(e.contents)
-}
-
-// Replace takes another broker's table in place of this one, if their versions differ.
-func (t *Table[T]) Replace(document *jsonfile.Object) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	theirs, err := t.decode(document)
-	switch ours := t.current.Load(); {
-	case err != nil:
+	if err != nil {
+		return nil, err
+	}
+	for name, entry := range theirs.entries {
+		if err := t.check(entry); errors.Is(err, fault.ErrUnsupported) {
+			leftOut = append(leftOut, fmt.Errorf("%s %.255s: %w", t.noun, name, err))
+			delete(theirs.entries, name)
+			document.Object(t.member).Delete(name)
+		}
+	}
+	if theirs.version == t.version && len(theirs.entries) == len(t.entries) {
+		return leftOut, nil
+	}
+	return leftOut, t.replace(theirs)
+}
+
+// replace writes a whole new file. The old one takes in the journal first, or a
+// crash could leave that to be replayed on the new one.
+func (t *Table[T]) replace(next contents[T]) error {
+	if err := t.save(); err != nil {
 		return err
-	case document.Object(t.member) == nil:
-		return fmt.Errorf("the table of %ss lacks %s", t.noun, t.member)
-	case theirs.version == ours.version && len(theirs.entries) == len(ours.entries):
+	}
+	if err := t.write(next.document); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	t.contents = next
+	t.mu.Unlock()
+	t.config.Changed(nil)
+	return nil
+}
+
+// Save moves the journal, if there is one, into the file. Edits wait meanwhile.
+func (t *Table[T]) Save() error {
+	t.editing.Lock()
+	defer t.editing.Unlock()
+	return t.save()
+}
+
+func (t *Table[T]) save() error {
+	if !t.journal.Exists() {
 		return nil
 	}
-	return t.save(theirs)
+	if t.journal.Size() > 0 {
+		if err := t.write(t.document); err != nil {
+			return err
+		}
+	}
+	return t.journal.Clear()
 }
 
-func (t *Table[T]) save(next *contents[T]) error {
-	if err := t.dir.WithRoom(func() error { return jsonfile.Save(t.dir.FS, t.path(), next.document) }); err != nil {
+func (t *Table[T]) write(document *jsonfile.Object) error {
+	dir := t.config.Dir
+	if err := dir.WithRoom(func() error { return jsonfile.Save(dir.FS, t.path(), document) }); err != nil {
 		return fmt.Errorf("saving the %ss: %w", t.noun, err)
 	}
-	t.current.Store(next)
-	t.changed()
 	return nil
 }

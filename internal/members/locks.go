@@ -1,7 +1,6 @@
 package members
 
 import (
-	"maps"
 	"sync"
 	"time"
 
@@ -18,13 +17,9 @@ const (
 // outlives its holder's connection, since the holder may still be at work. The
 // zero Locks is ready, and safe for concurrent use.
 type Locks struct {
-	mu   sync.Mutex
-	held map[lockName]lock
-}
-
-type lockName struct {
-	group string
-	queue protocol.Queue
+	mu    sync.Mutex
+	held  map[string]map[protocol.Queue]lock // by group
+	count int
 }
 
 type lock struct {
@@ -36,15 +31,21 @@ type lock struct {
 func (l *Locks) Lock(group, clientID string, queue protocol.Queue) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	name, now := lockName{group, queue}, time.Now()
-	held, found := l.held[name]
-	if found && held.clientID != clientID && now.Before(held.until) || !found && len(l.held) >= maxLocks {
+	now := time.Now()
+	held, found := l.held[group][queue]
+	if found && held.clientID != clientID && now.Before(held.until) || !found && l.count >= maxLocks {
 		return false
 	}
 	if l.held == nil {
-		l.held = map[lockName]lock{}
+		l.held = map[string]map[protocol.Queue]lock{}
 	}
-	l.held[name] = lock{clientID, now.Add(lockLife)}
+	if l.held[group] == nil {
+		l.held[group] = map[protocol.Queue]lock{}
+	}
+	if !found {
+		l.count++
+	}
+	l.held[group][queue] = lock{clientID, now.Add(lockLife)}
 	return true
 }
 
@@ -52,9 +53,30 @@ func (l *Locks) Lock(group, clientID string, queue protocol.Queue) bool {
 func (l *Locks) Unlock(group, clientID string, queue protocol.Queue) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if name := (lockName{group, queue}); l.held[name].clientID == clientID {
-		delete(l.held, name)
+	if held, found := l.held[group][queue]; found && held.clientID == clientID {
+		l.remove(group, queue)
 	}
+}
+
+func (l *Locks) remove(group string, queue protocol.Queue) {
+	delete(l.held[group], queue)
+	if len(l.held[group]) == 0 {
+		delete(l.held, group)
+	}
+	l.count--
+}
+
+// Orderly reports whether a member of the group holds a lock.
+func (l *Locks) Orderly(group string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	for _, held := range l.held[group] {
+		if now.Before(held.until) {
+			return true
+		}
+	}
+	return false
 }
 
 // Expire forgets the locks that have run out.
@@ -62,5 +84,11 @@ func (l *Locks) Expire() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(l.held, func(_ lockName, held lock) bool { return !now.Before(held.until) })
+	for group, locks := range l.held {
+		for queue, held := range locks {
+			if !now.Before(held.until) {
+				l.remove(group, queue)
+			}
+		}
+	}
 }

@@ -5,6 +5,7 @@ package members
 
 import (
 	"cmp"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -21,7 +22,9 @@ const (
 	// MaxIDBytes bounds a client's id.
 	MaxIDBytes = 512
 
-	maxMemberships = 200_000
+	// Producers and consumers are counted apart, so that neither can crowd out the other.
+	maxMemberships     = 200_000
+	maxPeerMemberships = 20_000
 	// maxSubscribedBytes is for all groups together.
 	maxSubscribedBytes = 64 << 20
 )
@@ -54,17 +57,18 @@ type Registry struct {
 	// changed is told of a consumer group whose members must divide its queues
 	// again. It must not wait, or call the Registry.
 	changed func(group string, members []Member)
+	logger  *slog.Logger
 
 	mu          sync.RWMutex
 	groups      map[Group]*group
 	ofPeer      map[*remoting.Peer]map[Group]bool
-	memberships int
-	subscribed  int // bytes
+	memberships map[bool]int // by Group.Consumes
+	subscribed  int          // bytes
 }
 
 // NewRegistry returns an empty registry.
-func NewRegistry(changed func(group string, members []Member)) *Registry {
-	return &Registry{changed: changed, groups: map[Group]*group{}, ofPeer: map[*remoting.Peer]map[Group]bool{}}
+func NewRegistry(changed func(group string, members []Member), logger *slog.Logger) *Registry {
+	return &Registry{changed: changed, logger: logger, memberships: map[bool]int{}, groups: map[Group]*group{}, ofPeer: map[*remoting.Peer]map[Group]bool{}}
 }
 
 // JoinProducers adds a member, or notes that it is still there.
@@ -94,9 +98,9 @@ func (r *Registry) JoinConsumers(c protocol.Consumer, m Member) error {
 			c.Subscriptions[i] = known
 		}
 	}
-	subscribed := r.subscribed + weight(c) - weight(before)
-	if subscribed > maxSubscribedBytes {
-		return fault.Invalid("the subscriptions of the broker's groups would take over %d bytes, which is the limit", maxSubscribedBytes)
+	subscribed, err := r.subscribedWith(c)
+	if err != nil {
+		return err
 	}
 	g, joined, err := r.join(key, m)
 	if err != nil {
@@ -104,6 +108,39 @@ func (r *Registry) JoinConsumers(c protocol.Consumer, m Member) error {
 	}
 	if g.consumer, r.subscribed = c, subscribed; joined || changed {
 		r.announce(key)
+	}
+	return nil
+}
+
+// Admits says why JoinConsumers would refuse a member, and changes nothing.
+func (r *Registry) Admits(c protocol.Consumer, m Member) error {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if _, err := r.subscribedWith(c); err != nil {
+		return err
+	}
+	return r.room(Group{Name: c.Group, Consumes: true}, m.Peer)
+}
+
+// subscribedWith returns the weight of all groups once one of them consumes like this.
+func (r *Registry) subscribedWith(c protocol.Consumer) (int, error) {
+	subscribed := r.subscribed + weight(c)
+	if g := r.groups[Group{Name: c.Group, Consumes: true}]; g != nil {
+		subscribed -= weight(g.consumer)
+	}
+	if subscribed > maxSubscribedBytes {
+		return 0, fault.Invalid("the subscriptions of the broker's groups would take over %d bytes, which is the limit", maxSubscribedBytes)
+	}
+	return subscribed, nil
+}
+
+func (r *Registry) room(key Group, peer *remoting.Peer) error {
+	switch {
+	case r.ofPeer[peer][key]:
+	case len(r.ofPeer[peer]) >= maxPeerMemberships:
+		return fault.Invalid("the connection is in %d groups, which is the limit", maxPeerMemberships)
+	case r.memberships[key.Consumes] >= maxMemberships:
+		return fault.Invalid("the broker's groups of that kind have %d members together, which is the limit", maxMemberships)
 	}
 	return nil
 }
@@ -127,11 +164,13 @@ func find(c protocol.Consumer, topic string) (protocol.Subscription, bool) {
 	return protocol.Subscription{}, false
 }
 
+// join keeps every connection of one client id. An earlier one may be dead and only
+// look open, and then it expires, but it may also be another process.
 func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) {
+	if err := r.room(key, m.Peer); err != nil {
+		return nil, false, err
+	}
 	if joined = !r.ofPeer[m.Peer][key]; joined {
-		if r.memberships >= maxMemberships {
-			return nil, false, fault.Invalid("the broker's groups have %d members together, which is the limit", r.memberships)
-		}
 		if r.groups[key] == nil {
 			r.groups[key] = &group{members: map[*remoting.Peer]Member{}}
 		}
@@ -139,19 +178,25 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 			r.ofPeer[m.Peer] = map[Group]bool{}
 		}
 		r.ofPeer[m.Peer][key] = true
-		r.memberships++
+		r.memberships[key.Consumes]++
+		r.warnOfClash(key, m)
 	}
 	g, m.seen = r.groups[key], time.Now()
 	g.members[m.Peer] = m
-	// A client that comes back may leave a connection behind that only looks open.
-	for peer, other := range g.members {
-		if !joined {
-			break
-		} else if other.ClientID == m.ClientID && peer != m.Peer {
-			r.remove(key, peer)
+	return g, joined, nil
+}
+
+func (r *Registry) warnOfClash(key Group, m Member) {
+	if !key.Consumes {
+		return
+	}
+	for peer, other := range r.groups[key].members {
+		if other.ClientID == m.ClientID {
+			r.logger.Warn("two connections of a group have one client id; unless the client has reconnected, both consume the same queues, so give each its own instanceName",
+				"group", key.Name, "clientId", m.ClientID, "first", peer.Addr(), "second", m.Peer.Addr())
+			return
 		}
 	}
-	return g, joined, nil
 }
 
 func (r *Registry) remove(key Group, peer *remoting.Peer) {
@@ -162,7 +207,7 @@ func (r *Registry) remove(key Group, peer *remoting.Peer) {
 	if delete(r.ofPeer[peer], key); len(r.ofPeer[peer]) == 0 {
 		delete(r.ofPeer, peer)
 	}
-	r.memberships--
+	r.memberships[key.Consumes]--
 }
 
 func (r *Registry) announce(key Group) {
@@ -172,7 +217,9 @@ func (r *Registry) announce(key Group) {
 }
 
 func (g *group) list() []Member {
-	return slices.SortedFunc(maps.Values(g.members), func(a, b Member) int { return cmp.Compare(a.ClientID, b.ClientID) })
+	return slices.SortedFunc(maps.Values(g.members), func(a, b Member) int {
+		return cmp.Or(cmp.Compare(a.ClientID, b.ClientID), b.seen.Compare(a.seen))
+	})
 }
 
 // Leave takes a peer out of a group, if it is in it.
@@ -212,7 +259,15 @@ func (r *Registry) Expire() {
 	}
 }
 
-// Members returns a group's members, by id.
+// Has reports whether a peer is in a group.
+func (r *Registry) Has(key Group, peer *remoting.Peer) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.ofPeer[peer][key]
+}
+
+// Members returns a group's members, by id. Of those with one id, the one that was
+// last heard from comes first.
 func (r *Registry) Members(key Group) []Member {
 	r.mu.RLock()
 	defer r.mu.RUnlock()

@@ -2,6 +2,7 @@ package members
 
 import (
 	"errors"
+	"log/slog"
 	"strconv"
 	"strings"
 	"testing"
@@ -22,11 +23,12 @@ type watched struct {
 	*Registry
 	t       *testing.T
 	notices []string
+	log     strings.Builder
 }
 
 func watch(t *testing.T) *watched {
 	w := &watched{t: t}
-	w.Registry = NewRegistry(func(_ string, all []Member) { w.notices = append(w.notices, ids(all)) })
+	w.Registry = NewRegistry(func(_ string, all []Member) { w.notices = append(w.notices, ids(all)) }, slog.New(slog.NewTextHandler(&w.log, nil)))
 	return w
 }
 
@@ -72,20 +74,24 @@ func TestOnlyChangesAreAnnounced(t *testing.T) {
 	w.Gone(a.Peer)
 	w.Gone(c.Peer)
 	w.want("", "a c", "c")
-	if _, found := w.Consumer(consumers.Name); found || w.memberships != 1 || len(w.ofPeer) != 1 || len(w.groups) != 1 {
+	if _, found := w.Consumer(consumers.Name); found || w.memberships[true] != 0 || len(w.ofPeer) != 1 || len(w.groups) != 1 {
 		t.Errorf("more than the producer is left: %+v", w.Registry)
 	}
 }
 
-func TestANewConnectionReplacesTheOld(t *testing.T) {
-	w, old, fresh := watch(t), client("a"), client("a")
-	w.beat(old)
-	w.beat(fresh)
-	w.Gone(old.Peer)
-	w.want("a", "a", "a")
-	if w.Members(consumers)[0].Peer != fresh.Peer {
-		t.Error("the old connection stands for the client")
-	}
+func TestConnectionsWithOneIDAreBothMembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, first, second := watch(t), client("a"), client("a")
+		w.beat(first)
+		time.Sleep(time.Second)
+		w.beat(second)
+		w.want("a a", "a", "a a")
+		if w.Members(consumers)[0].Peer != second.Peer || !strings.Contains(w.log.String(), "group=g clientId=a") {
+			t.Errorf("the silent connection comes first, or the log lacks the clash: %s", &w.log)
+		}
+		w.Gone(second.Peer)
+		w.want("a", "a")
+	})
 }
 
 func TestSilentMembersExpire(t *testing.T) {
@@ -128,15 +134,19 @@ func TestTheNewestSubscriptionWins(t *testing.T) {
 }
 
 func TestMembershipsAreBounded(t *testing.T) {
-	w, a := watch(t), client("a")
-	w.beat(a)
-	w.memberships = maxMemberships
-	if err := w.JoinProducers("other", a); !errors.Is(err, fault.ErrInvalid) {
+	w, a, b := watch(t), client("a"), client("b")
+	for i := range maxPeerMemberships + 1 {
+		if err := w.JoinProducers(strconv.Itoa(i), a); errors.Is(err, fault.ErrInvalid) != (i == maxPeerMemberships) {
+			t.Fatalf("group %d of one connection: %v", i, err)
+		}
+	}
+	w.memberships[false] = maxMemberships
+	if err := w.JoinProducers("other", b); !errors.Is(err, fault.ErrInvalid) {
 		t.Errorf("one too many: %v", err)
 	}
-	w.beat(a)
+	w.beat(b) // producers take no room from consumers
 	w.Gone(a.Peer)
-	if err := w.JoinProducers("other", a); err != nil {
+	if err := w.JoinProducers("other", b); err != nil {
 		t.Errorf("after one has left: %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package namesrv
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/jsonfile"
@@ -13,6 +14,14 @@ import (
 
 // From this release on, clients read quoted keys in a route.
 const standardJSONVersion = 401
+
+// The fields of a registration beside the broker's identity.
+const (
+	// ZoneField is in a request for a route too.
+	ZoneField = "__ZONE_NAME"
+	// WholeField is Silo's own, and says that the registration has all of the broker's topics.
+	WholeField = "siloWholeTable"
+)
 
 // Server answers the requests to a name server.
 type Server struct {
@@ -67,16 +76,24 @@ func (s *Server) Handle(r *remoting.Request) (remoting.Reply, error) {
 
 func (s *Server) route(r *remoting.Request) (remoting.Reply, error) {
 	topic := r.Text("topic")
-	var route protocol.Route
+	route := protocol.Route{Brokers: []protocol.Brokers{}, Queues: []protocol.Queues{}}
+	zone := r.Fields.Get(ZoneField)
+	if !r.Bool("__ZONE_MODE") {
+		zone = ""
+	}
+	known := false
 	s.read("", func(f *family, brokers protocol.Brokers) {
-		if queues, found := f.topics[topic]; found {
+		queues, found := f.topics[topic]
+		known = known || found
+		// A client that keeps to its zone may still read from replicas whose master is away.
+		if master := f.brokers[protocol.MasterID]; found && (zone == "" || master == nil || strings.EqualFold(master.Zone, zone)) {
 			route.Brokers, route.Queues = append(route.Brokers, brokers), append(route.Queues, queues)
 		}
 	})
 	switch {
 	case r.Invalid() != nil:
 		return remoting.Reply{}, r.Invalid()
-	case len(route.Queues) == 0:
+	case !known:
 		return remoting.Reply{}, remoting.Errorf(remoting.TopicNotExist, "no broker has the topic %.255s; create it, or send a first message to it", topic)
 	case r.Version >= standardJSONVersion || r.Bool("acceptStandardJsonOnly"):
 		return remoting.Reply{Body: jsonfile.From(route).Compact()}, nil
@@ -112,7 +129,7 @@ func (s *Server) brokerMembers(r *remoting.Request) (remoting.Reply, error) {
 func (s *Server) registerBroker(r *remoting.Request) (remoting.Reply, error) {
 	b := &live{peer: r.Peer, Broker: Broker{
 		Cluster: r.Text("clusterName"), Name: r.Text("brokerName"), ID: r.Int64("brokerId"),
-		Addr: r.Text("brokerAddr"), HAAddr: r.Fields.Get("haServerAddr"),
+		Addr: r.Text("brokerAddr"), HAAddr: r.Fields.Get("haServerAddr"), Zone: r.Fields.Get(ZoneField),
 	}}
 	var body protocol.Registration
 	switch crc := r.Int64Or("bodyCrc32", 0); {
@@ -126,7 +143,7 @@ func (s *Server) registerBroker(r *remoting.Request) (remoting.Reply, error) {
 	if err := protocol.Decode(r, &body); err != nil {
 		return remoting.Reply{}, err
 	}
-	master, err := s.register(b, body.Table)
+	master, err := s.register(b, body.Table, r.Bool(WholeField))
 	if b.ID == protocol.MasterID || master.Addr == "" {
 		return remoting.Reply{}, err
 	}

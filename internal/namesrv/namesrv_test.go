@@ -201,3 +201,29 @@ func TestOnlyChangesNeedLeave(t *testing.T) {
 	f.want(f.routeOf("orders"), "own:1")
 	f.want(f.ask(318, "", nil), "error 3", "318")
 }
+
+func TestRoutesFollowTheBrokers(t *testing.T) {
+	f := start(t, t.TempDir())
+	const replica = "clusterName=west brokerName=other brokerId=1 brokerAddr=replica:1"
+	f.join(replica, "audit", "template")
+	f.want(f.routeOf("audit"), `{1:"replica:1"}`)
+	f.join(replica) // one that has copied nothing yet
+	f.want(f.routeOf("audit"), `{1:"replica:1"}`)
+
+	f.join(other, "audit", "ledger")
+	f.want(f.routeOf("template"), "error 17")
+	f.join(other+" "+WholeField+"=true", "audit")
+	f.want(f.routeOf("ledger"), "error 17")
+	f.want(f.routeOf("audit"), `{0:"other:1",1:"replica:1"}`)
+
+	f.UpdateOwn(Broker{Name: "own"}, []string{"orders", "fresh"}, tableOf("fresh"))
+	f.want(f.routeOf("orders"), "error 17")
+	f.want(f.routeOf("fresh"), "own:1")
+}
+
+func TestAClientCanKeepToItsZone(t *testing.T) {
+	f := start(t, t.TempDir())
+	f.join(other+" __ZONE_NAME=z1", "orders")
+	f.want(f.routeOf("orders __ZONE_NAME=z1"), "own:1", "other:1")
+	f.want(f.routeOf("orders __ZONE_NAME=Z1 __ZONE_MODE=true"), `"brokerDatas":[{"brokerAddrs":{0:"other:1"},"brokerName":"other","cluster":"west"}]`)
+}

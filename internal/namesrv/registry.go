@@ -24,6 +24,7 @@ const (
 type Broker struct {
 	Cluster, Name string
 	ID            int64
+	Zone          string
 	Addr          string
 	HAAddr        string // where replicas copy its log
 }
@@ -51,12 +52,44 @@ type Registry struct {
 
 // RegisterOwn sets all that the registry knows of the broker of this process.
 func (r *Registry) RegisterOwn(b Broker, table protocol.TopicTable) error {
-	_, err := r.register(&live{Broker: b}, table)
+	_, err := r.register(&live{Broker: b}, table, true)
 	return err
 }
 
-// register returns the broker's master, if that is known.
-func (r *Registry) register(b *live, table protocol.TopicTable) (master Broker, err error) {
+// UpdateOwn is RegisterOwn for the named topics alone. Those that the table lacks are deleted.
+func (r *Registry) UpdateOwn(b Broker, names []string, table protocol.TopicTable) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.families[b.Name]
+	if f == nil || f.brokers[b.ID] == nil {
+		return // RegisterOwn has said why
+	}
+	own := f.brokers[b.ID]
+	own.version = table.Version
+	if f.speaksFor(own) {
+		for _, name := range names {
+			delete(f.topics, name)
+		}
+		f.setTopics(own, table)
+	}
+}
+
+// speaksFor reports whether a broker's topics are the family's, whatever is known already.
+func (f *family) speaksFor(b *live) bool {
+	return b.ID == protocol.MasterID || b.peer == nil && f.brokers[protocol.MasterID] == nil
+}
+
+func (f *family) setTopics(b *live, table protocol.TopicTable) {
+	for name, t := range table.Topics {
+		if _, known := f.topics[name]; !known || f.speaksFor(b) {
+			f.topics[name] = protocol.Queues{BrokerName: b.Name, Perm: t.Perm, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues, SysFlag: t.SysFlag}
+		}
+	}
+}
+
+// register returns the broker's master, if that is known. whole says that the table
+// has all of the broker's topics, and not only those that have changed.
+func (r *Registry) register(b *live, table protocol.TopicTable, whole bool) (master Broker, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := r.families[b.Name]
@@ -75,6 +108,8 @@ func (r *Registry) register(b *live, table protocol.TopicTable) (master Broker, 
 		return master, fault.Invalid("the name server takes %d brokers with %d topics each at most", maxBrokers, maxTopics)
 	case old == nil:
 		r.count++
+		// RocketMQ does not say which it sends, but starts with all. A change is of one.
+		whole = whole || len(table.Topics) > 1
 	}
 	// A replica that has been promoted comes back at the same address.
 	for id, other := range f.brokers {
@@ -89,14 +124,13 @@ func (r *Registry) register(b *live, table protocol.TopicTable) (master Broker, 
 	b.seen, b.version = time.Now(), table.Version
 	r.families[b.Name], f.brokers[b.ID] = f, b
 
-	if b.ID == protocol.MasterID || f.brokers[protocol.MasterID] == nil && b.peer == nil {
-		// Another process may send only the topic that has changed.
-		if b.peer == nil {
-			clear(f.topics)
-		}
-		for name, t := range table.Topics {
-			f.topics[name] = protocol.Queues{BrokerName: b.Name, Perm: t.Perm, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues, SysFlag: t.SysFlag}
-		}
+	if whole && f.speaksFor(b) {
+		clear(f.topics)
+	}
+	// Without a master, a replica adds the topics that are missing, so that consumers
+	// can start. It takes none away, since it may not have copied them yet.
+	if b.ID == protocol.MasterID || f.brokers[protocol.MasterID] == nil {
+		f.setTopics(b, table)
 	}
 	if found := f.brokers[protocol.MasterID]; found != nil {
 		master = found.Broker

@@ -6,7 +6,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 )
 
-// The longest topics. Only retry topics may need a V2 record.
+// The longest topics. Only retry and dead-letter topics may need a V2 record.
 const (
 	maxTopicBytes      = 127
 	MaxRetryTopicBytes = 255
@@ -54,7 +54,7 @@ func ValidateTopic(topic string) error {
 		}
 	}
 	limit := maxTopicBytes
-	if strings.HasPrefix(topic, RetryPrefix) {
+	if IsRetryOrDead(topic) {
 		limit = MaxRetryTopicBytes
 	}
 	if len(topic) > limit {
@@ -90,10 +90,16 @@ func StorableTopic[Text string | []byte](topic Text) bool {
 // IsSystemTopic reports whether a broker keeps topic for its own use.
 func IsSystemTopic(topic string) bool {
 	switch topic {
-	case ScheduleTopic, TemplateTopic, selfTestTopic, movedTopic, GivenUpTopic:
+	case ScheduleTopic, TemplateTopic, selfTestTopic, movedTopic, GivenUpTopic, TraceTopic:
 		return true
 	}
-	return strings.HasPrefix(topic, "RMQ_SYS_") || strings.HasPrefix(topic, "rmq_sys_")
+	// Other names that start with RMQ_SYS_ are free, and are often chosen for traces.
+	return strings.HasPrefix(topic, "RMQ_SYS_TRANS_") || strings.HasPrefix(topic, "RMQ_SYS_ROCKSDB_") || strings.HasPrefix(topic, "rmq_sys_")
+}
+
+// IsRetryOrDead reports whether a topic has a group's retries or its dead letters.
+func IsRetryOrDead(topic string) bool {
+	return strings.HasPrefix(topic, RetryPrefix) || strings.HasPrefix(topic, DeadPrefix)
 }
 
 // HoldsOthers reports whether a topic's messages are bound for the one in their REAL_TOPIC.

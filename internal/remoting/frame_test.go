@@ -184,7 +184,7 @@ func FuzzFrames(f *testing.F) {
 		p := s.newPeer(recorded{said: bytes.NewReader(stream)})
 		_ = p.serve() // it ends with the stream, or at a malformed frame
 		p.finish()
-		if held := s.bytes.Load(); held != 0 {
+		if held := s.memory.Used(); held != 0 {
 			t.Errorf("%d bytes are still counted", held)
 		}
 	})

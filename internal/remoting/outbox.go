@@ -3,6 +3,7 @@ package remoting
 import (
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,19 +18,46 @@ const (
 
 // outbox writes frames. Those that come while a write is under way share the next.
 type outbox struct {
-	stream  net.Conn
-	socket  net.Conn
-	timeout time.Duration
+	peer   *Peer
+	stream net.Conn
 
 	mu       sync.Mutex
-	waiting  []byte
-	posted   bool // a goroutine is about to flush
+	waiting  *[]byte // nil if nothing is, so that an idle connection holds no buffer
+	posts    claim   // for what post has added to waiting
+	posted   bool    // a goroutine is about to flush
 	closed   bool
 	flushers sync.WaitGroup
 
 	writeMu sync.Mutex
-	spare   []byte
+	writing transfer
 	err     error
+}
+
+// transfer is when the write that is under way began, if one is.
+type transfer struct{ began atomic.Int64 } // since epoch; 0 for none
+
+var epoch = time.Now()
+
+func (t *transfer) begin() { t.began.Store(int64(time.Since(epoch)) + 1) }
+func (t *transfer) end()   { t.began.Store(0) }
+
+func (t *transfer) stalled() bool {
+	began := t.began.Load()
+	return began != 0 && time.Since(epoch)-time.Duration(began) > stallTime
+}
+
+func (o *outbox) size() int {
+	if o.waiting == nil {
+		return 0
+	}
+	return len(*o.waiting)
+}
+
+func (o *outbox) append(c *Command, body []byte) {
+	if o.waiting == nil {
+		o.waiting = getBuffer(2 * maxCopiedBytes)
+	}
+	*o.waiting = append(c.appendHead(*o.waiting), body...)
 }
 
 // add keeps nothing of c. The caller must flush.
@@ -38,8 +66,8 @@ func (o *outbox) add(c *Command) error {
 		return o.write(c)
 	}
 	o.mu.Lock()
-	o.waiting = append(c.appendHead(o.waiting), c.Body...)
-	full := len(o.waiting) >= flushBytes
+	o.append(c, c.Body)
+	full := o.size() >= flushBytes
 	o.mu.Unlock()
 	if full {
 		return o.flush()
@@ -47,14 +75,17 @@ func (o *outbox) add(c *Command) error {
 	return nil
 }
 
-// post is add and flush without the waiting.
+// post is add and flush without the waiting. It drops c if there is no room for it.
 func (o *outbox) post(c *Command) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.closed || len(o.waiting) >= maxPostedBytes {
+	if o.closed || o.size() >= maxPostedBytes {
 		return false
 	}
-	if o.waiting = append(c.appendHead(o.waiting), c.Body...); !o.posted {
+	if size := o.size() + len(c.Body); size > unclaimedBytes && !o.posts.resize(size) {
+		return false
+	}
+	if o.append(c, c.Body); !o.posted {
 		o.posted = true
 		o.flushers.Go(func() { _ = o.flush() }) // a failure closes the socket
 	}
@@ -67,27 +98,46 @@ func (o *outbox) flush() error { return o.write(nil) }
 func (o *outbox) write(last *Command) error {
 	o.writeMu.Lock()
 	defer o.writeMu.Unlock()
+	var body []byte
 	o.mu.Lock()
-	data := o.waiting
-	o.waiting, o.posted = o.spare[:0], false
+	if last != nil {
+		o.append(last, nil)
+		body = last.Body
+	}
+	data, posts := o.waiting, o.posts
+	o.waiting, o.posts.bytes, o.posted = nil, 0, false
 	o.mu.Unlock()
 
-	if o.err == nil && (len(data) > 0 || last != nil) {
-		_ = o.socket.SetWriteDeadline(time.Now().Add(o.timeout)) // a failure shows in the write
-		if last == nil {
-			_, o.err = o.stream.Write(data)
-		} else {
-			data = last.appendHead(data)
-			_, o.err = (&net.Buffers{data, last.Body}).WriteTo(o.stream)
-		}
-		if o.err != nil {
-			_ = o.socket.Close()
-		}
+	if data == nil {
+		return o.err
 	}
-	if o.spare = data; cap(data) > 2*flushBytes {
-		o.spare = nil
+	defer posts.release()
+	defer putBuffer(data)
+	if o.err == nil {
+		if o.err = o.send(*data, body); o.err != nil {
+			o.peer.cancel(o.err)
+			_ = o.peer.socket.Close()
+		}
 	}
 	return o.err
+}
+
+// send writes both parts, piece by piece.
+func (o *outbox) send(first, second []byte) (err error) {
+	defer o.writing.end()
+	_ = o.peer.socket.SetWriteDeadline(time.Now().Add(o.peer.server.limits.Write)) // a failure shows in the write
+	for err == nil && len(first)+len(second) > 0 {
+		n := min(len(first), pieceBytes)
+		m := min(len(second), pieceBytes-n)
+		o.writing.begin()
+		if m == 0 {
+			_, err = o.stream.Write(first[:n])
+		} else {
+			_, err = (&net.Buffers{first[:n], second[:m]}).WriteTo(o.stream)
+		}
+		first, second = first[n:], second[m:]
+	}
+	return err
 }
 
 func (o *outbox) close() {
@@ -95,6 +145,6 @@ func (o *outbox) close() {
 	o.closed = true
 	o.mu.Unlock()
 	_ = o.flush()
-	_ = o.socket.Close()
+	_ = o.peer.socket.Close()
 	o.flushers.Wait()
 }

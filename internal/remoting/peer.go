@@ -2,15 +2,13 @@ package remoting
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,8 +21,9 @@ const (
 	readBufferBytes = 16 << 10
 	// partingTime is how long a connection that is being closed gets to hear why.
 	partingTime = time.Second
-	// One connection's waiting requests may hold one part in this many of Limits.Bytes.
-	peerShare = 4
+	// The large headers of waiting requests may take one part in this many of the
+	// Memory: those of all connections, and those of one.
+	headerShare, peerHeaderShare = 4, 8
 )
 
 // Peer is the other end of a connection. It is safe for concurrent use.
@@ -35,12 +34,13 @@ type Peer struct {
 	in     *bufio.Reader
 	out    outbox
 
-	ctx    context.Context
-	cancel context.CancelFunc
-	later  sync.WaitGroup
-	nLater atomic.Int64
-	held   atomic.Int64 // bytes, of the large headers among those
-	turns  chan struct{}
+	ctx         context.Context
+	cancel      context.CancelCauseFunc
+	later       sync.WaitGroup
+	nLater      atomic.Int64
+	headers     atomic.Int64 // bytes, of the large headers among those
+	claimed     atomic.Int64 // bytes of the server's Memory
+	line, turns chan struct{}
 
 	mu     sync.Mutex
 	opaque int32
@@ -48,8 +48,10 @@ type Peer struct {
 }
 
 func (s *Server) newPeer(socket net.Conn) *Peer {
-	p := &Peer{server: s, socket: socket, turns: make(chan struct{}, buffersPerPeer), asked: map[int32]chan *Command{}}
-	p.ctx, p.cancel = context.WithCancel(s.ctx)
+	p := &Peer{server: s, socket: socket, asked: map[int32]chan *Command{}}
+	p.line, p.turns = make(chan struct{}, linePerPeer), make(chan struct{}, turnsPerPeer)
+	p.out.peer, p.out.posts.peer = p, p
+	p.ctx, p.cancel = context.WithCancelCause(s.ctx)
 	p.addr = accept.Plain(socket.RemoteAddr())
 	p.use(socket)
 	return p
@@ -57,7 +59,7 @@ func (s *Server) newPeer(socket net.Conn) *Peer {
 
 func (p *Peer) use(stream net.Conn) {
 	p.in = bufio.NewReaderSize(stream, readBufferBytes)
-	p.out.stream, p.out.socket, p.out.timeout = stream, p.socket, p.server.limits.Write
+	p.out.stream = stream
 }
 
 // Addr returns the peer's address.
@@ -75,9 +77,9 @@ func (p *Peer) Notify(c Command) bool {
 func (p *Peer) Ask(ctx context.Context, c Command) (*Command, error) {
 	answer := make(chan *Command, 1)
 	p.stamp(&c, answer)
-	defer p.claim(c.Opaque)
+	defer p.takeAsker(c.Opaque)
 	if !p.out.post(&c) {
-		return nil, fmt.Errorf("%s has gone, or does not read", p.addr)
+		return nil, cmp.Or(p.ended(), fmt.Errorf("%s does not read, or there is no memory to spare for the request", p.addr))
 	}
 	select {
 	case response := <-answer:
@@ -88,8 +90,16 @@ func (p *Peer) Ask(ctx context.Context, c Command) (*Command, error) {
 		if len(answer) > 0 {
 			return <-answer, nil
 		}
-		return nil, fmt.Errorf("the connection to %s has ended", p.addr)
+		return nil, p.ended()
 	}
+}
+
+// ended says why the connection has ended, if it has.
+func (p *Peer) ended() error {
+	if cause := context.Cause(p.ctx); cause != nil {
+		return fmt.Errorf("the connection to %s has ended: %s", p.addr, cause.Error()) // not wrapped: its class is not the asker's
+	}
+	return nil
 }
 
 func (p *Peer) stamp(c *Command, answer chan *Command) {
@@ -101,7 +111,7 @@ func (p *Peer) stamp(c *Command, answer chan *Command) {
 	}
 }
 
-func (p *Peer) claim(opaque int32) chan *Command {
+func (p *Peer) takeAsker(opaque int32) chan *Command {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	answer := p.asked[opaque]
@@ -109,154 +119,44 @@ func (p *Peer) claim(opaque int32) chan *Command {
 	return answer
 }
 
-// allow gives the next reads some time, unless the server is stopping.
-func (p *Peer) allow(span time.Duration) error {
-	// In this order: Server.Close cancels, and then cuts the time short.
-	return errors.Join(p.socket.SetReadDeadline(time.Now().Add(span)), p.ctx.Err())
-}
-
-// serve handles frames until one can't be read.
-func (p *Peer) serve() error {
-	for {
-		// Answers collect while whole requests are at hand, and share one write.
-		if !p.frameAtHand() {
-			if err := errors.Join(p.out.flush(), p.allow(p.server.limits.Idle)); err != nil {
-				return err
-			}
-		}
-		r, shape, err := p.readHeader()
-		if err == nil {
-			err = p.readBody(r, shape)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (p *Peer) frameAtHand() bool {
-	at, _ := p.in.Peek(p.in.Buffered())
-	return len(at) >= prefixBytes && int64(len(at)) >= 4+int64(be.Uint32(at))
-}
-
-func (p *Peer) readHeader() (*Request, prefix, error) {
-	start, err := p.in.Peek(4)
-	if err != nil {
-		return nil, prefix{}, err
-	}
-	if length := int32(be.Uint32(start)); length < 4 {
-		return nil, prefix{}, fmt.Errorf("%w: it claims %d bytes", errMalformed, length)
-	} else if length > MaxFrameBytes-4 {
-		_ = p.allow(partingTime) // a failure shows in the read
-	}
-	if start, err = p.in.Peek(prefixBytes); err != nil {
-		return nil, prefix{}, err
-	}
-	shape, err := parsePrefix(start)
-	if err != nil {
-		return nil, shape, err
-	}
-	_, _ = p.in.Discard(prefixBytes)
-	r := &Request{Peer: p}
-	r.Fields = r.room[:0]
-	err = p.receive(shape.header, func(header []byte) error { return r.parseHeader(header, shape.binary) })
-	return r, shape, err
-}
-
-func (p *Peer) readBody(r *Request, shape prefix) error {
-	if size := prefixBytes + shape.header + shape.body; size > MaxFrameBytes {
-		return p.part(r, Errorf(MessageIllegal, "the frame has %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
-	}
-	err := p.receive(shape.body, func(body []byte) error {
-		if r.Body = body; r.Flag&flagResponse == 0 {
-			return p.handle(r, shape.header)
-		}
-		if answer := p.claim(r.Opaque); answer != nil {
-			r.Body = bytes.Clone(body)
-			answer <- &r.Command
-		}
-		return nil
-	})
-	if errors.Is(err, errNoMemory) && r.Flag&flagResponse == 0 {
-		return p.answer(r, Reply{}, Errorf(SystemBusy, "%d bytes of requests are under way, which is the limit; try again", p.server.limits.Bytes))
-	}
-	return err
-}
-
-var errNoMemory = errors.New("too many bytes are under way")
-
-// receive lends the next bytes to use. It takes memory as they arrive, and not on
-// the peer's word. If the server has none to spare, it passes over them.
-func (p *Peer) receive(size int, use func([]byte) error) error {
-	if size <= readBufferBytes {
-		data, err := p.in.Peek(size)
-		if err == nil {
-			err = use(data)
-			_, _ = p.in.Discard(size)
-		}
-		return err
-	}
-	var data []byte
-	var charged int64
-	defer func() { p.server.bytes.Add(-charged) }()
-	for len(data) < size {
-		if _, err := p.in.Peek(1); err != nil {
-			return err
-		}
-		step := min(max(3*len(data), readBufferBytes), size-len(data))
-		if charged += int64(step); p.server.bytes.Add(int64(step)) > p.server.limits.Bytes {
-			p.server.bytes.Add(-charged)
-			charged = 0
-			if _, err := p.in.Discard(size - len(data)); err != nil {
-				return err
-			}
-			return errNoMemory
-		}
-		data = slices.Grow(data, step)[:len(data)+step]
-		if _, err := io.ReadFull(p.in, data[len(data)-step:]); err != nil {
-			return err
-		}
-	}
-	return use(data)
-}
-
-func (p *Peer) handle(r *Request, headerBytes int) error {
+func (p *Peer) handle(r *Request) (Reply, error) {
 	s := p.server
 	s.requests.Add(1)
 	if p.nLater.Load() >= s.limits.RequestsPerPeer || s.nLater.Load() >= s.limits.Requests {
-		return p.answer(r, Reply{}, Errorf(SystemBusy, "too many requests are under way (the limits are %d for a connection and %d in all); try again",
-			s.limits.RequestsPerPeer, s.limits.Requests))
+		return Reply{}, Errorf(SystemBusy, "too many requests are under way (the limits are %d for a connection and %d in all); try again",
+			s.limits.RequestsPerPeer, s.limits.Requests)
 	}
 	// A request that waits keeps its header. Whether it will wait is known only
 	// when it has had its effect, and that is too late to refuse it.
-	var held int64
-	if headerBytes > smallHeaderBytes {
-		held = int64(headerBytes)
-		if p.held.Load()+held > s.limits.Bytes/peerShare || s.bytes.Load()+held > s.limits.Bytes {
-			return p.answer(r, Reply{}, Errorf(SystemBusy, "too many bytes of large headers are under way (the limits are %d for a connection and %d in all); try again",
-				s.limits.Bytes/peerShare, s.limits.Bytes))
-		}
+	all, own := s.memory.limit/headerShare, s.memory.limit/peerHeaderShare
+	if r.largeHeader > 0 && (p.headers.Load()+r.largeHeader > own || s.headers.Load()+r.largeHeader > all) {
+		return Reply{}, Errorf(SystemBusy, "too many bytes of large headers are under way (the limits are %d for a connection and %d in all); try again", own, all)
 	}
-	reply, err := p.shielded(r, func() (Reply, error) { return s.config.Handler(r) })
-	if r.Body = nil; err != nil || reply.Later == nil {
-		return p.answer(r, reply, err)
-	}
-	p.nLater.Add(1)
-	s.nLater.Add(1)
-	p.held.Add(held)
-	s.bytes.Add(held)
-	later := reply.Later
+	return p.shielded(r, func() (Reply, error) { return s.config.Handler(r) })
+}
+
+// answerLater hands a request over to a goroutine of its own.
+func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
+	r.claim.release()
+	r.deferred = true
+	p.countWaiting(1, r.largeHeader)
 	p.later.Go(func() {
-		defer s.bytes.Add(-held)
-		defer p.held.Add(-held)
-		defer s.nLater.Add(-1)
-		defer p.nLater.Add(-1)
-		defer r.DropBuffer()
-		if reply, err := p.shielded(r, later); p.answer(r, reply, err) == nil {
+		defer p.countWaiting(-1, -r.largeHeader)
+		defer r.Release()
+		if reply, err := p.shielded(r, answer); p.answer(r, reply, err) == nil {
 			_ = p.out.flush() // a failure closes the socket, and so ends serve
 		}
 	})
-	return nil
+}
+
+func (p *Peer) countWaiting(requests, headerBytes int64) {
+	p.nLater.Add(requests)
+	p.server.nLater.Add(requests)
+	if headerBytes != 0 {
+		p.headers.Add(headerBytes)
+		p.server.headers.Add(headerBytes)
+		p.server.memory.add(headerBytes)
+	}
 }
 
 // shielded keeps a fault in one handler from ending the process that embeds the server.
@@ -273,6 +173,12 @@ func (p *Peer) shielded(r *Request, answer func() (Reply, error)) (reply Reply, 
 func (p *Peer) answer(r *Request, reply Reply, err error) error {
 	if err == nil && len(reply.Body) > MaxFrameBytes-maxHeaderBytes { // a client would hang up on it
 		err = Errorf(SystemError, "the answer has %d bytes, which is more than a frame holds", len(reply.Body))
+	}
+	// The answer is all that the request still holds, for as long as the peer takes to read it.
+	if err != nil || len(reply.Body) <= unclaimedBytes {
+		r.claim.release()
+	} else if !r.claim.resize(cap(reply.Body)) {
+		err = p.server.memory.busy()
 	}
 	if err != nil {
 		reply = refusal(err)
@@ -299,9 +205,8 @@ func (p *Peer) part(r *Request, reason error) error {
 	return reason
 }
 
-// finish gives the answers that are due, and closes the connection.
+// finish gives the answers that are due, and closes a connection that has been cancelled.
 func (p *Peer) finish() {
-	p.cancel()
 	p.later.Wait()
 	p.out.close()
 }

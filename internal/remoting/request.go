@@ -4,7 +4,6 @@ import (
 	"context"
 	"strconv"
 	"strings"
-	"sync"
 )
 
 // Handler answers a request. A connection's requests reach it one at a time and
@@ -35,8 +34,13 @@ type Request struct {
 	Peer *Peer
 
 	invalid error
-	buffer  *[]byte
 	room    [16]Field
+
+	largeHeader     int64 // its size, if that is over smallHeaderBytes
+	claim           claim
+	buffer          *[]byte
+	deferred        bool // it has come to Reply.Later
+	inLine, hasTurn bool
 }
 
 // Context ends when the connection does, or the server stops.
@@ -82,8 +86,11 @@ func (r *Request) IntOr(name string, absent int) int {
 	return absent
 }
 
-// Bool reports whether a field is there and says true.
-func (r *Request) Bool(name string) bool { return strings.EqualFold(r.Fields.Get(name), "true") }
+// Bool reports whether a field is there and says true. Older C++ clients write 1.
+func (r *Request) Bool(name string) bool {
+	value := r.Fields.Get(name)
+	return value == "1" || strings.EqualFold(value, "true")
+}
 
 func (r *Request) number(name, value string, bits int) int64 {
 	n, err := strconv.ParseInt(value, 10, bits)
@@ -95,38 +102,77 @@ func (r *Request) number(name, value string, bits int) int64 {
 }
 
 const (
-	// buffersPerPeer is how many large answers a connection may have under way.
-	buffersPerPeer = 2
-	maxPooledBytes = 1 << 20
+	// turnsPerPeer is how many large answers a connection may have under way, and
+	// linePerPeer how many requests may be in line for that, those included.
+	turnsPerPeer = 2
+	linePerPeer  = 16
+	// unclaimedBytes is how much a request may use without a claim on the Memory.
+	unclaimedBytes = readBufferBytes
 )
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+var errClosing = Errorf(ServiceNotAvailable, "the connection is closing")
 
-// Buffer returns an empty buffer for a large answer's body, to be called in
-// Reply.Later before the body is made. It waits while the peer has not read its
-// last ones, so that a peer which stops reading ties up little memory. The buffer
-// is taken back when the answer has been written, or by DropBuffer.
-func (r *Request) Buffer() (*[]byte, error) {
-	if r.buffer == nil {
-		select {
-		case r.Peer.turns <- struct{}{}:
-			r.buffer = buffers.Get().(*[]byte)
-		case <-r.Context().Done():
-			return nil, Errorf(ServiceNotAvailable, "the connection is closing")
-		}
+// InLine is Later for a request that may get a large answer. It waits while the
+// connection has many of those under way. No further request is read meanwhile,
+// so a peer that does not read its answers can't pile up requests either.
+func (r *Request) InLine(answer func() (Reply, error)) (Reply, error) {
+	if err := r.enter(r.Peer.line); err != nil {
+		return Reply{}, err
 	}
-	*r.buffer = (*r.buffer)[:0]
-	return r.buffer, nil
+	r.inLine = true
+	return Later(answer)
 }
 
-// DropBuffer gives the buffer back, if the request has one.
-func (r *Request) DropBuffer() {
-	if r.buffer == nil {
-		return
+func (r *Request) enter(places chan<- struct{}) error {
+	select {
+	case places <- struct{}{}:
+		return nil
+	default: // a request that needs no waiting is answered even while the server stops
 	}
-	if cap(*r.buffer) <= maxPooledBytes {
-		buffers.Put(r.buffer)
+	select {
+	case places <- struct{}{}:
+		return nil
+	case <-r.Context().Done():
+		return errClosing
 	}
-	r.buffer = nil
-	<-r.Peer.turns
+}
+
+// Reserve claims memory for what the request is about to read or build, and waits
+// for it if need be. A further call replaces the claim if it asks for more. The
+// claim ends when the handler has returned or, in Reply.Later, when the answer is
+// written. There it also waits until the peer has read its earlier large answers.
+func (r *Request) Reserve(bytes int) error {
+	if r.deferred && !r.hasTurn {
+		if err := r.enter(r.Peer.turns); err != nil {
+			return err
+		}
+		r.hasTurn = true
+	}
+	if bytes <= unclaimedBytes {
+		return nil
+	}
+	return r.claim.wait(bytes)
+}
+
+// Buffer returns an empty buffer for an answer's body of that size, which Reserve
+// must have covered. It is valid until the answer is written, or Release is called.
+func (r *Request) Buffer(size int) []byte {
+	r.buffer = getBuffer(size)
+	return *r.buffer
+}
+
+// Release gives back the request's memory and its place in line. Call it before a
+// long wait, such as that for a message.
+func (r *Request) Release() {
+	r.claim.release()
+	if r.buffer != nil {
+		putBuffer(r.buffer)
+	}
+	if r.hasTurn {
+		<-r.Peer.turns
+	}
+	if r.inLine {
+		<-r.Peer.line
+	}
+	r.buffer, r.hasTurn, r.inLine = nil, false, false
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/accept"
+	"github.com/silo/silo/internal/descriptors"
 )
 
 // Limits bounds what peers can make a server hold. A zero field is its default.
@@ -20,9 +21,6 @@ type Limits struct {
 	Connections int64
 	// Requests and RequestsPerPeer count those whose answer is left for later.
 	Requests, RequestsPerPeer int64
-	// Bytes counts the frames that are too large for a connection's own buffer,
-	// and the large headers of the requests that wait.
-	Bytes int64
 	// A peer is dropped if no whole frame comes within Idle, or it does not take
 	// one write within Write.
 	Idle, Write time.Duration
@@ -32,14 +30,11 @@ func (l Limits) complete() Limits {
 	return Limits{
 		Connections: cmp.Or(l.Connections, 10_000),
 		Requests:    cmp.Or(l.Requests, 100_000), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, 20_000),
-		Bytes: cmp.Or(l.Bytes, 256<<20),
-		Idle:  cmp.Or(l.Idle, 2*time.Minute), Write: cmp.Or(l.Write, 30*time.Second),
+		Idle: cmp.Or(l.Idle, 2*time.Minute), Write: cmp.Or(l.Write, 30*time.Second),
 	}
 }
 
 const (
-	// maxTurnedAway bounds the surplus connections that are being told so.
-	maxTurnedAway = 64
 	// stopTime is how long a stopping server tries to deliver its last answers.
 	stopTime = 3 * time.Second
 	// tlsHandshake is the first byte of one. No frame starts with it.
@@ -55,13 +50,16 @@ type Config struct {
 	TLS        *tls.Config
 	RequireTLS bool
 	Limits     Limits
-	Logger     *slog.Logger
+	// Memory, if set, is shared with other servers. Otherwise the server has its own.
+	Memory *Memory
+	Logger *slog.Logger
 }
 
 // Server handles the requests that come over its connections, whichever side made them.
 type Server struct {
 	config Config
 	limits Limits
+	memory *Memory
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -70,13 +68,13 @@ type Server struct {
 	mu      sync.Mutex // orders stop and the start of a goroutine
 	running sync.WaitGroup
 
-	connections, nLater, bytes atomic.Int64
-	requests, refusals         atomic.Int64
+	connections, nLater, headers atomic.Int64
+	requests, refusals           atomic.Int64
 }
 
 // NewServer returns a server without connections.
 func NewServer(config Config) *Server {
-	s := &Server{config: config, limits: config.Limits.complete()}
+	s := &Server{config: config, limits: config.Limits.complete(), memory: cmp.Or(config.Memory, NewMemory(DefaultMemoryBytes))}
 	s.config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Handler == nil {
 		s.config.Handler = unserved
@@ -114,26 +112,42 @@ func (s *Server) start(resource io.Closer, work func()) bool {
 	return true
 }
 
+// accepted counts the connections of all servers, which share the process's descriptors.
+var accepted atomic.Int64
+
 // Serve takes the listener over, and accepts connections in the background.
 func (s *Server) Serve(listener net.Listener) {
 	s.start(listener, func() {
-		accept.Each(s.ctx, listener, s.config.Logger, func(socket net.Conn) {
-			n := s.connections.Add(1)
-			if n > s.limits.Connections+maxTurnedAway {
-				s.connections.Add(-1)
-				_ = socket.Close()
-				return
-			}
-			p := s.newPeer(socket)
-			s.start(socket, func() { s.run(p, func() error { return s.greet(p, n > s.limits.Connections) }) })
-		})
+		accept.Each(s.ctx, listener, s.config.Logger, s.admit)
 	})
 }
 
-// greet serves a peer that has connected.
-func (s *Server) greet(p *Peer, surplus bool) error {
+func (s *Server) admit(socket net.Conn) {
+	shares := descriptors.Shares()
+	overOwn, overAll := s.connections.Add(1)-s.limits.Connections, accepted.Add(1)-int64(shares.Connections)
+	var surplus error
+	switch {
+	case overOwn > 0:
+		surplus = Errorf(SystemBusy, "the server has %d connections, which is the limit", s.limits.Connections)
+	case overAll > 0:
+		surplus = Errorf(SystemBusy, "the server has %d connections, which is all that its limit on open files allows; raise that (ulimit -n)", shares.Connections)
+	}
+	if max(overOwn, overAll) > int64(shares.TurnedAway) {
+		_ = socket.Close() // too many are being told so already
+	} else if p := s.newPeer(socket); s.start(socket, func() {
+		defer accepted.Add(-1)
+		s.run(p, func() error { return s.greet(p, surplus) })
+	}) {
+		return
+	}
+	s.connections.Add(-1)
+	accepted.Add(-1)
+}
+
+// greet serves a peer that has connected, or tells it why it is one too many.
+func (s *Server) greet(p *Peer, surplus error) error {
 	patience := s.limits.Idle
-	if surplus {
+	if surplus != nil {
 		patience = partingTime
 	}
 	if err := p.allow(patience); err != nil {
@@ -152,9 +166,7 @@ func (s *Server) greet(p *Peer, surplus bool) error {
 	case s.config.RequireTLS:
 		reason = Errorf(NoPermission, "this server takes TLS connections only; turn TLS on in the client")
 	}
-	if surplus {
-		reason = Errorf(SystemBusy, "the server has %d connections, which is the limit", s.limits.Connections)
-	}
+	reason = cmp.Or(surplus, reason)
 	if reason == nil {
 		return p.serve()
 	}
@@ -179,9 +191,10 @@ func (s *Server) run(p *Peer, serve func() error) {
 	defer s.connections.Add(-1)
 	defer context.AfterFunc(p.ctx, func() { _ = p.socket.SetReadDeadline(time.Now()) })()
 	defer context.AfterFunc(s.cut, func() { _ = p.socket.Close() })()
-	err := serve()
-	level := slog.LevelDebug
-	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, errMalformed) || errors.Is(err, errNoTLS) {
+	defer s.memory.watch(p)()
+	p.cancel(serve())
+	err, level := context.Cause(p.ctx), slog.LevelDebug
+	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, errMalformed) || errors.Is(err, errNoTLS) || errors.Is(err, errStalled) {
 		level = slog.LevelWarn
 	}
 	s.config.Logger.Log(p.ctx, level, "a connection is closed", "peer", p.addr, "reason", err)
@@ -194,7 +207,7 @@ func (s *Server) run(p *Peer, serve func() error) {
 // Dial makes a connection, with TLS if secure is not nil. It lasts until either
 // side closes it.
 func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (*Peer, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	socket, err := descriptors.Take(func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) })
 	if err != nil {
 		return nil, err
 	}
@@ -210,7 +223,7 @@ func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (
 }
 
 // Close ends the connection, once the answers that are due have been given.
-func (p *Peer) Close() { p.cancel() }
+func (p *Peer) Close() { p.cancel(nil) }
 
 // Closed reports whether the connection has ended, or is about to.
 func (p *Peer) Closed() bool { return p.ctx.Err() != nil }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/silo/silo/internal/descriptors"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -233,26 +235,6 @@ func TestRequestLimits(t *testing.T) {
 	second.works()
 }
 
-func TestByteLimit(t *testing.T) {
-	r := listen(t, Config{Handler: echo, Limits: Limits{Bytes: 100 << 10}})
-	w := r.connect()
-	w.send(Command{Code: Send, Body: make([]byte, 101<<10)}).expect(0, SystemBusy, "102400 bytes")
-	w.send(Command{Code: Send, Body: make([]byte, 100<<10)}).expect(0, Success, "")
-}
-
-func TestMemoryFollowsTheBytesReceived(t *testing.T) {
-	r := listen(t, Config{Handler: echo})
-	w := r.connect().write((&Command{Code: Send, Body: make([]byte, 15<<20)}).appendHead(nil))
-	const sent = readBufferBytes + 1
-	w.write(make([]byte, sent))
-	eventually(t, "the bytes to be read", func() bool { return r.bytes.Load() >= sent })
-	if held := r.bytes.Load(); held > 4*sent {
-		t.Errorf("%d bytes are held for %d", held, sent)
-	}
-	check(t, w.Close())
-	eventually(t, "the bytes to be freed", func() bool { return r.bytes.Load() == 0 })
-}
-
 func TestIdlePeersAreDropped(t *testing.T) {
 	r := listen(t, Config{Handler: echo, Limits: Limits{Idle: 50 * time.Millisecond}})
 	r.connect().ends()
@@ -269,9 +251,8 @@ func stall(t *testing.T, limits Limits) (rig, *Peer) {
 		if r.Code != Pull {
 			return echo(r)
 		}
-		return Later(func() (Reply, error) {
-			_, err := r.Buffer()
-			return Reply{Body: large}, err
+		return r.InLine(func() (Reply, error) {
+			return Reply{Body: large}, r.Reserve(len(large))
 		})
 	}})
 	r.connect().write(append(frame(Command{Code: Heartbeat}), bytes.Repeat(frame(Command{Code: Pull}), 20)...))
@@ -280,7 +261,10 @@ func stall(t *testing.T, limits Limits) (rig, *Peer) {
 
 func TestAPeerThatStopsReadingHoldsUpNoOther(t *testing.T) {
 	r, stalled := stall(t, Limits{})
-	eventually(t, "its answers to wait for their turns", func() bool { return len(stalled.turns) == buffersPerPeer })
+	eventually(t, "its answers to wait for their turns", func() bool { return len(stalled.turns) == turnsPerPeer && len(stalled.line) == linePerPeer })
+	if waiting := r.Counts().Waiting; waiting > linePerPeer {
+		t.Errorf("%d of its requests have been read", waiting)
+	}
 	eventually(t, "notices to be dropped", func() bool { return !stalled.Notify(Command{Body: make([]byte, 256<<10)}) })
 	r.connect().works()
 }
@@ -330,4 +314,24 @@ func TestCloseAnswersWhatIsUnderWay(t *testing.T) {
 	if p := <-gone; p.Addr().String() != w.LocalAddr().String() || p.Notify(Command{}) {
 		t.Errorf("%v has gone, or still takes notices", p.Addr())
 	}
+}
+
+func TestAnAskerLearnsWhyTheConnectionHasEnded(t *testing.T) {
+	lender := httptest.NewTLSServer(nil)
+	lender.Close()
+	r := listen(t, Config{Handler: echo, TLS: &tls.Config{Certificates: lender.TLS.Certificates}})
+	peer, err := r.Dial(t.Context(), r.address, &tls.Config{ServerName: "127.0.0.1"})
+	check(t, err)
+	if _, err := peer.Ask(t.Context(), Command{Code: Send}); err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("got %v, want the certificate named", err)
+	}
+}
+
+func TestServersShareTheProcesssDescriptors(t *testing.T) {
+	first, second := listen(t, Config{Handler: echo}), listen(t, Config{Handler: echo})
+	others := int64(descriptors.Connections() - 1)
+	accepted.Add(others)
+	defer accepted.Add(-others)
+	first.connect().works()
+	second.connect().send(Command{Code: Send}).expect(0, SystemBusy, "ulimit -n")
 }

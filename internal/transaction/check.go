@@ -63,7 +63,7 @@ func (s *Service) check(ctx context.Context, offset silo.QueueOffset) error {
 			"topic", destination.Topic, "id", half.Property(record.PropertyUniqueKey), "checks", e.checks)
 		m := half.Message()
 		m.Queue = silo.Queue{Topic: record.GivenUpTopic}
-		_, err := s.end(ctx, half, &m)
+		_, _, err := s.end(ctx, half, &m)
 		return err
 	}
 	// A question counts only if somebody could hear it.

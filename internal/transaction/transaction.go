@@ -8,6 +8,7 @@ package transaction
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/record"
 )
 
@@ -73,6 +75,8 @@ type Service struct {
 	// that names an earlier one.
 	copies map[identity]silo.QueueOffset
 	next   silo.QueueOffset // of the next half, or less
+
+	late sync.Mutex // held for a commit of what is not open, so that two don't both deliver
 }
 
 // entry is an open transaction.
@@ -90,8 +94,14 @@ type identity struct {
 	born      int64
 }
 
-func identify(half silo.Record) identity {
-	return identity{half.Property(record.PropertyUniqueKey), record.Record(half.Bytes()).BornTime()}
+func identify(half silo.Record) identity { return identifyRaw(half.Bytes()) }
+
+func identifyRaw(r record.Record) identity {
+	return identity{string(r.Properties().Get(record.PropertyUniqueKey)), r.BornTime()}
+}
+
+func isCommit(r record.Record) bool {
+	return r.SysFlag()&record.TransactionMask == record.TransactionCommit
 }
 
 func isCopy(half silo.Record) bool {
@@ -112,11 +122,8 @@ func (s *Service) Open() int {
 	return len(s.open)
 }
 
-// Prepare submits a message as a half. It changes the message's properties.
+// Prepare submits a message, which has PropertyGroup, as a half. It changes the message's properties.
 func (s *Service) Prepare(ctx context.Context, m silo.Message) (silo.Pending, error) {
-	if m.Properties[PropertyGroup] == "" {
-		return silo.Pending{}, fault.Invalid("a transaction's message needs the property %s, its producer group", PropertyGroup)
-	}
 	delete(m.Properties, propertyChecks)
 	delete(m.Properties, propertyFirstOffset)
 	m.Properties[record.PropertyRealTopic], m.Properties[record.PropertyRealQueue] = m.Queue.Topic, strconv.Itoa(m.Queue.ID)
@@ -158,10 +165,12 @@ func Destination(half silo.Record) (silo.Queue, error) {
 	return silo.Queue{Topic: half.Property(record.PropertyRealTopic), ID: id}, nil
 }
 
-// End commits a transaction or rolls it back. If it has ended before, nothing happens.
+// End commits a transaction or rolls it back. If it has ended before, nothing
+// happens, unless it was given up: then a commit still delivers its message.
 func (s *Service) End(ctx context.Context, half silo.Record, commit bool) (silo.Pending, error) {
 	if !commit {
-		return s.end(ctx, half, nil)
+		pending, _, err := s.end(ctx, half, nil)
+		return pending, err
 	}
 	destination, err := Destination(half)
 	if err != nil {
@@ -170,12 +179,47 @@ func (s *Service) End(ctx context.Context, half silo.Record, commit bool) (silo.
 	m := half.Message()
 	m.Queue = destination
 	m.SysFlag, m.PreparedOffset = m.SysFlag&^record.TransactionMask|record.TransactionCommit, half.LogOffset
-	return s.end(ctx, half, &m)
+	pending, wasOpen, err := s.end(ctx, half, &m)
+	if wasOpen || err != nil {
+		return pending, err
+	}
+	return s.commitLate(ctx, half, m)
+}
+
+// commitLate delivers the message of a transaction that is no longer open, if the
+// broker has given it up: the producer has done its own work, and counts on the message.
+func (s *Service) commitLate(ctx context.Context, half silo.Record, m silo.Message) (silo.Pending, error) {
+	s.late.Lock()
+	defer s.late.Unlock()
+	id := identify(half)
+	committed := func(r record.Record) bool { return isCommit(r) && identifyRaw(r) == id }
+	// A repeated commit is the usual case, and needs no sync.
+	if done, err := s.find(ctx, m.Queue.Topic, id, committed); done || err != nil {
+		return silo.Pending{}, err
+	}
+	// A query sees only what is synced, and so might miss an end that has just come.
+	if err := s.store.Flush(ctx); err != nil {
+		return silo.Pending{}, err
+	}
+	if done, err := s.find(ctx, m.Queue.Topic, id, committed); done || err != nil {
+		return silo.Pending{}, err
+	}
+	givenUp, err := s.find(ctx, record.GivenUpTopic, id, func(r record.Record) bool { return identifyRaw(r) == id })
+	if err != nil {
+		return silo.Pending{}, err
+	}
+	if !givenUp {
+		s.config.Logger.Warn("a commit has come for a transaction that has ended without its message, and changes nothing", "topic", m.Queue.Topic, "id", id.uniqueKey)
+		return silo.Pending{}, nil
+	}
+	s.config.Logger.Warn("a commit has come for a transaction that was given up; its message is delivered, and a copy stays in "+record.GivenUpTopic,
+		"topic", m.Queue.Topic, "id", id.uniqueKey)
+	return s.store.Submit(inside.ForCopies(ctx), m)
 }
 
 // end appends a transaction's outcome, if it has one, and then the note. A crash
 // keeps a prefix, so it can't keep a note whose message is lost.
-func (s *Service) end(ctx context.Context, half silo.Record, outcome *silo.Message) (silo.Pending, error) {
+func (s *Service) end(ctx context.Context, half silo.Record, outcome *silo.Message) (_ silo.Pending, wasOpen bool, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	offset, id := half.QueueOffset, identify(half)
@@ -184,23 +228,23 @@ func (s *Service) end(ctx context.Context, half silo.Record, outcome *silo.Messa
 	}
 	e := s.open[offset]
 	if e == nil {
-		return silo.Pending{}, nil
+		return silo.Pending{}, false, nil
 	}
 	batch := []silo.Message{note(offset)}
 	if outcome != nil {
 		if delivered, err := s.delivered(ctx, e, half); err != nil {
-			return silo.Pending{}, err
+			return silo.Pending{}, true, err
 		} else if !delivered {
 			batch = []silo.Message{*outcome, note(offset)}
 		}
 	}
-	pending, err := s.store.Submit(ctx, batch...)
+	pending, err := s.store.Submit(inside.ForCopies(ctx), batch...)
 	if err == nil {
 		if delete(s.open, offset); s.copies[id] == offset {
 			delete(s.copies, id)
 		}
 	}
-	return pending, err
+	return pending, true, err
 }
 
 func note(half silo.QueueOffset) silo.Message {
@@ -209,17 +253,33 @@ func note(half silo.QueueOffset) silo.Message {
 
 // delivered reports whether an inherited transaction's message is in its queue already.
 func (s *Service) delivered(ctx context.Context, e *entry, half silo.Record) (bool, error) {
-	id := identify(half)
-	if !e.inherited || id.uniqueKey == "" {
+	if !e.inherited {
 		return false, nil
 	}
-	found, err := s.store.Query(ctx, half.Property(record.PropertyRealTopic), id.uniqueKey, nil)
+	id := identify(half)
 	_, copied := s.copies[id]
-	for _, r := range found {
-		raw := record.Record(r.Bytes())
-		if raw.SysFlag()&record.TransactionMask == record.TransactionCommit && (raw.PreparedOffset() == int64(half.LogOffset) || copied && identify(r) == id) {
+	return s.find(ctx, half.Property(record.PropertyRealTopic), id, func(r record.Record) bool {
+		return isCommit(r) && (r.PreparedOffset() == int64(half.LogOffset) || copied && identifyRaw(r) == id)
+	})
+}
+
+// find reports whether one of a topic's messages with that unique key is the wanted
+// one. It holds one at a time, since a producer may give many the same key.
+func (s *Service) find(ctx context.Context, topic string, id identity, wanted func(record.Record) bool) (bool, error) {
+	if id.uniqueKey == "" {
+		return false, nil
+	}
+	parts := inside.Of(s.store)
+	found, damage := parts.Find(ctx, inside.Search{Topic: topic, Key: id.uniqueKey})
+	reader := parts.Source.Log.Reuser()
+	defer reader.Release()
+	for _, span := range found {
+		r, err := reader.Read(span.From, int(span.To-span.From))
+		if err == nil && wanted(r) {
 			return true, nil
+		} else if err != nil && !errors.Is(err, silo.ErrExpired) {
+			return false, err
 		}
 	}
-	return false, err
+	return false, damage
 }
