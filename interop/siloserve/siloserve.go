@@ -78,7 +78,8 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		args = append(args, "--config", path)
 	}
 	cmd := exec.CommandContext(ctx, binary, append(args, config.Flags...)...)
-	cmd.Stderr = config.Log
+	// With a developer's NAMESRV_ADDR, the broker would register with a real cluster.
+	cmd.Stderr, cmd.Env = config.Log, append(cmd.Environ(), "NAMESRV_ADDR=")
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err
