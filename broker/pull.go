@@ -42,7 +42,7 @@ func (b *Broker) pull(c call) (reply, error) {
 	flags, commit := c.Int("sysFlag"), c.Int64Or("commitOffset", -1)
 	conf := &b.settings.conf
 	p.options = silo.GetOptions{
-		Group: p.position.group, MaxCount: min(max(c.Int("maxMsgNums"), 1), conf.PullCount), MaxBytes: conf.PullBytes,
+		Group: p.group, MaxCount: min(max(c.Int("maxMsgNums"), 1), conf.PullCount), MaxBytes: conf.PullBytes,
 	}
 	if wanted := c.IntOr("maxMsgBytes", 0); wanted > 0 {
 		p.options.MaxBytes = min(p.options.MaxBytes, wanted)
@@ -52,7 +52,7 @@ func (b *Broker) pull(c call) (reply, error) {
 	} else if flags&pullMayPark != 0 {
 		p.park = min(conf.ShortPollingTime, maxParkTime)
 	}
-	if err := c.allowed(c.account.Group(p.position.group), c.account.Topic(p.position.queue.Topic, acl.Subscribe)); err != nil {
+	if err := c.allowed(c.account.Group(p.group), c.account.Topic(p.position.queue.Topic, acl.Subscribe)); err != nil {
 		return reply{}, err
 	}
 	g, err := p.checkSource()
@@ -73,7 +73,7 @@ func (b *Broker) pull(c call) (reply, error) {
 
 func (p *puller) checkSource() (protocol.Group, error) {
 	q := p.position.queue
-	g, err := p.findGroup(p.position.group)
+	g, err := p.findGroup(p.group)
 	t, topicErr := p.topic(q.Topic)
 	switch err = cmp.Or(err, topicErr); {
 	case err != nil:
