@@ -15,6 +15,7 @@ import (
 	"github.com/silo/silo/internal/inside"
 	"github.com/silo/silo/internal/keyindex"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // unrivalled reports whether only Silo has written since a record. It uses no queue
@@ -69,7 +70,7 @@ func (s *Store) search(ctx context.Context, search inside.Search, keepRecords bo
 	if err := s.usable(ctx); err != nil {
 		return nil, err
 	}
-	q := query{store: s, Search: search, keepRecords: keepRecords, reader: s.log.Reuser(), search: keyindex.Search{
+	q := query{store: s, Search: search, keepRecords: keepRecords, reader: s.log.Lender(), search: keyindex.Search{
 		Hash:  record.KeyHash([]byte(search.Topic), []byte(search.Key)),
 		Since: math.MinInt64, Until: math.MaxInt64, Before: s.log.End(), Limit: firstCandidates,
 	}}
@@ -132,7 +133,6 @@ func (q *query) matches(r record.Record) bool {
 }
 
 func (q *query) keep(r record.Record) (err error) {
-	// First, since the reader may use the record's memory again.
 	found := match{Span: record.Span{From: r.LogOffset(), To: r.LogOffset() + int64(len(r))}}
 	if q.keepRecords {
 		found.raw = r
@@ -172,13 +172,7 @@ func (q *query) searchIndex(ctx context.Context) error {
 					return err
 				}
 			}
-			r, err := q.reader.Read(offset, 0)
-			if err != nil {
-				err = q.tolerate(q.store.log.Misled(err, offset, "the key index"))
-			} else if q.matches(r) {
-				err = q.keep(r)
-			}
-			if err = cmp.Or(err, ctx.Err()); err != nil {
+			if err := cmp.Or(q.examine(offset), ctx.Err()); err != nil {
 				return err
 			}
 			search.Before = offset
@@ -187,6 +181,23 @@ func (q *query) searchIndex(ctx context.Context) error {
 			return nil
 		}
 	}
+}
+
+// examine keeps the record at a log offset, if it matches.
+func (q *query) examine(offset int64) error {
+	if !q.keepRecords {
+		defer q.reader.Release() // or it would hold every segment that it has lent from
+	}
+	r, err := q.reader.Read(offset, 0)
+	if err != nil {
+		return q.tolerate(q.store.log.Misled(err, offset, "the key index"))
+	}
+	return vfs.Guard(func() error {
+		if !q.matches(r) {
+			return nil
+		}
+		return q.keep(r)
+	})
 }
 
 // scanUnindexed reads the parts of the log that a read-only store's index lacks.

@@ -170,16 +170,14 @@ func (b *Broker) readNewestFirst(c call, spans []record.Span) ([]byte, error) {
 	if err := c.Reserve(size + largest); err != nil {
 		return nil, err
 	}
-	body, reader := c.Buffer(size), b.parts.Source.Log.Reuser()
-	defer reader.Release()
+	body := c.Buffer(size)
 	for _, span := range slices.Backward(spans) {
-		r, err := reader.Read(span.From, int(span.To-span.From))
+		err := b.parts.Source.Lend(span, func(r record.Record) { body = c.appendReadable(body, r) })
 		if errors.Is(err, silo.ErrExpired) {
 			break
 		} else if err != nil {
 			return nil, err
 		}
-		body = c.appendReadable(body, r)
 	}
 	return body, nil
 }

@@ -48,6 +48,7 @@ type Table[T any] struct {
 	// editing is held to change the table, and to read all of the document.
 	editing sync.Mutex
 	journal journal.Writer
+	saver   jsonfile.Saver
 
 	mu sync.RWMutex // held as well, for the moment at which contents change
 	contents[T]
@@ -219,7 +220,7 @@ func (t *Table[T]) save() error {
 
 func (t *Table[T]) write(document *jsonfile.Object) error {
 	dir := t.config.Dir
-	if err := dir.WithRoom(func() error { return jsonfile.Save(dir.FS, t.path(), document) }); err != nil {
+	if err := dir.WithRoom(func() error { return t.saver.Save(dir.FS, t.path(), document.Bytes()) }); err != nil {
 		return fmt.Errorf("saving the %ss: %w", t.noun, err)
 	}
 	return nil

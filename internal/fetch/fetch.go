@@ -12,6 +12,7 @@ import (
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // Source is the reading side of an open store.
@@ -65,6 +66,18 @@ func (s Source) Of(reader *commitlog.Reader, queue *consumequeue.Queue, offset i
 		return nil, fault.New(fault.ErrExpired, "offset %d of queue %s has expired, or its topic has been deleted", offset, queue.Name)
 	}
 	return nil, err
+}
+
+// Lend calls use with the record that fills a span of the log. The record is valid
+// only during the call.
+func (s Source) Lend(span record.Span, use func(record.Record)) error {
+	reader := s.Log.Lender()
+	defer reader.Release()
+	r, err := reader.Read(span.From, int(span.To-span.From))
+	if err != nil {
+		return err
+	}
+	return vfs.Guard(func() error { use(r); return nil })
 }
 
 // Await reports whether a queue has stopped ending at offset before expired fired.

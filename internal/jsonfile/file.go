@@ -1,6 +1,7 @@
 package jsonfile
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -54,15 +55,24 @@ func Load(fsys vfs.FS, path string) (*Object, Source, error) {
 // Save replaces path, atomically and durably. What path held becomes path.bak
 // if it was good, so that a broken file never displaces a good backup.
 func Save(fsys vfs.FS, path string, object *Object) error {
-	return SaveBytes(fsys, path, object.Bytes())
+	return new(Saver).Save(fsys, path, object.Bytes())
 }
 
-// SaveBytes is Save for what Object.Bytes has returned.
-func SaveBytes(fsys vfs.FS, path string, data []byte) error {
-	previous, err := read(fsys, path)
+// Saver saves one file again and again. While that holds what was last saved, it
+// spares itself the parsing, which takes most of a save's time. The zero Saver is
+// ready, and it is not for concurrent use.
+type Saver struct{ last [sha256.Size]byte }
+
+// Save is the function Save, for what Object.Bytes has returned.
+func (s *Saver) Save(fsys vfs.FS, path string, data []byte) error {
+	previous, err := readBytes(fsys, path)
 	if err != nil {
 		return err
 	}
+	if sha256.Sum256(previous.data) != s.last {
+		previous.parse()
+	}
+	s.last = sha256.Sum256(data)
 	if err := vfs.MkdirSynced(fsys, filepath.Dir(path)); err != nil {
 		return err
 	}
@@ -89,24 +99,35 @@ type document struct {
 	broken  *syntaxError
 }
 
-// read fails if the file can't be read. That says nothing about its contents,
-// and so is no reason to fall back on older ones.
 func read(fsys vfs.FS, path string) (document, error) {
+	d, err := readBytes(fsys, path)
+	if err == nil {
+		d.parse()
+	}
+	return d, err
+}
+
+// readBytes fails if the file can't be read. That says nothing about its contents,
+// and so is no reason to fall back on older ones.
+func readBytes(fsys vfs.FS, path string) (document, error) {
 	data, err := vfs.ReadFile(fsys, path, maxFileBytes)
 	if vfs.Missing(err) {
 		return document{path: path, missing: true}, nil
 	}
-	if err != nil {
-		return document{}, err
+	return document{path: path, data: data}, err
+}
+
+func (d *document) parse() {
+	if d.missing {
+		return
 	}
-	object, broken := parse(data)
-	if broken == nil {
-		name := strings.TrimSuffix(filepath.Base(path), backupSuffix)
-		if err := shapes[name].check(object); err != nil {
-			broken = &syntaxError{reason: fmt.Sprintf("it has the wrong shape for %s: %v", name, err)}
+	d.object, d.broken = parse(d.data)
+	if d.broken == nil {
+		name := strings.TrimSuffix(filepath.Base(d.path), backupSuffix)
+		if err := shapes[name].check(d.object); err != nil {
+			d.broken = &syntaxError{reason: fmt.Sprintf("it has the wrong shape for %s: %v", name, err)}
 		}
 	}
-	return document{path: path, data: data, object: object, broken: broken}, nil
 }
 
 func (d document) good() bool { return !d.missing && d.broken == nil }

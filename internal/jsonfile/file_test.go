@@ -123,3 +123,15 @@ func TestSaveAlwaysLeavesAGoodFile(t *testing.T) {
 		}
 	}
 }
+
+func TestASaverNoticesThatItsFileHasBroken(t *testing.T) {
+	var saver Saver
+	path := lay(t, missing, missing)
+	save := func(text string) error { return saver.Save(vfs.OS, path, []byte(text)) }
+	if err := errors.Join(save(`{"n":1}`), save(`{"n":2}`), os.WriteFile(path, []byte("{"), 0o600), save(`{"n":3}`)); err != nil {
+		t.Fatal(err)
+	}
+	if backup, err := os.ReadFile(path + backupSuffix); string(backup) != `{"n":1}` {
+		t.Errorf("the backup holds %s, %v", backup, err)
+	}
+}

@@ -20,6 +20,7 @@ type values struct {
 	dir      checkpoint.Dir
 	mu       sync.Mutex
 	document *jsonfile.Object
+	saver    jsonfile.Saver
 }
 
 func openValues(dir checkpoint.Dir) (*values, error) {
@@ -55,7 +56,7 @@ func (s *Server) setValue(r *remoting.Request) (remoting.Reply, error) {
 	} else if len(data) > maxValuesBytes {
 		return remoting.Reply{}, remoting.Errorf(remoting.InvalidParameter, "the keys and values would take over %d bytes; delete some", maxValuesBytes)
 	}
-	err := jsonfile.SaveBytes(v.dir.FS, v.dir.Join(checkpoint.ConfigDir, valuesFile), data)
+	err := v.saver.Save(v.dir.FS, v.dir.Join(checkpoint.ConfigDir, valuesFile), data)
 	if err == nil {
 		v.document = next
 	}

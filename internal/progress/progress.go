@@ -32,8 +32,9 @@ type file struct {
 	dir  checkpoint.Dir
 	name string
 
-	saveMu sync.Mutex // so that an older version never replaces a newer
-	closed bool       // guarded by saveMu
+	saveMu sync.Mutex     // so that an older version never replaces a newer
+	closed bool           // guarded by saveMu
+	saver  jsonfile.Saver // likewise
 
 	mu       sync.Mutex
 	document *jsonfile.Object // nil until it is needed
@@ -84,7 +85,7 @@ func (f *file) save() error {
 	if data == nil {
 		return nil
 	}
-	err := f.dir.WithRoom(func() error { return jsonfile.SaveBytes(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data) })
+	err := f.dir.WithRoom(func() error { return f.saver.Save(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data) })
 	if err != nil {
 		f.mu.Lock()
 		f.dirty = true

@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"math/bits"
 	"sync"
 	"time"
 )
@@ -227,30 +226,5 @@ func (c *claim) note(more int64) {
 	if more != 0 {
 		c.bytes += more
 		c.peer.claimed.Add(more)
-	}
-}
-
-// Buffers up to this size are used again. They are pooled by powers of two, so that
-// a small frame never sits in a large one.
-const maxPooledBits = 20
-
-var pools [maxPooledBits + 1]sync.Pool // of *[]byte
-
-// getBuffer returns an empty buffer with room for at least size bytes.
-func getBuffer(size int) *[]byte {
-	if class := bits.Len(uint(max(size, 1) - 1)); class <= maxPooledBits {
-		if pooled := pools[class].Get(); pooled != nil {
-			return pooled.(*[]byte)
-		}
-		size = 1 << class
-	}
-	buffer := make([]byte, 0, size)
-	return &buffer
-}
-
-func putBuffer(buffer *[]byte) {
-	if size := cap(*buffer); size <= 1<<maxPooledBits {
-		*buffer = (*buffer)[:0]
-		pools[bits.Len(uint(size))-1].Put(buffer)
 	}
 }

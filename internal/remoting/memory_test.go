@@ -124,3 +124,19 @@ func TestASlowSenderLosesItsRequestOnlyToAShortage(t *testing.T) {
 	w.write(whole[50<<10:]).expect(0, SystemBusy, "memory")
 	w.write(whole).expect(0, Success, "")
 }
+
+func TestABufferFitsItsSizeClosely(t *testing.T) {
+	lastClass, lastRounded := 0, 0
+	for size := 1 << minSizeBits; size <= MaxFrameBytes; size += 1 + size/1000 {
+		class, rounded := sizeClass(size)
+		if rounded < size || rounded > size+size/8 || lastRounded > 0 && (rounded == lastRounded) != (class == lastClass) || class > lastClass+1 {
+			t.Fatalf("%d bytes get class %d of %d, after class %d of %d", size, class, rounded, lastClass, lastRounded)
+		}
+		lastClass, lastRounded = class, rounded
+	}
+	grown := make([]byte, 7, 5000)
+	putBuffer(&grown)
+	if got := *getBuffer(5001); len(got) != 0 || cap(got) < 5001 {
+		t.Errorf("got %d bytes of %d", len(got), cap(got))
+	}
+}

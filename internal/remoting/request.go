@@ -105,7 +105,7 @@ const (
 	// turnsPerPeer is how many large answers a connection may have under way, and
 	// linePerPeer how many requests may be in line for that, those included.
 	turnsPerPeer = 2
-	linePerPeer  = 16
+	linePerPeer  = 8
 	// unclaimedBytes is how much a request may use without a claim on the Memory.
 	unclaimedBytes = readBufferBytes
 )

@@ -89,7 +89,7 @@ func tornBackup(seed uint64, omit func(simfs.Call) bool) error {
 		return nil
 	})
 	for range 2 {
-		if err := jsonfile.SaveBytes(process, path, []byte("{}")); err != nil {
+		if err := new(jsonfile.Saver).Save(process, path, []byte("{}")); err != nil {
 			return err
 		}
 	}

@@ -271,14 +271,10 @@ func (s *Service) find(ctx context.Context, topic string, id identity, wanted fu
 	}
 	parts := inside.Of(s.store)
 	found, damage := parts.Find(ctx, inside.Search{Topic: topic, Key: id.uniqueKey})
-	reader := parts.Source.Log.Reuser()
-	defer reader.Release()
 	for _, span := range found {
-		r, err := reader.Read(span.From, int(span.To-span.From))
-		if err == nil && wanted(r) {
-			return true, nil
-		} else if err != nil && !errors.Is(err, silo.ErrExpired) {
-			return false, err
+		var is bool
+		if err := parts.Source.Lend(span, func(r record.Record) { is = wanted(r) }); is || err != nil && !errors.Is(err, silo.ErrExpired) {
+			return is, err
 		}
 	}
 	return false, damage
