@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/silo/silo/internal/buffers"
 	"github.com/silo/silo/internal/consumequeue"
 	"github.com/silo/silo/internal/record"
 )
@@ -29,6 +30,7 @@ type Batch struct {
 
 	budget *semaphore.Weighted // nil unless it holds a share of it
 	share  int64
+	pooled *[]byte // where data began, if it does
 }
 
 // Item is one record of a batch.
@@ -69,18 +71,16 @@ func (d *Dispatcher) BatchFor(ctx context.Context, size int) (*Batch, error) {
 	if d.batchBudget.Acquire(ctx, share) != nil {
 		return nil, context.Cause(ctx)
 	}
-	b := NewBatch()
-	b.budget, b.share = d.batchBudget, share
-	return b, nil
+	pooled := buffers.Get(size)
+	return &Batch{data: *pooled, pooled: pooled, budget: d.batchBudget, share: share}, nil
 }
 
 // Release ends the use of the batch.
 func (b *Batch) Release() {
 	if b.budget != nil {
+		buffers.Put(b.pooled)
 		b.budget.Release(b.share)
-		b.budget = nil
-	}
-	if cap(b.data) <= maxPooledBytes {
+	} else if cap(b.data) <= maxPooledBytes {
 		clear(b.Items)
 		b.Items, b.data, b.hashes = b.Items[:0], b.data[:0], b.hashes[:0]
 		b.Delivers, b.deletes = record.Source{}, ""

@@ -10,7 +10,7 @@ import (
 
 const (
 	// DefaultMemoryBytes is the size of a server's Memory unless it is given one.
-	DefaultMemoryBytes = 128 << 20
+	DefaultMemoryBytes = 64 << 20
 	// maxSmallClaim covers an ordinary pull. Larger claims leave a quarter of the
 	// memory alone, so that clients with small messages are served meanwhile.
 	maxSmallClaim = 1 << 20

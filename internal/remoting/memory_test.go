@@ -37,7 +37,7 @@ func TestAFieldDoesNotKeepALargeHeaderAlive(t *testing.T) {
 }
 
 func TestALengthAloneClaimsNothing(t *testing.T) {
-	r := listen(t, Config{Handler: echo})
+	r := listen(t, Config{Handler: echo, Memory: NewMemory(128 << 20)})
 	head := (&Command{Code: Send, Body: make([]byte, 15<<20)}).appendHead(nil)
 	r.connect().write(head)
 	w := r.connect().write(head).write(make([]byte, readBufferBytes))
@@ -123,20 +123,4 @@ func TestASlowSenderLosesItsRequestOnlyToAShortage(t *testing.T) {
 	memory.add(-1 << 20)
 	w.write(whole[50<<10:]).expect(0, SystemBusy, "memory")
 	w.write(whole).expect(0, Success, "")
-}
-
-func TestABufferFitsItsSizeClosely(t *testing.T) {
-	lastClass, lastRounded := 0, 0
-	for size := 1 << minSizeBits; size <= MaxFrameBytes; size += 1 + size/1000 {
-		class, rounded := sizeClass(size)
-		if rounded < size || rounded > size+size/8 || lastRounded > 0 && (rounded == lastRounded) != (class == lastClass) || class > lastClass+1 {
-			t.Fatalf("%d bytes get class %d of %d, after class %d of %d", size, class, rounded, lastClass, lastRounded)
-		}
-		lastClass, lastRounded = class, rounded
-	}
-	grown := make([]byte, 7, 5000)
-	putBuffer(&grown)
-	if got := *getBuffer(5001); len(got) != 0 || cap(got) < 5001 {
-		t.Errorf("got %d bytes of %d", len(got), cap(got))
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/silo/silo/internal/buffers"
 )
 
 const (
@@ -55,7 +57,7 @@ func (o *outbox) size() int {
 
 func (o *outbox) append(c *Command, body []byte) {
 	if o.waiting == nil {
-		o.waiting = getBuffer(2 * maxCopiedBytes)
+		o.waiting = buffers.Get(2 * maxCopiedBytes)
 	}
 	*o.waiting = append(c.appendHead(*o.waiting), body...)
 }
@@ -112,7 +114,7 @@ func (o *outbox) write(last *Command) error {
 		return o.err
 	}
 	defer posts.release()
-	defer putBuffer(data)
+	defer buffers.Put(data)
 	if o.err == nil {
 		if o.err = o.send(*data, body); o.err != nil {
 			o.peer.cancel(o.err)

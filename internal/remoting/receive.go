@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/silo/silo/internal/buffers"
 )
 
 // allow gives the next reads some time, unless the server is stopping.
@@ -119,12 +121,12 @@ func (p *Peer) receive(r *Request, size, weight int, use func([]byte) error) (sh
 	}
 	got := 0
 	if shortage = r.claim.wait(weight * size); shortage == nil {
-		buffer := getBuffer(size)
+		buffer := buffers.Get(size)
 		data := (*buffer)[:size]
 		if got, err = p.fill(data); err == nil && got == size {
 			err = use(data)
 		}
-		putBuffer(buffer)
+		buffers.Put(buffer)
 		if err != nil || got == size {
 			return nil, err
 		}

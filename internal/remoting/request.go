@@ -4,6 +4,8 @@ import (
 	"context"
 	"strconv"
 	"strings"
+
+	"github.com/silo/silo/internal/buffers"
 )
 
 // Handler answers a request. A connection's requests reach it one at a time and
@@ -157,7 +159,7 @@ func (r *Request) Reserve(bytes int) error {
 // Buffer returns an empty buffer for an answer's body of that size, which Reserve
 // must have covered. It is valid until the answer is written, or Release is called.
 func (r *Request) Buffer(size int) []byte {
-	r.buffer = getBuffer(size)
+	r.buffer = buffers.Get(size)
 	return *r.buffer
 }
 
@@ -166,7 +168,7 @@ func (r *Request) Buffer(size int) []byte {
 func (r *Request) Release() {
 	r.claim.release()
 	if r.buffer != nil {
-		putBuffer(r.buffer)
+		buffers.Put(r.buffer)
 	}
 	if r.hasTurn {
 		<-r.Peer.turns

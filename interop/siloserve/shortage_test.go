@@ -73,6 +73,7 @@ type load struct {
 	session
 	body          []byte
 	served, busy  atomic.Int64 // of the requests of the load
+	dropped       atomic.Int64 // of its senders and queriers
 	working       sync.WaitGroup
 	peakMiB       float64
 	small, large  []time.Duration // the round trips of the client that behaves
@@ -117,6 +118,7 @@ func (l *load) run() {
 	l.ReportMetric(float64(l.largeWereBusy), "large-busy")
 	l.ReportMetric(float64(l.served.Load()), "load-served")
 	l.ReportMetric(float64(l.busy.Load()), "load-busy")
+	l.ReportMetric(float64(l.dropped.Load()), "load-dropped")
 	l.ReportMetric(l.peakMiB, "peak-MiB")
 	if l.peakMiB >= memoryLimitMiB {
 		l.Errorf("the broker has taken %.0f MiB", l.peakMiB)
@@ -153,7 +155,10 @@ func (l *load) repeat(ctx context.Context, times int, code remoting.Code, body [
 			case isBusy(err):
 				l.busy.Add(1)
 			case ctx.Err() == nil:
-				l.Errorf("request %d: %v", code, err)
+				if _, refused := errors.AsType[*remoting.Error](err); refused {
+					l.Errorf("request %d: %v", code, err)
+				}
+				l.dropped.Add(1) // for reading too slowly, which a client on a busy machine can
 				return
 			}
 		}

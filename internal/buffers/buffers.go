@@ -1,18 +1,19 @@
-package remoting
+// Package buffers pools byte slices of any size up to that of a frame. Large ones
+// need that most: at the rate at which they would otherwise become garbage, the heap
+// grows to several times what is in use.
+package buffers
 
 import (
 	"math/bits"
 	"sync"
 )
 
-// Buffers are used again, the large ones too: at the rate at which those would
-// otherwise become garbage, the heap grows to several times what is in use. They are
-// pooled by size, in eight steps from one power of two to the next, so that none is
-// much larger than the claim for it.
+// There are eight sizes from one power of two to the next, so that no buffer is much
+// larger than was asked for.
 const (
 	stepBits     = 3
 	minSizeBits  = 10
-	maxSizeBits  = 25 // a frame fits
+	maxSizeBits  = 25
 	classesCount = (maxSizeBits - minSizeBits + 1) << stepBits
 )
 
@@ -26,8 +27,8 @@ func sizeClass(size int) (class, rounded int) {
 	return (shift-minSizeBits+stepBits)<<stepBits + steps - 1<<stepBits, (steps + 1) << shift
 }
 
-// getBuffer returns an empty buffer with room for at least size bytes.
-func getBuffer(size int) *[]byte {
+// Get returns an empty buffer with room for at least size bytes.
+func Get(size int) *[]byte {
 	if class, rounded := sizeClass(size); class < len(pools) {
 		if pooled := pools[class].Get(); pooled != nil {
 			return pooled.(*[]byte)
@@ -38,8 +39,8 @@ func getBuffer(size int) *[]byte {
 	return &buffer
 }
 
-// putBuffer takes any buffer, also one that has grown since getBuffer.
-func putBuffer(buffer *[]byte) {
+// Put takes any buffer, also one that has grown since Get.
+func Put(buffer *[]byte) {
 	class, rounded := sizeClass(cap(*buffer))
 	if rounded > cap(*buffer) {
 		class--
