@@ -329,7 +329,7 @@ func TestAnAskerLearnsWhyTheConnectionHasEnded(t *testing.T) {
 
 func TestServersShareTheProcesssDescriptors(t *testing.T) {
 	first, second := listen(t, Config{Handler: echo}), listen(t, Config{Handler: echo})
-	others := int64(descriptors.Connections() - 1)
+	others := int64(descriptors.Shares().Connections - 1)
 	accepted.Add(others)
 	defer accepted.Add(-others)
 	first.connect().works()
