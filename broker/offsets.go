@@ -89,7 +89,8 @@ func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset)
 	}
 	b.resets.mu.Lock()
 	defer b.resets.mu.Unlock()
-	if _, reset := b.resets.pending[at]; reset {
+	// An offset outside the queue goes on to be refused, reset or not.
+	if _, reset := b.resets.pending[at]; reset && next >= 0 && next <= b.store.Range(at.queue).Max {
 		return nil
 	} else if b.isReplica() {
 		return b.commitOnReplica(ctx, at, next)

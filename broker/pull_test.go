@@ -111,6 +111,7 @@ func TestOffsets(t *testing.T) {
 	offsets(remoting.UpdateOffset, "commitOffset", 3).ok()
 	offsets(remoting.QueryOffset).field("offset", 0)
 	c.pull("g", orders, 3).is(remoting.PullOffsetMoved, "OFFSET_RESET").field("nextBeginOffset", 0)
+	offsets(remoting.UpdateOffset, "commitOffset", 4).is(remoting.InvalidParameter, "can't be committed")
 	// Nor can it afterwards, until somebody has pulled from there.
 	offsets(remoting.UpdateOffset, "commitOffset", 3).ok()
 	c.pull("g", orders, 3, "sysFlag", pullSubscribes|pullCommits, "commitOffset", 3).is(remoting.PullOffsetMoved, "OFFSET_RESET")

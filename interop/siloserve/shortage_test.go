@@ -239,8 +239,8 @@ func (s session) cpuTime() time.Duration {
 		s.Skipf("CPU time is read from Linux's /proc: %v", err)
 	}
 	_, rest, _ := strings.Cut(string(stat), ") ")
-	var user, kernel time.Duration
+	var user, kernel int64
 	_, err = fmt.Sscan(strings.Join(strings.Fields(rest)[11:13], " "), &user, &kernel)
 	must(s.B, err)
-	return (user + kernel) * tick
+	return time.Duration(user+kernel) * tick
 }
