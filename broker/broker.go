@@ -132,7 +132,7 @@ const choreInterval = 5 * time.Second
 func (b *Broker) serve() {
 	s := b.settings
 	config := remoting.Config{Handler: b.handle, Gone: b.members.Gone, TLS: s.tls, RequireTLS: s.TLSRequired, Logger: s.Logger}
-	config.Memory = remoting.NewMemory(remoting.DefaultMemoryBytes)
+	config.Memory, config.Limits.MessageBytes = remoting.NewMemory(remoting.DefaultMemoryBytes), b.parts.MaxBodyBytes
 	b.server = remoting.NewServer(config)
 	b.server.Serve(b.ports.broker)
 	if b.ports.tables != nil {

@@ -50,23 +50,23 @@ var handlers = map[remoting.Code]handler{
 	remoting.UnlockQueues:      (*Broker).lockQueues,
 
 	remoting.TopicConfig:   (*Broker).topicConfig,
-	remoting.TopicStats:    listing((*Broker).topicStats),
+	remoting.TopicStats:    later((*Broker).topicStats),
 	remoting.GroupsOfTopic: later((*Broker).groupsOfTopic),
 	remoting.UpdateTopic:   admin((*Broker).updateTopic),
 	remoting.DeleteTopic:   admin(later((*Broker).deleteTopic)),
-	remoting.AllTopics:     admin(listing((*Broker).allTopics)),
+	remoting.AllTopics:     admin(later((*Broker).allTopics)),
 
 	remoting.GroupConfig:         (*Broker).groupConfig,
-	remoting.ConsumeStats:        listing((*Broker).consumeStats),
+	remoting.ConsumeStats:        later((*Broker).consumeStats),
 	remoting.ConsumerConnections: (*Broker).consumerConnections,
 	remoting.ProducerConnections: admin((*Broker).producerConnections),
 	remoting.UpdateGroup:         admin((*Broker).updateGroup),
 	remoting.DeleteGroup:         admin((*Broker).deleteGroup),
-	remoting.ResetOffsets:        admin(listing((*Broker).resetOffsets)),
+	remoting.ResetOffsets:        admin(later((*Broker).resetOffsets)),
 	remoting.RunningInfo:         admin(later((*Broker).relay)),
 	remoting.ConsumeDirectly:     admin(later((*Broker).relay)),
-	remoting.AllGroups:           admin(listing((*Broker).allGroups)),
-	remoting.AllOffsets:          admin(listing((*Broker).allOffsets)),
+	remoting.AllGroups:           admin(later((*Broker).allGroups)),
+	remoting.AllOffsets:          admin(later((*Broker).allOffsets)),
 	remoting.AllDelayOffsets:     admin((*Broker).allDelayOffsets),
 
 	remoting.BrokerStatus: later((*Broker).brokerStatus),
@@ -84,19 +84,10 @@ func admin(h handler) handler {
 
 // later is for a request that has no body, and may take long or get a large
 // answer. A connection's requests of that kind take turns.
-func later(h handler) handler { return reserving(0, h) }
-
-// tableBytes is about what it takes to build an answer that lists all topics, groups
-// or offsets, or all queues of a topic.
-const tableBytes = 8 << 20
-
-// listing is later for such an answer.
-func listing(h handler) handler { return reserving(tableBytes, h) }
-
-func reserving(bytes int, h handler) handler {
+func later(h handler) handler {
 	return func(b *Broker, c call) (reply, error) {
 		return c.InLine(func() (reply, error) {
-			if err := c.Reserve(bytes); err != nil {
+			if err := c.Reserve(0); err != nil {
 				return reply{}, err
 			}
 			return h(b, c)
@@ -144,6 +135,9 @@ func fields(all ...remoting.Field) (reply, error) { return reply{Fields: all}, n
 func (c call) reading() context.Context {
 	return fetch.WithAdmission(c.Context(), func(bytes int) error { return c.Reserve(2 * bytes) })
 }
+
+// reserveFor claims the memory to build an answer that lists that many topics, groups or queues.
+func (c call) reserveFor(entries int) error { return c.Reserve(entries << 10) }
 
 // queue returns the queue that the request names.
 func (c call) queue() silo.Queue { return silo.Queue{Topic: c.Text("topic"), ID: c.Int("queueId")} }

@@ -109,7 +109,12 @@ func (b *Broker) groupConfig(c call) (reply, error) {
 	return reply{Body: entry.Compact()}, nil
 }
 
-func (b *Broker) allGroups(call) (reply, error) { return reply{Body: b.groups.Compact()}, nil }
+func (b *Broker) allGroups(c call) (reply, error) {
+	if err := c.reserveFor(b.groups.Len()); err != nil {
+		return reply{}, err
+	}
+	return reply{Body: b.groups.Compact()}, nil
+}
 
 func (b *Broker) groupsOfTopic(c call) (reply, error) {
 	topic := c.Text("topic")
@@ -142,6 +147,14 @@ func (b *Broker) consumeStats(c call) (reply, error) {
 	for _, p := range positions {
 		q := silo.Queue(p.Queue)
 		topics[q.Topic], next[q] = true, min(silo.QueueOffset(p.Next), b.store.Range(q).Max)
+	}
+	queues := 0
+	for topic := range topics {
+		t, _ := b.topics.Get(topic)
+		queues += t.ReadQueues
+	}
+	if err := c.reserveFor(queues); err != nil {
+		return reply{}, err
 	}
 	table := map[protocol.QueueKey]protocol.Members{}
 	for topic := range topics {

@@ -96,13 +96,7 @@ const growthBytes = 1 << 10
 // checkRoomToGrow refuses a message that could be stored now, but not be retried or
 // become a dead letter.
 func (b *Broker) checkRoomToGrow(m *silo.Message) error {
-	size := len(m.Tag) + len(m.Keys)
-	for _, key := range m.Keys {
-		size += len(key)
-	}
-	for name, value := range m.Properties {
-		size += len(name) + len(value) + 2
-	}
+	size := propertyBytes(m)
 	if limit := record.MaxPropertiesBytes - growthBytes; size > limit {
 		return remoting.Errorf(remoting.MessageIllegal,
 			"the tag, keys and properties take %d bytes, and the limit is %d, which leaves room for those of a retry; move some into the body", size, limit)
@@ -112,7 +106,22 @@ func (b *Broker) checkRoomToGrow(m *silo.Message) error {
 		return remoting.Errorf(remoting.MessageIllegal,
 			"the message takes %d bytes, and a log segment has room for %d and a retry's properties; shorten it, or raise mappedFileSizeCommitLog", size, limit)
 	}
+	if size, limit := size+len(m.Body), remoting.MaxAnswerBytes-growthBytes; size > limit {
+		return remoting.Errorf(remoting.MessageIllegal, "the message takes %d bytes, and the answer to a pull has room for %d; shorten it", size, limit)
+	}
 	return nil
+}
+
+// propertyBytes is about how much room the tag, keys and properties take in a record.
+func propertyBytes(m *silo.Message) int {
+	size := len(m.Tag) + len(m.Keys)
+	for _, key := range m.Keys {
+		size += len(key)
+	}
+	for name, value := range m.Properties {
+		size += len(name) + len(value) + 2
+	}
+	return size
 }
 
 // checkStorable says why the store would refuse messages now. It costs as much as a

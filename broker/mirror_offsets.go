@@ -15,6 +15,9 @@ import (
 	"github.com/silo/silo/internal/remoting"
 )
 
+// handOverField is Silo's own, and marks a commit that a replica passes on.
+const handOverField = "siloFromReplica"
+
 // ownCommits is the positions that consumers have committed on a replica, as they do
 // while the master is away, and that the master has not been told of. There are no
 // more of them than the store has positions.
@@ -53,7 +56,6 @@ func (b *Broker) commitOnReplica(ctx context.Context, at position, next silo.Que
 type fetched struct {
 	consumers, delays *jsonfile.Object
 	logEnd            int64
-	boot              string // when the master was started
 }
 
 func (m *mirror) fetch(ctx context.Context) (*fetched, error) {
@@ -64,14 +66,12 @@ func (m *mirror) fetch(ctx context.Context) (*fetched, error) {
 			return nil, err
 		}
 	}
-	status := documents[2].Object("table")
-	text, _ := status.String("commitLogMaxOffset")
+	text, _ := documents[2].Object("table").String("commitLogMaxOffset")
 	logEnd, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
 		return nil, fmt.Errorf("the master does not say where its log ends: %w", err)
 	}
-	boot, _ := status.String("bootTimestamp")
-	return &fetched{documents[0].Object(progress.Table), documents[1].Object(progress.Table), logEnd, boot}, nil
+	return &fetched{documents[0].Object(progress.Table), documents[1].Object(progress.Table), logEnd}, nil
 }
 
 // fetchProgress leaves progress that waits for the log alone, or a replica that is
@@ -87,7 +87,7 @@ func (m *mirror) fetchProgress(ctx context.Context) error {
 	if err := m.handOverCommits(ctx, theirs); err != nil {
 		return err
 	}
-	m.waiting, m.masterBoot = theirs, theirs.boot
+	m.waiting = theirs
 	return nil
 }
 
@@ -104,13 +104,12 @@ func (m *mirror) handOverCommits(ctx context.Context, theirs *fetched) error {
 		}
 		key := progress.Key(at.queue.Topic, at.group)
 		next, listed := theirs.consumers.Object(key).Int(strconv.Itoa(at.queue.ID))
-		// An offset that has gone back, or has gone, is an administrator's doing, and stands.
-		// Only a master that has restarted may just have lost the last commits of a group.
-		_, hasGroup := m.groups.Get(at.group)
-		undone := copied.found && (!listed || next < int64(copied.next)) && (theirs.boot == m.masterBoot || !hasGroup)
+		// An offset that has gone back, or has gone, is taken for an administrator's doing, and stands.
+		undone := copied.found && (!listed || next < int64(copied.next))
 		if found && !undone && (!listed || int64(ours) > next) {
 			_, err := m.ask(ctx, remoting.Command{Code: remoting.UpdateOffset, Fields: remoting.Fields{
 				remoting.Text("consumerGroup", at.group), remoting.Text("topic", at.queue.Topic), remoting.Int("queueId", at.queue.ID), remoting.Int("commitOffset", ours),
+				remoting.Bool(handOverField, true),
 			}})
 			if _, refused := errors.AsType[*remoting.Error](err); refused {
 				m.settings.Logger.Warn("the master refuses progress that was made on this replica, so messages may be consumed again", "group", at.group, "queue", at.queue, "error", err)

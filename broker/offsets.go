@@ -64,7 +64,7 @@ func (b *Broker) updateOffset(c call) (reply, error) {
 	} else if at.queue.ID >= t.Queues() && b.store.Range(at.queue).Max == 0 {
 		return refuse(remoting.InvalidParameter, "topic %s has no queue %d", t.Name, at.queue.ID)
 	}
-	if err := b.commit(c.Context(), at, next); err != nil {
+	if err := b.commit(c.Context(), at, next, c.Bool(handOverField)); err != nil {
 		return reply{}, err
 	}
 	return reply{}, b.ensureGroup(g)
@@ -83,12 +83,15 @@ func (b *Broker) resumeAt(ctx context.Context, at position, end silo.QueueOffset
 }
 
 // commit passes over what clients say between a reset and the first pull from there.
-func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset) error {
+func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset, handedOver bool) error {
 	if at.group == transaction.Group {
 		return remoting.Errorf(remoting.NoPermission, "the group %s is the broker's own", at.group)
 	}
 	b.resets.mu.Lock()
 	defer b.resets.mu.Unlock()
+	if handedOver && b.resets.ever[at] {
+		return remoting.Errorf(remoting.InvalidParameter, "the offset has been reset here, and the replica's may be from before that")
+	}
 	// An offset outside the queue goes on to be refused, reset or not.
 	if _, reset := b.resets.pending[at]; reset && next >= 0 && next <= b.store.Range(at.queue).Max {
 		return nil
@@ -99,6 +102,9 @@ func (b *Broker) commit(ctx context.Context, at position, next silo.QueueOffset)
 }
 
 func (b *Broker) allOffsets(c call) (reply, error) {
+	if err := c.reserveFor(b.parts.Groups.Len()); err != nil {
+		return reply{}, err
+	}
 	positions, err := b.store.Positions(c.Context())
 	document := new(jsonfile.Object)
 	table := document.Child(progress.Table)
@@ -106,6 +112,9 @@ func (b *Broker) allOffsets(c call) (reply, error) {
 		table.Child(progress.Key(p.Queue.Topic, p.Group)).SetIndex(p.Queue.ID, int64(p.Next))
 	}
 	document.Set("dataVersion", jsonfile.From(protocol.DataVersion{}))
+	// A replica takes an offset below one that it has copied for a reset, so a crash must
+	// not bring that about. If it does, the replica only hands less over.
+	_ = b.parts.Groups.Save()
 	return reply{Body: document.Compact()}, err
 }
 

@@ -35,6 +35,8 @@ type puller struct {
 	from    silo.QueueOffset
 	options silo.GetOptions
 	park    time.Duration
+	// ownFilter says that the request has the subscription, and not the group's heartbeats.
+	ownFilter bool
 }
 
 func (b *Broker) pull(c call) (reply, error) {
@@ -55,9 +57,10 @@ func (b *Broker) pull(c call) (reply, error) {
 	if err := c.allowed(c.account.Group(p.group), c.account.Topic(p.position.queue.Topic, acl.Subscribe)); err != nil {
 		return reply{}, err
 	}
+	p.ownFilter = flags&pullSubscribes != 0
 	g, err := p.checkSource()
 	if err == nil {
-		p.options.Tags, err = p.filter(g, flags&pullSubscribes != 0)
+		_, err = p.filter()
 	}
 	if err = c.allowed(err); err == nil {
 		err = b.ensureGroup(g)
@@ -66,7 +69,7 @@ func (b *Broker) pull(c call) (reply, error) {
 		return reply{}, err
 	}
 	if flags&pullCommits != 0 && commit >= 0 && !b.isReplica() {
-		_ = b.commit(c.Context(), p.position, silo.QueueOffset(commit)) // the answer tells a client that is out of range
+		_ = b.commit(c.Context(), p.position, silo.QueueOffset(commit), false) // the answer tells a client that is out of range
 	}
 	return c.InLine(p.answer)
 }
@@ -97,9 +100,14 @@ func (p *puller) isKnownConsumer(group string) bool {
 }
 
 // filter returns the tags that the request asks for, or else the group's heartbeats.
-func (p *puller) filter(g protocol.Group, own bool) ([]string, error) {
-	if own {
+// It is called for each read, so that a pull which waits holds no filter.
+func (p *puller) filter() ([]string, error) {
+	if p.ownFilter {
 		return protocol.Subscription{Type: p.Fields.Get("expressionType"), Expression: p.Fields.Get("subscription")}.Tags()
+	}
+	g, saved := p.groups.Get(p.group)
+	if !saved {
+		g = protocol.NewGroup(p.group)
 	}
 	consumer, _ := p.members.Consumer(g.Name)
 	subscription, found := p.members.Subscription(g.Name, p.position.queue.Topic)
@@ -152,11 +160,16 @@ func (p *puller) look(parked bool) (reply, error) {
 	if err := p.Reserve(0); err != nil {
 		return reply{}, err
 	}
+	options := p.options
+	var err error
+	if options.Tags, err = p.filter(); err != nil {
+		return reply{}, err
+	}
 	// The records are checked where they lie, and copied once, into the answer.
 	var body []byte
 	var next silo.QueueOffset
 	copied := false
-	err := p.store.View(p.reading(), q, p.from, &p.options, func(page silo.Page) error {
+	err = p.store.View(p.reading(), q, p.from, &options, func(page silo.Page) error {
 		size := 0
 		for _, r := range page.Records {
 			size += len(r.Bytes())

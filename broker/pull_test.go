@@ -204,3 +204,15 @@ func TestAQueueIsLockedByOneOfAGroup(t *testing.T) {
 		}
 	}
 }
+
+func TestAParkedPullKeepsNoFilterOfItsOwn(t *testing.T) {
+	b := start(t, configured(t))
+	c, answer := dial(t, b.Addr()), make(chan response)
+	beat := heartbeatRequest("one", "g", orders.Topic)
+	c.ask(beat).ok()
+	go func() { answer <- c.pull("g", orders, 0, append(parking, "sysFlag", pullMayPark)...) }()
+	eventually(t, "the pull to park", func() bool { return b.parked.Load() == 1 })
+	c.ask(request(remoting.Heartbeat, strings.Replace(string(beat.Body), "red", "blue", 1))).ok()
+	c.send(orders, "blue", "TAGS", "blue")
+	(<-answer).holds("blue")
+}

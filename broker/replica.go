@@ -53,9 +53,8 @@ func (b *Broker) follow(ctx context.Context, master namesrv.Broker) error {
 type mirror struct {
 	remote
 	// waiting is progress that was fetched, and is ahead of the log.
-	waiting    *fetched
-	masterBoot string // when the master was started, as of the last fetch
-	leftOut    int    // how many of its topics were not supported, as of the last copy
+	waiting *fetched
+	leftOut int // how many of its topics were not supported, as of the last copy
 }
 
 func (m *mirror) run(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/silo/silo"
@@ -110,5 +111,31 @@ func TestAReplicaOpensWithItsMastersCompactedTopic(t *testing.T) {
 	start(t, config)
 	if !log.has("topic latest is compacted") {
 		t.Error("the log does not name the topic")
+	}
+}
+
+func TestAHandOverUndoesNoResetAtAMasterThatIsBack(t *testing.T) {
+	p := startPair(t)
+	p.commit(p.master, "back", 3)
+	p.commit(p.master, "forward", 3)
+	p.agree(map[string]silo.QueueOffset{"back": 3, "forward": 3})
+	check(t, p.master.Close())
+	p.master = start(t, p.config)
+	c := dial(t, p.master.Addr())
+	for group, offset := range map[string]int{"back": 0, "forward": 5} {
+		p.commit(p.replica, group, 9)
+		c.ask(request(remoting.ResetOffsets, "", "group", group, "topic", orders.Topic, "queueId", 0, "offset", offset, "timestamp", 0)).ok()
+		c.pull(group, orders, offset).ok()
+	}
+	p.connect()
+	p.agree(map[string]silo.QueueOffset{"back": 0, "forward": 5})
+}
+
+func TestAReplicaCopiesOnlySavedOffsets(t *testing.T) {
+	p := startPair(t)
+	p.commit(p.master, "billing", 3)
+	p.agree(map[string]silo.QueueOffset{"billing": 3})
+	if saved, err := os.ReadFile(filepath.Join(p.config.Dir, "config", "consumerOffset.json")); !strings.Contains(string(saved), "orders@billing") {
+		t.Errorf("the master has saved %s, %v", saved, err)
 	}
 }

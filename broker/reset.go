@@ -26,6 +26,7 @@ const insistTime = time.Minute
 type resets struct {
 	mu      sync.Mutex
 	pending map[position]pendingReset
+	ever    map[position]bool // since the start, pending or not
 }
 
 type pendingReset struct {
@@ -54,6 +55,7 @@ func (r *resets) forget(match func(position) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	maps.DeleteFunc(r.pending, func(at position, _ pendingReset) bool { return match(at) })
+	maps.DeleteFunc(r.ever, func(at position, _ bool) bool { return match(at) })
 }
 
 func (b *Broker) reset(ctx context.Context, at position, next silo.QueueOffset, hold bool) error {
@@ -63,8 +65,9 @@ func (b *Broker) reset(ctx context.Context, at position, next silo.QueueOffset, 
 		return err
 	}
 	if b.resets.pending == nil {
-		b.resets.pending = map[position]pendingReset{}
+		b.resets.pending, b.resets.ever = map[position]pendingReset{}, map[position]bool{}
 	}
+	b.resets.ever[at] = true
 	delete(b.resets.pending, at)
 	if hold {
 		b.resets.pending[at] = pendingReset{next: next}
@@ -88,6 +91,9 @@ func (b *Broker) resetOffsets(c call) (reply, error) {
 	}
 	if held := b.store.Range(silo.Queue{Topic: t.Name, ID: only}); only >= 0 && offset != -1 && (offset < held.Min || offset > held.Max) {
 		return refuse(remoting.InvalidParameter, "queue %d of topic %s takes an offset from %d to %d, not %d", only, t.Name, held.Min, held.Max, offset)
+	}
+	if err := c.reserveFor(t.Queues()); err != nil {
+		return reply{}, err
 	}
 	consumer, _ := b.members.Consumer(name)
 	table := map[protocol.QueueKey]silo.QueueOffset{}

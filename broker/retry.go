@@ -18,6 +18,8 @@ const (
 	propertyOriginID   = "ORIGIN_MESSAGE_ID"
 	// firstRetryLevel is 10 seconds by RocketMQ's table.
 	firstRetryLevel = 3
+	// delayBytes is more than the store adds to the properties of a retry, beside the group's name.
+	delayBytes = 128
 )
 
 // sendBack stores a message that a consumer has failed at again, for its group alone.
@@ -52,7 +54,15 @@ func (b *Broker) sendBack(c call) (reply, error) {
 		delete(m.Properties, stale)
 	}
 	m.Queue.ID, m.DelayLevel = -1, cmp.Or(level, firstRetryLevel+max(int(m.ReconsumeTimes), 0))
-	if err := b.divert(c, &m, g, int(m.ReconsumeTimes) >= limit || level < 0, math.MaxInt32); err != nil {
+	dead := int(m.ReconsumeTimes) >= limit || level < 0
+	if propertyBytes(&m)+len(name)+delayBytes > record.MaxPropertiesBytes {
+		// It has not come through a send, which keeps room. Refusing it would hold up its queue for good.
+		b.settings.Logger.Warn("a message has no room for the properties of a retry, and becomes a dead letter", "group", name, "offset", offset)
+		delete(m.Properties, propertyRetryTopic)
+		delete(m.Properties, propertyOriginID)
+		dead = true
+	}
+	if err := b.divert(c, &m, g, dead, math.MaxInt32); err != nil {
 		return reply{}, err
 	}
 	m.ReconsumeTimes++

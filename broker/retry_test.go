@@ -90,3 +90,17 @@ func TestALongGroupsRetriesAreReadableByEveryClient(t *testing.T) {
 		t.Errorf("Java 5.1 gets %q", got)
 	}
 }
+
+func TestAMessageWithoutRoomForARetryBecomesADeadLetter(t *testing.T) {
+	b := start(t, configured(t))
+	stored, err := b.store.Put(t.Context(), silo.Message{Queue: orders, Body: []byte("full"), Tag: strings.Repeat("x", 32_740)})
+	check(t, err)
+	c := dial(t, b.Addr())
+	c.ask(sendBackRequest("g", int64(stored.LogOffset), 1)).ok()
+	c.pull("g", silo.Queue{Topic: "%DLQ%g"}, 0).holds("full")
+}
+
+func TestAMessageThatNoPullCouldGetIsRefused(t *testing.T) {
+	c := dial(t, start(t, configured(t, "maxMessageSize=16777216", "mappedFileSizeCommitLog=33554432")).Addr())
+	c.ask(sendRequest(orders, strings.Repeat("x", remoting.MaxAnswerBytes))).is(remoting.MessageIllegal, "the answer to a pull")
+}

@@ -228,13 +228,19 @@ func (b *Broker) topicConfig(c call) (reply, error) {
 	return reply{Body: jsonfile.From(t).Compact()}, nil
 }
 
-func (b *Broker) allTopics(call) (reply, error) {
+func (b *Broker) allTopics(c call) (reply, error) {
+	if err := c.reserveFor(b.topics.Len()); err != nil {
+		return reply{}, err
+	}
 	return reply{Body: b.topics.Compact()}, nil
 }
 
 func (b *Broker) topicStats(c call) (reply, error) {
 	t, err := b.topic(c.Text("topic"))
 	if err := c.allowed(mayKnow(c.account, c.Text("topic")), err); err != nil {
+		return reply{}, err
+	}
+	if err := c.reserveFor(t.Queues()); err != nil {
 		return reply{}, err
 	}
 	table := map[protocol.QueueKey]protocol.Members{}

@@ -1,9 +1,11 @@
 package namesrv
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/jsonfile"
@@ -23,11 +25,16 @@ const (
 	WholeField = "siloWholeTable"
 )
 
+// These bound the memory that a registration takes to read. They allow for 80,000 topics.
+const maxObjects, maxValues = 170_000, 850_000
+
 // Server answers the requests to a name server.
 type Server struct {
 	Registry
 	values    *values
 	mayChange func(*remoting.Request) error
+	// registering is held to read a registration, which can take far more memory than is claimed for it.
+	registering sync.Mutex
 }
 
 // New returns a name server that keeps its few settings in a store's directory.
@@ -139,7 +146,11 @@ func (s *Server) registerBroker(r *remoting.Request) (remoting.Reply, error) {
 		return remoting.Reply{}, remoting.Errorf(remoting.NotSupported, "Silo does not read compressed registrations; set compressedRegister=false")
 	case crc != 0 && crc != int64(record.CRC(r.Body)):
 		return remoting.Reply{}, remoting.Errorf(remoting.SystemError, "the registration fails its CRC")
+	case bytes.Count(r.Body, []byte("{")) > maxObjects || bytes.Count(r.Body, []byte(",")) > maxValues:
+		return remoting.Reply{}, remoting.Errorf(remoting.InvalidParameter, "the registration has over %d objects or %d values; set enableSplitRegistration=true", maxObjects, maxValues)
 	}
+	s.registering.Lock()
+	defer s.registering.Unlock()
 	if err := protocol.Decode(r, &body); err != nil {
 		return remoting.Reply{}, err
 	}

@@ -227,3 +227,8 @@ func TestAClientCanKeepToItsZone(t *testing.T) {
 	f.want(f.routeOf("orders __ZONE_NAME=z1"), "own:1", "other:1")
 	f.want(f.routeOf("orders __ZONE_NAME=Z1 __ZONE_MODE=true"), `"brokerDatas":[{"brokerAddrs":{0:"other:1"},"brokerName":"other","cluster":"west"}]`)
 }
+
+func TestARegistrationIsBounded(t *testing.T) {
+	f := start(t, t.TempDir())
+	f.want(f.ask(remoting.RegisterBroker, other, protocol.Members{"unknown": make([]struct{}, maxObjects)}), "error 29", "170000 objects")
+}

@@ -247,6 +247,15 @@ func (g *Groups) Find(c Choice) (found []Position, err error) {
 	return found, err
 }
 
+// Len returns how many pairs of group and topic there are, or 0 if they can't be read.
+func (g *Groups) Len() (pairs int) {
+	_ = g.edit(func(table *jsonfile.Object) bool { // the next read says why
+		pairs = table.Len()
+		return false
+	})
+	return pairs
+}
+
 // Positions returns those of a consumers' table, by group and then queue.
 func Positions(table *jsonfile.Object) []Position { return positions(table, table.Keys()) }
 

@@ -22,6 +22,8 @@ const (
 	// A header holds 32 KiB of properties at most, each byte escaped as six.
 	maxHeaderBytes = 256 << 10
 	maxFields      = 128
+	// MaxAnswerBytes bounds the body of an answer.
+	MaxAnswerBytes = MaxFrameBytes - maxHeaderBytes
 	// Up to this size, the bounds on how many requests and names are kept bound their memory too.
 	smallHeaderBytes = 2 << 10
 )

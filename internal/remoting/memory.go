@@ -70,7 +70,7 @@ func (m *Memory) fits(bytes int64) bool {
 }
 
 func (m *Memory) busy() error {
-	return Errorf(SystemBusy, "requests and answers take up %d bytes of memory, which is the limit; try again", m.limit)
+	return Errorf(SystemBusy, "other requests and answers leave too little of the %d bytes of memory that they share; try again", m.limit)
 }
 
 // short reports whether claims are waiting, or one has just been refused.

@@ -124,3 +124,23 @@ func TestASlowSenderLosesItsRequestOnlyToAShortage(t *testing.T) {
 	w.write(whole[50<<10:]).expect(0, SystemBusy, "memory")
 	w.write(whole).expect(0, Success, "")
 }
+
+func TestALargeHeaderCountsWhileItsBodyIsAwaited(t *testing.T) {
+	r := listen(t, Config{Handler: echo, Memory: NewMemory(2 << 20)})
+	whole := frame(Command{Code: Send, Fields: Fields{{"i", strings.Repeat("x", 200<<10)}}, Body: []byte("body")})
+	for i := range int64(2) {
+		r.connect().write(whole[:len(whole)-1])
+		eventually(t, "the header to count", func() bool { return r.headers.Load() > (i+1)*200<<10 })
+	}
+	w := r.connect().write(whole)
+	w.expect(0, SystemBusy, "headers")
+	w.works()
+}
+
+func TestASendThatIsTooLargeClaimsNothing(t *testing.T) {
+	r := listen(t, Config{Handler: echo, Limits: Limits{MessageBytes: 1 << 20}})
+	r.memory.add(DefaultMemoryBytes)
+	w := r.connect().send(Command{Code: Send, Body: make([]byte, 1<<20+1)})
+	w.expect(0, MessageIllegal, "maxMessageSize")
+	w.works()
+}

@@ -21,7 +21,7 @@ const (
 	readBufferBytes = 16 << 10
 	// partingTime is how long a connection that is being closed gets to hear why.
 	partingTime = time.Second
-	// The large headers of waiting requests may take one part in this many of the
+	// The large headers of requests under way may take one part in this many of the
 	// Memory: those of all connections, and those of one.
 	headerShare, peerHeaderShare = 4, 8
 )
@@ -38,7 +38,7 @@ type Peer struct {
 	cancel      context.CancelCauseFunc
 	later       sync.WaitGroup
 	nLater      atomic.Int64
-	headers     atomic.Int64 // bytes, of the large headers among those
+	headers     atomic.Int64 // bytes, of the large headers of its requests
 	claimed     atomic.Int64 // bytes of the server's Memory
 	line, turns chan struct{}
 
@@ -126,12 +126,6 @@ func (p *Peer) handle(r *Request) (Reply, error) {
 		return Reply{}, Errorf(SystemBusy, "too many requests are under way (the limits are %d for a connection and %d in all); try again",
 			s.limits.RequestsPerPeer, s.limits.Requests)
 	}
-	// A request that waits keeps its header. Whether it will wait is known only
-	// when it has had its effect, and that is too late to refuse it.
-	all, own := s.memory.limit/headerShare, s.memory.limit/peerHeaderShare
-	if r.largeHeader > 0 && (p.headers.Load()+r.largeHeader > own || s.headers.Load()+r.largeHeader > all) {
-		return Reply{}, Errorf(SystemBusy, "too many bytes of large headers are under way (the limits are %d for a connection and %d in all); try again", own, all)
-	}
 	return p.shielded(r, func() (Reply, error) { return s.config.Handler(r) })
 }
 
@@ -139,23 +133,42 @@ func (p *Peer) handle(r *Request) (Reply, error) {
 func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
 	r.claim.release()
 	r.deferred = true
-	p.countWaiting(1, r.largeHeader)
+	p.nLater.Add(1)
+	p.server.nLater.Add(1)
 	p.later.Go(func() {
-		defer p.countWaiting(-1, -r.largeHeader)
-		defer r.Release()
+		defer p.server.nLater.Add(-1)
+		defer p.nLater.Add(-1)
+		defer p.end(r)
 		if reply, err := p.shielded(r, answer); p.answer(r, reply, err) == nil {
 			_ = p.out.flush() // a failure closes the socket, and so ends serve
 		}
 	})
 }
 
-func (p *Peer) countWaiting(requests, headerBytes int64) {
-	p.nLater.Add(requests)
-	p.server.nLater.Add(requests)
-	if headerBytes != 0 {
-		p.headers.Add(headerBytes)
-		p.server.headers.Add(headerBytes)
-		p.server.memory.add(headerBytes)
+// keepHeader counts a large header, which a request holds until its end however long
+// it waits. So it has a share of its own, and never waits for that.
+func (p *Peer) keepHeader(r *Request, bytes int64) error {
+	s := p.server
+	all, own := s.memory.limit/headerShare, s.memory.limit/peerHeaderShare
+	if p.headers.Load()+bytes > own || s.headers.Load()+bytes > all {
+		return Errorf(SystemBusy, "too many bytes of large headers are under way (the limits are %d for a connection and %d in all); try again", own, all)
+	}
+	r.largeHeader = bytes
+	p.countHeader(bytes)
+	return nil
+}
+
+func (p *Peer) countHeader(bytes int64) {
+	p.headers.Add(bytes)
+	p.server.headers.Add(bytes)
+	p.server.memory.add(bytes)
+}
+
+// end gives back all that a request holds.
+func (p *Peer) end(r *Request) {
+	r.Release()
+	if r.largeHeader > 0 {
+		p.countHeader(-r.largeHeader)
 	}
 }
 
@@ -171,7 +184,7 @@ func (p *Peer) shielded(r *Request, answer func() (Reply, error)) (reply Reply, 
 }
 
 func (p *Peer) answer(r *Request, reply Reply, err error) error {
-	if err == nil && len(reply.Body) > MaxFrameBytes-maxHeaderBytes { // a client would hang up on it
+	if err == nil && len(reply.Body) > MaxAnswerBytes { // a client would hang up on it
 		err = Errorf(SystemError, "the answer has %d bytes, which is more than a frame holds", len(reply.Body))
 	}
 	// The answer is all that the request still holds, for as long as the peer takes to read it.

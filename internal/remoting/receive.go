@@ -61,9 +61,6 @@ func (p *Peer) readHeader() (*Request, prefix, error) {
 	}
 	_, _ = p.in.Discard(prefixBytes)
 	r := &Request{Peer: p, claim: claim{peer: p}}
-	if shape.header > smallHeaderBytes {
-		r.largeHeader = int64(shape.header)
-	}
 	r.Fields = r.room[:0]
 	defer r.claim.release()
 	shortage, err := p.receive(r, shape.header, headerWeight, func(header []byte) error { return r.parseHeader(header, shape.binary) })
@@ -78,9 +75,18 @@ func (p *Peer) readBody(r *Request, shape prefix) error {
 	if size := prefixBytes + shape.header + shape.body; size > MaxFrameBytes {
 		return p.part(r, Errorf(MessageIllegal, "the frame has %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
 	}
-	isResponse, weight := r.Flag&flagResponse != 0, jsonWeight
-	if isResponse || r.Code == Send || r.Code == SendShort || r.Code == SendBatch {
+	isResponse, isSend := r.Flag&flagResponse != 0, r.Code == Send || r.Code == SendShort || r.Code == SendBatch
+	weight := jsonWeight
+	if isResponse || isSend {
 		weight = messageWeight
+	}
+	if limit := p.server.limits.MessageBytes; isSend && !isResponse && shape.body > max(limit, readBufferBytes) {
+		return p.passOver(r, shape.body, Errorf(MessageIllegal, "the body has %d bytes, and the limit is %d; send less at once, or raise maxMessageSize", shape.body, limit))
+	}
+	if shape.header > smallHeaderBytes && !isResponse {
+		if refusal := p.keepHeader(r, int64(shape.header)); refusal != nil {
+			return p.passOver(r, shape.body, refusal)
+		}
 	}
 	var reply Reply
 	var refusal error
@@ -98,11 +104,20 @@ func (p *Peer) readBody(r *Request, shape prefix) error {
 		p.answerLater(r, reply.Later)
 		return nil
 	}
-	defer r.Release()
+	defer p.end(r)
 	if err != nil || isResponse {
 		return cmp.Or(err, shortage)
 	}
 	return p.answer(r, reply, cmp.Or(shortage, refusal))
+}
+
+// passOver refuses a request without keeping anything of it.
+func (p *Peer) passOver(r *Request, bodyBytes int, refusal error) error {
+	r.Remark, r.Fields, r.room = "", nil, [len(r.room)]Field{}
+	if _, err := p.in.Discard(bodyBytes); err != nil {
+		return err
+	}
+	return p.answer(r, Reply{}, refusal)
 }
 
 // receive lends the next bytes to use. If they are too many for the read buffer, it

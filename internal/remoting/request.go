@@ -38,7 +38,7 @@ type Request struct {
 	invalid error
 	room    [16]Field
 
-	largeHeader     int64 // its size, if that is over smallHeaderBytes
+	largeHeader     int64 // its size, if keepHeader has counted it
 	claim           claim
 	buffer          *[]byte
 	deferred        bool // it has come to Reply.Later

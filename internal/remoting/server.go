@@ -21,6 +21,8 @@ type Limits struct {
 	Connections int64
 	// Requests and RequestsPerPeer count those whose answer is left for later.
 	Requests, RequestsPerPeer int64
+	// MessageBytes bounds the body of a send that needs a claim on the Memory.
+	MessageBytes int
 	// A peer is dropped if no whole frame comes within Idle, or it does not take
 	// one write within Write.
 	Idle, Write time.Duration
@@ -28,8 +30,9 @@ type Limits struct {
 
 func (l Limits) complete() Limits {
 	return Limits{
-		Connections: cmp.Or(l.Connections, 10_000),
-		Requests:    cmp.Or(l.Requests, 100_000), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, 20_000),
+		Connections:  cmp.Or(l.Connections, 10_000),
+		MessageBytes: cmp.Or(l.MessageBytes, MaxFrameBytes),
+		Requests:     cmp.Or(l.Requests, 100_000), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, 20_000),
 		Idle: cmp.Or(l.Idle, 2*time.Minute), Write: cmp.Or(l.Write, 30*time.Second),
 	}
 }
@@ -123,6 +126,7 @@ func (s *Server) Serve(listener net.Listener) {
 }
 
 func (s *Server) admit(socket net.Conn) {
+	limitUnsent(socket)
 	shares := descriptors.Shares()
 	overOwn, overAll := s.connections.Add(1)-s.limits.Connections, accepted.Add(1)-int64(shares.Connections)
 	var surplus error
