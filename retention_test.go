@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,7 +16,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/vfs"
+	"github.com/silo/silo/internal/vfs/simfs"
 )
 
 // retentionRound is long enough for a checkpoint, and a round of retention after it.
@@ -398,4 +402,48 @@ func TestAReaderRacingWithExpiry(t *testing.T) {
 		must(t, errorOf(store.Expire(t.Context(), silo.Retention{MaxBytes: left * smallSegment})))
 		wantEqual(t, "the oldest offset", store.Range(orders).Min, silo.QueueOffset((segments-left)*perSegment))
 	}
+}
+
+func TestAnUnreadableSegmentHoldsUpNoRule(t *testing.T) {
+	for name, rule := range map[string]silo.Retention{
+		"age":   {MaxAge: time.Minute},
+		"force": {MaxAge: 100 * time.Hour, ForcePercent: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+				r.fill(orders, 4*perSegment)
+				r.stop()
+				r.open()
+				r.stepClock(time.Hour)
+				r.disk.SetCapacity(2 * r.usedBytes())
+				r.setHook(func(call simfs.Call) error {
+					if call.Op != simfs.OpRemove && strings.HasSuffix(call.Path, segmentAt(smallSegment)) {
+						return syscall.EIO
+					}
+					return nil
+				})
+				expired, err := r.Expire(t.Context(), rule)
+				wantError(t, err, syscall.EIO)
+				wantEqual(t, "bytes expired", expired, 3*smallSegment)
+				r.wantExpiry(rule, 0)
+			})
+		})
+	}
+}
+
+func TestALostOffsetDoesNotKeepItsSegmentYoung(t *testing.T) {
+	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
+		half := silo.Message{Queue: silo.Queue{Topic: record.HalfTopic}}
+		r.fill(orders, perSegment-1)
+		mustPut(t, r.Store, half)
+		lost := mustPut(t, r.Store, half)
+		r.stepClock(time.Hour)
+		mustPut(t, r.Store, silo.Message{Queue: orders, Body: make([]byte, smallSegment/2)})
+		r.stop()
+		r.patch("commitlog/"+firstFile, int64(lost.LogOffset)+4, []byte("harm"))
+		must(t, errorOf(silo.Repair(r.start(), rigDir, nil)))
+		r.write("config/consumerOffset.json", `{"offsetTable":{"RMQ_SYS_TRANS_HALF_TOPIC@CID_RMQ_SYS_TRANS":{0:2}}}`)
+		r.open()
+		r.wantExpiry(silo.Retention{MaxAge: time.Minute}, 1)
+	})
 }

@@ -25,7 +25,7 @@ func (f *Files) FirstFile(e Extent) int64 { return f.FileStart(max(min(e.Min, e.
 // Cut is what becomes of the queues if the log starts at some offset.
 type Cut struct {
 	Min  map[record.Queue]int64 // of those that lose messages
-	Last int64                  // the log offset of the newest message that they lose, or 0
+	Last int64                  // the log offset of a message that they lose, as a rule the newest, or 0
 }
 
 // CutAt works out the cut at a log offset. It changes nothing.
@@ -45,7 +45,10 @@ func (s *Set) CutAt(logStart int64) (Cut, error) {
 				continue
 			}
 			from = probe + 1
-			cut.Min[q.Name], cut.Last = from, max(cut.Last, entry.LogOffset)
+			cut.Min[q.Name] = from
+			if !extent.Lost.Contains(probe) { // a stand-in may point into the middle of a record
+				cut.Last = max(cut.Last, entry.LogOffset)
+			}
 		}
 	}
 	return cut, nil

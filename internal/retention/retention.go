@@ -48,6 +48,9 @@ type Service struct {
 
 	turn   chan struct{} // held for a round
 	newest struct{ segment, time int64 }
+	// unreadable is the round's first failure to read a segment's time. The round
+	// goes on, since that segment may be the very one that has to go.
+	unreadable error
 }
 
 // New returns a service that does nothing until it is asked.
@@ -67,8 +70,9 @@ func (s *Service) Apply(ctx context.Context, rule Rule) (int64, error) {
 		return 0, context.Cause(ctx)
 	}
 	before := s.source.Log.Start()
+	s.unreadable = nil
 	err := s.apply(ctx, rule)
-	return s.source.Log.Start() - before, err
+	return s.source.Log.Start() - before, errors.Join(err, s.unreadable)
 }
 
 // Close finishes a removal that was cut short. No round follows.
@@ -167,34 +171,43 @@ func (s *Service) firstYoung(ctx context.Context, start, limit, cutoff int64) (i
 	size := s.source.Log.Segments.Size
 	for ; start < limit && ctx.Err() == nil; start += size {
 		// The next segment's first record is cheap to find, and mostly tells.
-		if old, err := s.startsBy(start+size, cutoff); err != nil {
-			return start, err
-		} else if old {
+		if s.startsBy(start+size, cutoff) {
 			continue
 		}
-		if old, err := s.startsBy(start, cutoff); !old {
-			return start, err
+		if !s.startsBy(start, cutoff) {
+			return start, nil
 		}
+		// If its last record has no time, it goes once the next segment is old too.
 		if newest, err := s.newestIn(start); err != nil || newest > cutoff {
-			return start, err
+			s.noteUnreadable(err)
+			return start, nil
 		}
 	}
 	return start, context.Cause(ctx)
 }
 
 // startsBy reports whether a segment's first record was stored by cutoff. A
-// damaged one has no time, so that of a later segment stands in.
-func (s *Service) startsBy(start, cutoff int64) (bool, error) {
+// damaged or unreadable one has no time, so that of a later segment stands in.
+func (s *Service) startsBy(start, cutoff int64) bool {
 	log := s.source.Log
 	reader := log.Reader()
 	defer reader.Release()
 	for ; start < log.End(); start += log.Segments.Size {
 		first, err := reader.Read(start, 0)
-		if _, damaged := errors.AsType[*fault.Corruption](err); !damaged && !errors.Is(err, commitlog.ErrNoRecord) {
-			return err == nil && first.StoreTime() <= cutoff, err
+		if err == nil {
+			return first.StoreTime() <= cutoff
 		}
+		s.noteUnreadable(err)
 	}
-	return false, nil
+	return false
+}
+
+// noteUnreadable keeps an error of the system for the end of the round. Damage is
+// left for readers to report.
+func (s *Service) noteUnreadable(err error) {
+	if _, damaged := errors.AsType[*fault.Corruption](err); s.unreadable == nil && !damaged && !errors.Is(err, commitlog.ErrNoRecord) {
+		s.unreadable = err
+	}
 }
 
 // newestIn returns the store time of a segment's last record. The queues tell
@@ -213,9 +226,7 @@ func (s *Service) newestIn(start int64) (int64, error) {
 		newest = max(newest, r.StoreTime())
 		return true
 	})
-	if _, damaged := errors.AsType[*fault.Corruption](err); damaged {
-		return s.now().UnixMilli(), nil // it goes once the next segment is old too
-	} else if err == nil {
+	if err == nil {
 		s.newest.segment, s.newest.time = start, newest
 	}
 	return newest, err
