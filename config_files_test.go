@@ -15,10 +15,10 @@ var configFiles = map[string]struct {
 	wrong []string
 }{
 	"topics.json":            {ordersTopic, []string{`{"topicConfigTable":[]}`, `{"topicConfigTable":{"orders":{"perm":"rw"}}}`, `{"offsetTable":{}}`}},
-	"subscriptionGroup.json": {`{"subscriptionGroupTable":{"g":{}}}`, []string{`{"subscriptionGroupTable":{"g":7}}`, `{"dataVersion":{"counter":[]}}`}},
+	"subscriptionGroup.json": {`{"subscriptionGroupTable":{"g":{}}}`, []string{`{"subscriptionGroupTable":{"g":7}}`, `{"dataVersion":{"counter":[1]}}`}},
 	"consumerOffset.json":    {`{"offsetTable":{"orders@g":{0:1}}}`, []string{`{"offsetTable":{"orders@g":{0:"x"}}}`, `{"offsetTable":{"orders@g":{"a":1}}}`}},
 	"delayOffset.json":       {`{"offsetTable":{1:0}}`, []string{`{"offsetTable":{1:{}}}`, `{"offsetTable":"x"}`}},
-	"kvConfig.json":          {`{"configTable":{"n":{"k":"v"}}}`, []string{`{"configTable":{"n":{"k":{}}}}`}},
+	"kvConfig.json":          {`{"configTable":{"n":{"k":"v"}}}`, []string{`{"configTable":{"n":"v"}}`}},
 	"consumerFilter.json":    {`{"filterDataByTopic":{}}`, nil},
 	"timermetrics":           {`{"timingCount":{}}`, nil},
 }

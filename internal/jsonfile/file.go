@@ -27,7 +27,8 @@ const (
 
 // Load reads path, or else path.bak. If neither exists the document is empty.
 // If one exists but neither is good, the error is a *fault.Corruption. A file of
-// Names is good only if it also has the shape that its readers expect.
+// Names is good only if it also has the shape that its readers expect, once the
+// values that RocketMQ would convert have been converted.
 func Load(fsys vfs.FS, path string) (*Object, Source, error) {
 	primary, err := read(fsys, path)
 	if err != nil {
@@ -124,7 +125,7 @@ func (d *document) parse() {
 	d.object, d.broken = parse(d.data)
 	if d.broken == nil {
 		name := strings.TrimSuffix(filepath.Base(d.path), backupSuffix)
-		if err := shapes[name].check(d.object); err != nil {
+		if err := shapes[name].conform(d.object); err != nil {
 			d.broken = &syntaxError{reason: fmt.Sprintf("it has the wrong shape for %s: %v", name, err)}
 		}
 	}

@@ -135,3 +135,25 @@ func TestASaverNoticesThatItsFileHasBroken(t *testing.T) {
 		t.Errorf("the backup holds %s, %v", backup, err)
 	}
 }
+
+func TestLoadConvertsWhatRocketMQConverts(t *testing.T) {
+	for _, c := range []struct{ name, text, want string }{
+		{"consumerOffset.json", `{"offsetTable":{"t@g":{0:"1",1:2}}}`, `{"offsetTable":{"t@g":{0:1,1:2}}}`},
+		{"delayOffset.json", `{"offsetTable":{3:"7"}}`, `{"offsetTable":{3:7}}`},
+		{"delayOffset.json", `{"offsetTable":null}`, `{"offsetTable":{}}`},
+		{"kvConfig.json", `{"configTable":{"n":{"k":4}}}`, `{"configTable":{"n":{"k":"4"}}}`},
+		{
+			"topics.json", `{"dataVersion":{"counter":"3"},"topicConfigTable":{"t":{"perm":"6","other":"1"},"u":{"order":null}}}`,
+			`{"dataVersion":{"counter":3},"topicConfigTable":{"t":{"perm":6,"other":"1"},"u":{"order":null}}}`,
+		},
+		{"subscriptionGroup.json", `{"subscriptionGroupTable":{"g":{"consumeEnable":"false"}}}`, `{"subscriptionGroupTable":{"g":{"consumeEnable":false}}}`},
+	} {
+		path := filepath.Join(t.TempDir(), c.name)
+		if err := errors.Join(os.WriteFile(path, []byte(c.text), 0o600), os.WriteFile(path+backupSuffix, []byte("{}"), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if got, source, err := Load(vfs.OS, path); err != nil || source != Primary || string(got.Compact()) != c.want {
+			t.Errorf("%s gave %+v from source %d, %v", c.text, got, source, err)
+		}
+	}
+}
