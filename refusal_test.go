@@ -7,10 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/vfs"
+	"github.com/silo/silo/internal/vfs/simfs"
 )
 
 func TestBadMessagesTakeNoOffset(t *testing.T) {
@@ -145,4 +149,23 @@ func TestLookupFindsNoRecordInsideABody(t *testing.T) {
 		wantEqual(t, "the forgery's place", bytes.Index(readQueue(t, store, orders)[0].Bytes(), forged), bodyAt)
 		wantError(t, errorOf(store.Lookup(t.Context(), bodyAt)), silo.ErrNotFound)
 	}
+}
+
+func TestALogDirectoryThatCannotBeMadeLeavesNoLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, 1, small(silo.FlushSync))
+		r.opts.LogDirs = []string{"/disk/log"}
+		r.setHook(func(call simfs.Call) error {
+			if call.Op == simfs.OpCreate && call.Path == "/disk" {
+				return syscall.EACCES
+			}
+			return nil
+		})
+		wantError(t, r.tryOpen(), syscall.EACCES, "/disk/log")
+		exists, err := vfs.Exists(r.files, rigDir)
+		must(t, err)
+		wantEqual(t, "the store's directory exists", exists, false)
+		r.setHook(nil)
+		r.open()
+	})
 }

@@ -180,6 +180,14 @@ func (o *opening) lock(ctx context.Context) (*checkpoint.Lock, error) {
 		}
 		o.prepared = !hasLockFile
 	}
+	if o.prepared {
+		// These may be on other disks, and so are the likeliest to fail.
+		for _, logDir := range o.settings.LogDirs {
+			if err := vfs.MkdirSynced(dir.FS, logDir); err != nil {
+				return nil, fmt.Errorf("making the log's directory %s: %w", logDir, err)
+			}
+		}
+	}
 	if err := vfs.MkdirSynced(dir.FS, dir.Path); err != nil {
 		return nil, err
 	}

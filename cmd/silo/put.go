@@ -18,6 +18,8 @@ import (
 	"github.com/silo/silo/internal/display"
 	"github.com/silo/silo/internal/jsonl"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/recovery"
+	"github.com/silo/silo/internal/vfs"
 )
 
 type putFlags struct {
@@ -100,12 +102,29 @@ func (p *putFlags) open(ctx context.Context) (err error) {
 	return err
 }
 
+// validate says why the store would refuse a message. It only reads the directory.
+func (p *putFlags) validate(m silo.Message) error {
+	options := *p.storeOptions
+	dir := checkpoint.Dir{FS: vfs.OS, Path: p.dir}
+	settings := recovery.Settings{
+		Dir: dir, LogDirs: options.LogDirs, Sizes: checkpoint.Sizes{Segment: options.SegmentBytes}, DelayLevels: options.DelayLevels,
+	}
+	if len(settings.LogDirs) == 0 {
+		settings.LogDirs = []string{dir.Join(checkpoint.LogDir)}
+	}
+	// What is wrong with the directory itself is for Open to say.
+	if segmentBytes, levels, err := recovery.Limits(settings); err == nil {
+		options.SegmentBytes, options.DelayLevels = segmentBytes, levels
+	}
+	return m.Validate(&options)
+}
+
 func (p *putFlags) putOne(ctx context.Context) error {
 	p.message.Body = []byte(p.body)
 	if topic := p.message.Queue.Topic; record.IsSystemTopic(topic) {
 		return fmt.Errorf("%s is one of RocketMQ's system topics; choose another name", topic)
 	}
-	if err := p.message.Validate(p.storeOptions); err != nil {
+	if err := p.validate(p.message); err != nil {
 		return err
 	}
 	if err := p.open(ctx); err != nil {
@@ -142,11 +161,12 @@ func (p *putFlags) putLines(ctx context.Context, files []string) error {
 			err := p.open(ctx)
 			return p.store, err
 		},
-		OpenAt:  p.openAt(file),
-		Options: p.storeOptions,
-		Receipt: p.printReceipt,
-		Idle:    p.flush,
-		Notice:  p.console.Note,
+		OpenAt:   p.openAt(file),
+		Options:  p.storeOptions,
+		Validate: p.validate,
+		Receipt:  p.printReceipt,
+		Idle:     p.flush,
+		Notice:   p.console.Note,
 	}
 	if err := loader.Load(ctx, input); err != nil {
 		return err

@@ -34,6 +34,8 @@ type Loader struct {
 	OpenAt <-chan time.Time
 	// Options are the store's. The longest line follows from them.
 	Options *silo.Options
+	// Validate says why the store would refuse a message, without opening it.
+	Validate func(silo.Message) error
 	// Receipt is given each receipt in order. Idle is called whenever no
 	// further one is ready, and so after the last.
 	Receipt func(silo.Receipt) error
@@ -162,7 +164,7 @@ func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed 
 			continue
 		}
 		if next.err == nil && store == nil {
-			if next.err = next.message.Validate(l.Options); next.err == nil {
+			if next.err = l.Validate(next.message); next.err == nil {
 				if err := open(); err != nil {
 					return err
 				}

@@ -66,6 +66,11 @@ func takeInventory(settings Settings) (*inventory, error) {
 	if err != nil {
 		return nil, err
 	}
+	if inv.DelayLevels == nil {
+		if inv.DelayLevels = inv.saved.DelayLevels; inv.DelayLevels == nil {
+			inv.DelayLevels = record.DefaultDelayLevels()
+		}
+	}
 	if err := inv.listFiles(); err != nil {
 		return nil, err
 	}

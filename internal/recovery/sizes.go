@@ -3,6 +3,7 @@ package recovery
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/silo/silo/internal/checkpoint"
 	"github.com/silo/silo/internal/consumequeue"
@@ -22,6 +23,16 @@ var defaultSizes = checkpoint.Sizes{
 
 // sampledQueues is how many queues get a vote on the size of a queue file.
 const sampledQueues = 32
+
+// Limits returns the segment size and the delay levels that the store would have if
+// it were opened. It changes nothing, and does not walk through the log.
+func Limits(settings Settings) (segmentBytes int64, delayLevels []time.Duration, err error) {
+	inv, err := takeInventory(settings)
+	if err != nil {
+		return 0, nil, err
+	}
+	return inv.Sizes.Segment, inv.DelayLevels, nil
+}
 
 // settleSizes fills in inv.Sizes: from a trusted state, else from the files,
 // else from the settings, an earlier state or the defaults, in that order.

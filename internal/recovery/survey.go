@@ -31,11 +31,6 @@ func Survey(ctx context.Context, settings Settings) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if inv.DelayLevels == nil {
-		if inv.DelayLevels = inv.saved.DelayLevels; inv.DelayLevels == nil {
-			inv.DelayLevels = record.DefaultDelayLevels()
-		}
-	}
 	stateStands := inv.trusted && !inv.saved.Rebuilding && inv.anchor == anchorHolds
 	if inv.Purpose == ForRepairing || !stateStands && inv.Purpose != ForReading {
 		return inv.survey(ctx, true)
