@@ -34,9 +34,6 @@ func Shares() Budget {
 	return divide(int(min(limit.Cur, math.MaxInt32)))
 }
 
-// Connections returns how many client connections the whole process may hold.
-func Connections() int { return Shares().Connections }
-
 // divide gives every fixed share its full size from a limit of 4096 on.
 func divide(limit int) Budget {
 	small := min(max(limit/64, 2), 64)
