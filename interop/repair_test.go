@@ -14,7 +14,7 @@ import (
 
 const (
 	repairSegment = 65536
-	loneTopic     = "lone" // has one message
+	loneTopic     = "lone" // has one message at first
 )
 
 // The harms follow one another on one directory, so each meets the covers of
@@ -52,11 +52,7 @@ func TestRocketMQStartsOnRepairedStores(t *testing.T) {
 		w := &wreck{t: t, dir: t.TempDir(), ledger: newLedger()}
 		java := openJava(t, w.dir, smallFiles(v, nil))
 		w.put(t, java, putsPerTurn)
-		lone := rocketmq.Message{Topic: loneTopic, Body: []byte("alone")}
-		receipts, err := java.Put(lone)
-		must(t, err)
-		lone.Receipt = receipts[0]
-		w.acked = append(w.acked, lone)
+		w.putLone(java)
 		w.put(t, java, 10)
 		for _, round := range repairRounds {
 			t.Log(round.name)
@@ -81,14 +77,11 @@ func TestRocketMQStartsOnRepairedStores(t *testing.T) {
 			must(t, err)
 			equal(t, "queues", queues, repaired)
 			w.checkSurvivors(java)
+			w.putLone(java)
 			w.put(t, java, 60)
 			w.checkSurvivors(java)
 		}
 		w.checkKeys(t, java)
-		covers, err := java.Read(loneTopic, 0, "")
-		must(t, err)
-		equal(t, "records in the queue that lost all", 1, len(covers))
-		equal(t, "its topic", "SILO_LOST", covers[0].Topic)
 		must(t, java.Stop())
 		verify(t, w.dir)
 		w.checkSurvivors(siloReader{t.Context(), openSilo(t, w.dir, &silo.Options{ReadOnly: true})})
@@ -100,6 +93,14 @@ type wreck struct {
 	*ledger
 	t   *testing.T
 	dir string
+}
+
+func (w *wreck) putLone(java *rocketmq.Store) {
+	lone := rocketmq.Message{Topic: loneTopic, Body: []byte("alone")}
+	receipts, err := java.Put(lone)
+	must(w.t, err)
+	lone.Receipt = receipts[0]
+	w.acked = append(w.acked, lone)
 }
 
 func (w *wreck) segment(logOffset int64) string {
@@ -126,8 +127,7 @@ func (w *wreck) shorten(logOffset, position int64) {
 }
 
 // checkSurvivors fails unless r delivers the intact messages in order, and
-// nothing else. RocketMQ repeats a neighbour in the place of a lost one, or
-// delivers a cover where there is none.
+// nothing else. RocketMQ repeats a neighbour in the place of a lost one.
 func (w *wreck) checkSurvivors(r reader) {
 	w.t.Helper()
 	queues, err := r.Queues()
@@ -136,9 +136,6 @@ func (w *wreck) checkSurvivors(r reader) {
 	for _, q := range queues {
 		got, err := r.Read(q.Topic, q.QueueID, "")
 		must(w.t, err)
-		if q.Topic == loneTopic {
-			got = slices.DeleteFunc(got, func(m rocketmq.Message) bool { return m.SysFlag == rocketmq.Rollback })
-		}
 		got = slices.CompactFunc(got, func(a, b rocketmq.Message) bool { return a.LogOffset == b.LogOffset })
 		want := slices.DeleteFunc(slices.Clone(w.acked), func(m rocketmq.Message) bool { return m.Topic != q.Topic || m.QueueID != q.QueueID })
 		equal(w.t, fmt.Sprintf("log offsets in %+v", q), logOffsets(want), logOffsets(got))

@@ -152,12 +152,12 @@ func (s *surveyor) finishTrack(t *track, claims map[commitlog.Claim]bool) error 
 	if err := s.noteFrontGone(t); err != nil {
 		return err
 	}
-	stand := t.last
+	stand, near := t.last, t.last.LogOffset
 	if stand.Size == 0 && len(s.holes) > 0 {
-		stand = s.firstCover()
+		stand, near = s.placeholder(t.Queue)
 	}
 	if stand.Size > 0 && !s.live {
-		s.lose(t, s.knownEnd(t, claims), stand)
+		s.lose(t, s.knownEnd(t, claims), stand, near)
 	}
 	if s.Purpose == ForReading {
 		return nil
@@ -263,21 +263,46 @@ func (s *surveyor) knownEnd(t *track, claims map[commitlog.Claim]bool) int64 {
 	for ; ; end++ {
 		entry := t.disk.At(end)
 		intoHole := entry.LogOffset >= t.last.End() && s.holes.Contains(entry.LogOffset) && entry != consumequeue.Filler
-		if (!entry.Present() || !intoHole && !t.standsIn(entry, t.last)) && !claims[commitlog.Claim{Queue: t.Queue, QueueOffset: end}] {
+		if (!entry.Present() || !intoHole && !s.standsIn(t, entry, t.last)) && !claims[commitlog.Claim{Queue: t.Queue, QueueOffset: end}] {
 			return end
 		}
 	}
 }
 
-// firstCover returns an entry for the first cover that the log has, or will have.
-func (s *surveyor) firstCover() consumequeue.Entry {
-	entry := consumequeue.Entry{LogOffset: s.holes[0].From, Size: record.MinSize}
+// placeholder returns the neighbour for the lost offsets of a queue with no intact
+// message, and the log offset of the record in which it ends. It lies at the log's
+// first cover or at an edge of its segment, so that it expires no later. Clients get
+// the cover itself only in a log of one segment: there, any entry that RocketMQ
+// can't read would make it skip the messages that are appended later.
+func (s *surveyor) placeholder(q record.Queue) (consumequeue.Entry, int64) {
+	cover := s.entryAt(s.firstCover())
+	edge := min(s.log.Floor(cover.LogOffset)+s.log.Size, s.log.Floor(s.plan.Tip.End-1))
+	if consumequeue.TakesLastByte(q) || edge <= s.start {
+		return cover, cover.LogOffset
+	}
+	return consumequeue.Straddling(s.entryAt(edge)), edge
+}
+
+// firstCover returns the log offset of a cover that the log will have, or else has.
+func (s *surveyor) firstCover() int64 {
 	for _, c := range s.plan.covers {
-		if size := s.plan.coverSize(c.Span); size > 0 {
-			return consumequeue.Entry{LogOffset: c.From, Size: int32(size)}
+		if s.plan.coverSize(c.Span) > 0 {
+			return c.From
 		}
 	}
-	_, err := s.recordAt(entry.LogOffset, func(r record.Record) { entry.Size = int32(len(r)) })
+	return s.holes[0].From
+}
+
+// entryAt returns an entry for the record that a log offset has once the plan is applied.
+func (s *surveyor) entryAt(offset int64) consumequeue.Entry {
+	entry := consumequeue.Entry{LogOffset: offset, Size: record.MinSize}
+	for _, c := range s.plan.covers {
+		if size := s.plan.coverSize(c.Span); c.From == offset && size > 0 {
+			entry.Size = int32(size)
+			return entry
+		}
+	}
+	_, err := s.recordAt(offset, func(r record.Record) { entry.Size = int32(len(r)) })
 	s.keepError(err)
 	return entry
 }

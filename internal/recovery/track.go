@@ -236,7 +236,7 @@ func (s *surveyor) queueRecord(r *step) {
 		for t.Max < min(t.high, r.queueOffset) {
 			s.expect(t, t.disk.At(t.Max), r.LogOffset, t.disk.At(t.Max).Present())
 		}
-		s.lose(t, r.queueOffset, t.last)
+		s.lose(t, r.queueOffset, t.last, t.last.LogOffset)
 	}
 	if r.timed && !s.trusted && s.whole {
 		s.learnDelay(t.disk.At(r.queueOffset), r)
@@ -301,7 +301,7 @@ func (s *surveyor) begin(t *track, r *step) {
 	} else if len(s.holes) > 0 {
 		first := s.firstFrom(t, s.start)
 		switch entry := t.disk.At(first); {
-		case entry.Present() && (s.holes.Contains(entry.LogOffset) || t.standsIn(entry, r.Entry)):
+		case entry.Present() && (s.holes.Contains(entry.LogOffset) || s.standsIn(t, entry, r.Entry)):
 		case t.saved != nil && (s.trusted && s.start == s.saved.LogStart || t.saved.Lost.Contains(t.saved.Min)):
 			first = t.saved.Min
 		case s.start == 0, t.saved == nil && s.reached && s.start == s.saved.LogStart:
@@ -314,13 +314,19 @@ func (s *surveyor) begin(t *track, r *step) {
 		}
 	}
 	t.Max = t.Min
-	s.lose(t, r.queueOffset, r.Entry)
+	s.lose(t, r.queueOffset, r.Entry, r.LogOffset)
 }
 
 // standsIn reports whether entry is that of a lost offset beside neighbour. Earlier
 // releases repeated the neighbour's in every queue.
-func (t *track) standsIn(entry, neighbour consumequeue.Entry) bool {
-	return entry.SameRecord(neighbour) || entry.SameRecord(consumequeue.StandIn(t.Queue, neighbour))
+func (s *surveyor) standsIn(t *track, entry, neighbour consumequeue.Entry) bool {
+	return entry.SameRecord(neighbour) || entry.SameRecord(consumequeue.StandIn(t.Queue, neighbour)) || s.isPlaceholder(t, entry)
+}
+
+// isPlaceholder reports whether entry dates from when the queue had no intact message.
+func (s *surveyor) isPlaceholder(t *track, entry consumequeue.Entry) bool {
+	return t.last.Size == 0 && entry.Present() && entry == consumequeue.StandIn(t.Queue, entry) &&
+		(s.covers.Contains(entry.LogOffset) || entry.Straddles(s.log.Size) && entry.LogOffset >= s.start)
 }
 
 // goBack lets a record take an offset that an earlier one has had.
@@ -342,7 +348,8 @@ func (s *surveyor) goBack(t *track, r *step) {
 
 // lose takes in that the queue's messages from its end up to end are gone.
 // RocketMQ needs an entry for each, which is made from that of a neighbour.
-func (s *surveyor) lose(t *track, end int64, neighbour consumequeue.Entry) {
+// logOffset is that of the neighbour's record, where a rebuild can begin.
+func (s *surveyor) lose(t *track, end int64, neighbour consumequeue.Entry, logOffset int64) {
 	from := t.Max
 	if from >= end {
 		return
@@ -355,10 +362,8 @@ func (s *surveyor) lose(t *track, end int64, neighbour consumequeue.Entry) {
 			finding.affects(t.Queue, t.Max, t.Max+1)
 			damaged = damaged || finding.Cure != ""
 		}
-		// While the queue had no intact message, a cover was the neighbour.
-		ofCover := t.last.Size == 0 && entry.Present() && s.covers.Contains(entry.LogOffset) && entry == consumequeue.StandIn(t.Queue, entry)
-		held := entry.SameRecord(stand) || ofCover
-		s.expect(t, stand, neighbour.LogOffset, held && !s.unsynced(neighbour.LogOffset))
+		held := entry.SameRecord(stand) || s.isPlaceholder(t, entry)
+		s.expect(t, stand, logOffset, held && !s.unsynced(logOffset))
 	}
 	t.Lost.Add(from, end)
 	t.explained = t.explained || damaged && t.wrong && t.wrongFrom >= from
