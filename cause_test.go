@@ -98,13 +98,14 @@ func TestExpirySaysWhatItCouldNotRead(t *testing.T) {
 	inRig(t, small(silo.FlushSync), func(t *testing.T, r *rig) {
 		r.fill(orders, 3*perSegment)
 		r.pass(time.Minute)
-		descriptors.Shed()
-		r.failCalls(simfs.OpOpen, "/commitlog/", syscall.EACCES)
-		wantError(t, errorOf(r.Expire(t.Context(), silo.Retention{MaxAge: time.Second})), syscall.EACCES)
 		r.failCalls(simfs.OpRead, "/commitlog", syscall.EIO)
 		wantError(t, errorOf(r.Expire(t.Context(), silo.Retention{ForcePercent: 1})), syscall.EIO)
+		descriptors.Shed()
+		r.failCalls(simfs.OpOpen, "/commitlog/", syscall.EACCES)
+		expired, err := r.Expire(t.Context(), silo.Retention{MaxAge: time.Second})
+		wantError(t, err, syscall.EACCES)
+		wantEqual(t, "bytes expired, since the last segment is old", expired, 2*smallSegment)
 		r.setHook(nil)
-		r.wantExpiry(silo.Retention{MaxAge: time.Second}, 2)
 	})
 }
 
