@@ -327,7 +327,7 @@ func TestAnAskerLearnsWhyTheConnectionHasEnded(t *testing.T) {
 	}
 }
 
-func TestServersShareTheProcesssDescriptors(t *testing.T) {
+func TestServersShareOneLimitOnOpenFiles(t *testing.T) {
 	first, second := listen(t, Config{Handler: echo}), listen(t, Config{Handler: echo})
 	others := int64(descriptors.Shares().Connections - 1)
 	accepted.Add(others)
