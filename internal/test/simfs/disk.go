@@ -49,7 +49,7 @@ type node struct {
 	names map[string]versions[*node] // nil for a file; a nil node means that the name does not exist
 
 	length  versions[int64]
-	cached  []byte // what reads see, and zeros beyond the length
+	cached  []byte // what reads see, and zeros beyond the length; the file has zeros where it ends early
 	durable []byte // as long as cached
 	dirty   map[int64]versions[[]byte]
 	locker  *file
@@ -88,6 +88,9 @@ func (n *node) grow(size int64) {
 	}
 }
 
+// from returns the bytes from a position on, which may be past their end.
+func from(data []byte, at int64) []byte { return data[min(at, int64(len(data))):] }
+
 func sector(data []byte, at int64) []byte { return data[at : at+sectorBytes] }
 
 func (n *node) write(p []byte, off int64) {
@@ -95,11 +98,12 @@ func (n *node) write(p []byte, off int64) {
 	if len(p) > 0 && end > n.length.current() {
 		n.setLength(end)
 	}
+	n.grow(end)
 	for at := off - off%sectorBytes; at < end && len(p) > 0; at += sectorBytes {
 		// Skip bytes that do not change, because a reader may be reading them through a mapping.
-		from, to := max(at, off), min(at+sectorBytes, end)
-		if part := p[from-off : to-off]; !bytes.Equal(n.cached[from:to], part) {
-			copy(n.cached[from:], part)
+		first, to := max(at, off), min(at+sectorBytes, end)
+		if part := p[first-off : to-off]; !bytes.Equal(n.cached[first:to], part) {
+			copy(n.cached[first:], part)
 		}
 		if n.dirty[at] == nil {
 			n.dirty[at] = versions[[]byte]{sector(n.durable, at)}
@@ -109,10 +113,9 @@ func (n *node) write(p []byte, off int64) {
 }
 
 func (n *node) setLength(size int64) {
-	if old := n.length.current(); size < old {
+	if old := min(n.length.current(), int64(len(n.cached))); size < old {
 		n.write(make([]byte, old-size), size)
 	}
-	n.grow(size)
 	n.length = append(n.length, size)
 }
 
@@ -180,7 +183,7 @@ func (d *Disk) CutPower() {
 		}
 		n.persist(contents)
 		n.length = versions[int64]{n.length[names(len(n.length))]}
-		clear(n.durable[n.length.current():])
+		clear(from(n.durable, n.length.current()))
 		n.cached = bytes.Clone(n.durable)
 	})
 }
@@ -204,7 +207,7 @@ func (d *Disk) DropCaches() {
 			}
 		}
 		if n.names == nil {
-			clear(n.cached[n.length.current():])
+			clear(from(n.cached, n.length.current()))
 		}
 	})
 }

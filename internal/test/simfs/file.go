@@ -34,7 +34,8 @@ func (f *file) do(call Call, whole func(), partly func()) error {
 func (f *file) ReadAt(p []byte, off int64) (n int, err error) {
 	err = f.do(Call{Op: OpRead, Offset: off}, func() {
 		if size := f.node.length.current(); off < size {
-			n = copy(p, f.node.cached[off:size])
+			n = int(min(int64(len(p)), size-off))
+			clear(p[copy(p[:n], from(f.node.cached, off)):n])
 		}
 	}, nil)
 	if err == nil && n < len(p) {
@@ -81,8 +82,12 @@ func (f *file) NextHole(off int64) (int64, error) { return f.skipSectors(off, fa
 func (f *file) skipSectors(off int64, zeros bool) (next int64, err error) {
 	err = f.do(Call{Op: OpRead, Offset: off}, func() {
 		size := f.node.length.current()
-		for next = min(off, size); next < size && vfs.IsZero(sector(f.node.cached, next-next%sectorBytes)) == zeros; {
+		held := min(size, int64(len(f.node.cached)))
+		for next = min(off, size); next < held && vfs.IsZero(sector(f.node.cached, next-next%sectorBytes)) == zeros; {
 			next = min(next-next%sectorBytes+sectorBytes, size)
+		}
+		if next >= held && zeros {
+			next = size
 		}
 	}, nil)
 	return next, err
