@@ -34,6 +34,12 @@ var (
 	ErrExpired = fault.ErrExpired
 	// ErrNotFound means that there is no message at an offset, or with an id.
 	ErrNotFound = fault.ErrNotFound
+
+	// ErrTooLate means that [Store.Recall] has found no timer that still waits.
+	ErrTooLate = fault.ErrTooLate
+	// ErrLeaseEnded means that a [Job] is no longer the caller's: its lease has run out, or
+	// it has already been acknowledged or retried.
+	ErrLeaseEnded = fault.ErrLeaseEnded
 )
 
 // CorruptionError reports that stored bytes are not what was written.

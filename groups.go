@@ -13,8 +13,16 @@ type Position struct {
 	Queue Queue
 	// Next is the offset of the first message that the group has not handled.
 	Next QueueOffset
-	// Lag is how many messages the queue holds from there on.
+	// Lag is how many messages the queue holds from there on, less those that the group
+	// has acknowledged.
 	Lag int64
+
+	// The rest is for groups that use [Store.Receive], and can be summed over a group's
+	// positions. Such a group also has one in its retry topic, and one in its dead letters.
+
+	Leased   int64 // jobs that are being worked on
+	Retrying int64 // jobs that have failed, and will come again
+	Dead     int64 // dead letters that have not been sent again; they are not in Lag
 }
 
 // Commit records that a group has handled a queue's messages before next. It can
@@ -26,6 +34,10 @@ type Position struct {
 // and by [Store.Flush] and [Store.Close], so after a crash a consumer can get its
 // last messages again. To commit a message that was handled while the context
 // ended, use [context.WithoutCancel].
+//
+// If the group uses [Store.Receive], a commit that moves forward acknowledges the
+// messages before next. One that moves back ends the group's leases in the queue, and all
+// messages from next on come again.
 func (s *Store) Commit(ctx context.Context, group string, q Queue, next QueueOffset) error {
 	return exported(s.engine().Commit(ctx, group, record.Queue(q), int64(next)))
 }
@@ -48,13 +60,14 @@ func (s *Store) Positions(ctx context.Context) ([]Position, error) {
 	}
 	positions := make([]Position, len(found))
 	for i, p := range found {
-		positions[i] = Position{Group: p.Group, Queue: Queue(p.Queue), Next: QueueOffset(p.Next), Lag: p.Lag}
+		positions[i] = Position{Group: p.Group, Queue: Queue(p.Queue), Next: QueueOffset(p.Next), Lag: p.Lag, Leased: p.Leased, Retrying: p.Retrying, Dead: p.Dead}
 	}
 	return positions, exported(err)
 }
 
-// DeleteGroup removes a group's consumer offsets, and returns once that is durable.
-// An unknown group is not an error, and a later commit starts the group afresh.
+// DeleteGroup removes a group's consumer offsets, leases and retries, and returns once
+// that is durable. Its receivers end with [ErrNotFound], and its dead letters stay. An
+// unknown group is not an error, and a later commit or receiver starts the group afresh.
 func (s *Store) DeleteGroup(ctx context.Context, group string) error {
 	return exported(s.engine().DeleteGroup(ctx, group))
 }

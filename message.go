@@ -25,6 +25,15 @@ type Message struct {
 	// and in order within its level, with the properties DELAY, REAL_TOPIC and
 	// REAL_QID added. [Options.DelayLevels] has the delays.
 	DelayLevel int
+	// DeliverAt, if it is in the future, holds the message back until then, to the
+	// millisecond of the wall clock. It is delivered once and never early, with the
+	// properties UNIQ_KEY, REAL_TOPIC, REAL_QID and TIMER_* added. [Store.Recall] takes it
+	// back. RocketMQ's TIMER_DELAY_SEC, TIMER_DELAY_MS, TIMER_DELIVER_MS and
+	// __STARTDELIVERTIME in Properties do the same, unless the message has already been fired.
+	DeliverAt time.Time
+	// MessageGroup names the messages of a queue that a receiver with
+	// [ReceiveOptions.Ordered] gets one after the other. It is the property __SHARDINGKEY.
+	MessageGroup string
 	// ReconsumeTimes counts the message's retries. The store only keeps it: whoever
 	// puts the message again adds one.
 	ReconsumeTimes int32
@@ -38,7 +47,7 @@ type Message struct {
 	PreparedOffset LogOffset      // of a committed transaction's half message
 }
 
-// Receipt says where a message was stored. For a delayed message, that is the
+// Receipt says where a message was stored. For a delayed or timed message, that is the
 // queue in which it waits.
 type Receipt struct {
 	Queue       Queue
@@ -47,6 +56,9 @@ type Receipt struct {
 	Size        int // of the record
 	StoreTime   time.Time
 	StoreHost   netip.AddrPort
+	// TimerID is what [Store.Recall] finds a timed message by, also after retention has
+	// moved it. It is empty for any other message.
+	TimerID string
 }
 
 // ID returns RocketMQ's offset message id, which [Store.LookupID] takes.
@@ -65,10 +77,11 @@ func (m Message) Validate(opts *Options) error {
 func (m *Message) copyTo(to *engine.Message) {
 	to.Queue, to.Body, to.Tag, to.Keys, to.Properties = record.Queue(m.Queue), m.Body, m.Tag, m.Keys, m.Properties
 	to.DelayLevel, to.ReconsumeTimes, to.Flag, to.SysFlag = m.DelayLevel, m.ReconsumeTimes, m.Flag, m.SysFlag
+	to.DeliverAt, to.MessageGroup = m.DeliverAt, m.MessageGroup
 	to.BornTime, to.BornHost, to.PreparedOffset = m.BornTime, m.BornHost, int64(m.PreparedOffset)
 }
 
 func (r *Receipt) copyFrom(from *engine.Receipt) {
 	r.Queue, r.QueueOffset, r.LogOffset = Queue(from.Queue), QueueOffset(from.QueueOffset), LogOffset(from.LogOffset)
-	r.Size, r.StoreTime, r.StoreHost = from.Size, time.UnixMilli(from.StoreTime), from.StoreHost
+	r.Size, r.StoreTime, r.StoreHost, r.TimerID = from.Size, time.UnixMilli(from.StoreTime), from.StoreHost, from.TimerID
 }

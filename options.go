@@ -76,7 +76,7 @@ type Options struct {
 	Replication Replication
 
 	// Paused turns off the background work that changes the store's messages: it
-	// neither delivers delayed ones nor applies Retention.
+	// neither delivers delayed or timed ones nor applies Retention. [Store.Receive] is refused.
 	Paused bool
 
 	// OnArrival is called for each message that becomes readable while the store

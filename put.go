@@ -7,7 +7,7 @@ import (
 )
 
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
-// it. From then on, unless it is delayed, gets and queries find it. The message is
+// it. From then on, unless it is delayed or timed, gets and queries find it. The message is
 // copied, so its Body can be used again. Concurrent puts share their syncs, and
 // take their offsets in no particular order.
 //

@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/timer"
 )
 
 // Record is a stored message. Rarely needed fields are decoded on demand, by
@@ -63,6 +64,9 @@ func (r Record) Properties() map[string]string {
 // Tag returns the message's tag, or "".
 func (r Record) Tag() string { return r.Property(record.PropertyTags) }
 
+// MessageGroup returns the message's message group, or "".
+func (r Record) MessageGroup() string { return r.Property(record.PropertyMessageGroup) }
+
 // Keys returns the message's keys.
 func (r Record) Keys() []string {
 	if r.raw == nil {
@@ -79,14 +83,18 @@ func (r Record) Receipt() Receipt {
 	if r.raw == nil {
 		return Receipt{}
 	}
-	return Receipt{
+	receipt := Receipt{
 		Queue: r.Queue, QueueOffset: r.QueueOffset, LogOffset: r.LogOffset,
 		Size: len(r.raw), StoreTime: time.UnixMilli(r.raw.StoreTime()), StoreHost: r.raw.StoreHost(),
 	}
+	if r.raw.In(record.TimerQueue) {
+		receipt.TimerID = timer.ID(r.raw)
+	}
+	return receipt
 }
 
 // Message returns the message in a form that can be put again, without delay.
-// For a retry, set its DelayLevel. It shares the record's Body, and keeps its
+// For a retry, set its DelayLevel or DeliverAt. It shares the record's Body, and keeps its
 // properties, WAIT=false too.
 func (r Record) Message() Message {
 	if r.raw == nil {

@@ -18,9 +18,13 @@ type Stats struct {
 
 	Topics, Queues int
 	Messages       int64 // that the queues hold
-	// Delayed counts the delayed messages that are waiting, and Undeliverable those
-	// that were skipped as damaged.
-	Delayed, Undeliverable int64
+	// Delayed and Timers count the messages that wait for their delay level and for their
+	// time. Timers is -1 if a read-only store would have to read over 256 MiB of log to
+	// count them, as in a large directory that RocketMQ has written.
+	Delayed, Timers int64
+	// Undeliverable counts the delayed messages that were skipped as damaged, and the timers
+	// and jobs that could not be read when their turn came. Those are tried again.
+	Undeliverable int64
 
 	Segments, IndexFiles int
 	// The sizes of the files, as in [Options].
@@ -32,8 +36,8 @@ type Stats struct {
 	// how much of that only because of [Retention.ForcePercent].
 	ExpiredBytes, ForcedBytes int64
 
-	// Puts counts those that succeeded. A delayed message counts under the
-	// schedule topic, and its delivery not at all.
+	// Puts counts those that succeeded. A delayed or timed message counts under the
+	// topic in which it waits, and its delivery not at all.
 	Puts, Gets Traffic
 	FailedPuts int64
 	// These have 16,384 names each at most. Groups are those of [GetOptions].
@@ -63,7 +67,7 @@ func (s *Store) Stats() Stats {
 		LogStart: LogOffset(e.LogStart), LogEnd: LogOffset(e.LogEnd),
 		Appended: LogOffset(e.Appended), Synced: LogOffset(e.Synced), Checkpointed: LogOffset(e.Checkpointed),
 		FirstTime: e.FirstTime, LastTime: e.LastTime,
-		Topics: e.Topics, Queues: e.Queues, Messages: e.Messages, Delayed: e.Delayed, Undeliverable: e.Undeliverable,
+		Topics: e.Topics, Queues: e.Queues, Messages: e.Messages, Delayed: e.Delayed, Timers: e.Timers, Undeliverable: e.Undeliverable,
 		Segments: e.Segments, IndexFiles: e.IndexFiles,
 		SegmentBytes: e.SegmentBytes, QueueFileBytes: e.QueueFileBytes, IndexSlots: e.IndexSlots, IndexEntries: e.IndexEntries,
 		DiskUsed: e.DiskUsed, DiskFree: e.DiskFree, ExpiredBytes: e.ExpiredBytes, ForcedBytes: e.ForcedBytes,

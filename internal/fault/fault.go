@@ -14,11 +14,13 @@ var (
 	ErrDiskFull    = errors.New("the disk is full")
 	ErrExpired     = errors.New("expired")
 	ErrInvalid     = errors.New("invalid argument")
+	ErrLeaseEnded  = errors.New("the lease has ended")
 	ErrLocked      = errors.New("the store is locked")
 	ErrMaybeStored = errors.New("the message may have been stored")
 	ErrNoStore     = errors.New("not a store")
 	ErrNotFound    = errors.New("not found")
 	ErrReadOnly    = errors.New("the store is open for reading only")
+	ErrTooLate     = errors.New("too late to recall")
 	ErrUnsupported = errors.New("not supported")
 )
 

@@ -33,6 +33,19 @@ func (d *Draft) Size() int {
 	return size
 }
 
+// Fits reports whether the record is legal, and takes room bytes at most.
+func (d *Draft) Fits(room int) bool {
+	return len(d.Properties)+SealSize <= MaxPropertiesBytes && d.Size() <= room
+}
+
+// DraftOf returns the draft of a copy of r, without a queue or properties. It shares r's body.
+func DraftOf(r Record) Draft {
+	return Draft{
+		Body: r.Body(), Flag: r.Flag(), SysFlag: r.SysFlag(), BornTime: r.BornTime(), BornHost: r.BornHost(),
+		StoreHost: r.StoreHost(), ReconsumeTimes: r.ReconsumeTimes(), PreparedOffset: r.PreparedOffset(),
+	}
+}
+
 // Append encodes d, which the caller has validated, with room for the
 // whole-record CRC. The record is complete once Seal has been called on it.
 func Append(dst []byte, d *Draft) []byte {

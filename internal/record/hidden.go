@@ -11,13 +11,28 @@ import (
 const (
 	propertySource  = "__SRC#"
 	propertyDeleted = "__DEL#"
+	propertyService = "__SVC#"
+	propertyTimer   = "__TMR#"
+	propertySettles = "__ACK#"
 	tombstoneTopic  = "SILO_DELETED"
+)
+
+// These hidden properties count in any record, because they must survive RocketMQ's copying.
+const (
+	// PropertyFirstTimer holds, in a rolled timer, the log offset at which it was put.
+	PropertyFirstTimer = "__ORG#"
+	// PropertyMoved holds, in the retry of a leased message, where the log ended when the retry was made.
+	PropertyMoved = "__MOV#"
 )
 
 // Hidden reports whether a property is reserved for the store. Such a property is not
 // shown to callers, and is removed from the messages that they put.
 func Hidden(name string) bool {
-	return name == propertyCRC || name == propertySource || name == propertyDeleted
+	switch name {
+	case propertyCRC, propertySource, propertyDeleted, propertyService, propertyTimer, propertySettles, PropertyFirstTimer, PropertyMoved:
+		return true
+	}
+	return false
 }
 
 // ScheduleSlot is the place of a delayed message in the schedule topic.

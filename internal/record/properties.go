@@ -3,6 +3,7 @@ package record
 import (
 	"bytes"
 	"iter"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -22,7 +23,13 @@ const (
 	PropertyRealTopic = "REAL_TOPIC"
 	PropertyRealQueue = "REAL_QID"
 	propertyCRC       = "__CRC32#"
-	PropertyTimerDue  = "TIMER_OUT_MS"
+
+	PropertyMessageGroup = "__SHARDINGKEY"
+	// PropertyRetryTopic holds the original topic of a retried message or a dead letter.
+	PropertyRetryTopic = "RETRY_TOPIC"
+	PropertyOriginID   = "ORIGIN_MESSAGE_ID"
+	// PropertyOriginGroup holds the group that had leased a retried message or a dead letter.
+	PropertyOriginGroup = "ORIGIN_GROUP"
 )
 
 const nameEnd, pairEnd = 0x01, 0x02
@@ -40,6 +47,22 @@ func (p Properties) Add(name, value string) Properties {
 func (p Properties) AddBytes(name, value []byte) Properties {
 	p = append(append(p, name...), nameEnd)
 	return append(append(p, value...), pairEnd)
+}
+
+// AddInt is like Add, for a decimal number.
+func (p Properties) AddInt(name string, value int64) Properties {
+	p = append(append(p, name...), nameEnd)
+	return append(strconv.AppendInt(p, value, 10), pairEnd)
+}
+
+// AddExcept appends the pairs of from whose names omit does not select.
+func (p Properties) AddExcept(from Properties, omit func(name []byte) bool) Properties {
+	for name, value := range from.All() {
+		if !omit(name) {
+			p = p.AddBytes(name, value)
+		}
+	}
+	return p
 }
 
 // AddKeys appends the KEYS property. keys must not be empty.
@@ -84,6 +107,17 @@ func (p Properties) Get(name string) (found []byte) {
 		}
 	}
 	return found
+}
+
+// Int returns a property's value, if that is a decimal number.
+func (p Properties) Int(name string) (value int64, found bool) { return parseInt(p.Get(name)) }
+
+func parseInt(text []byte) (int64, bool) {
+	if len(text) == 0 {
+		return 0, false // ParseInt would allocate an error
+	}
+	value, err := strconv.ParseInt(string(text), 10, 64)
+	return value, err == nil
 }
 
 // Labels are the properties by which queues and the index find a record.

@@ -240,6 +240,15 @@ func (r Record) Queue() Queue { return Queue{Topic: string(r.Topic()), ID: r.Que
 // In reports whether the record names q as its queue.
 func (r Record) In(q Queue) bool { return r.QueueID() == q.ID && string(r.Topic()) == q.Topic }
 
+// Destination returns the queue that a delayed message or a timer is bound for. ok is
+// false if it names none, or one that only the store itself may append to.
+func (r Record) Destination() (q Queue, ok bool) {
+	properties := r.Properties()
+	id, err := strconv.ParseUint(string(properties.Get(PropertyRealQueue)), 10, 31)
+	q = Queue{Topic: string(properties.Get(PropertyRealTopic)), ID: int(id)}
+	return q, err == nil && StorableTopic(q.Topic) && q.Topic != ScheduleTopic && q.Topic != HalfTopic && q.Topic != TimerTopic
+}
+
 // Queued reports whether the record takes a queue offset and has a queue entry.
 func (r Record) Queued() bool { return r.SysFlag()&TransactionPrepared == 0 }
 

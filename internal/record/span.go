@@ -10,8 +10,8 @@ type Span struct {
 	From, To int64
 }
 
-// Spans is a set of offsets, as ascending spans that do not touch. Only Add changes its
-// receiver, so a value can be shared.
+// Spans is a set of offsets, as ascending spans that do not touch. Only Add and Insert
+// change their receiver, so a value can be shared.
 type Spans []Span
 
 // Find returns the span that holds offset.
@@ -44,6 +44,28 @@ func (s Spans) With(from, to int64) Spans {
 	s = slices.Clone(s)
 	s.Add(from, to)
 	return s
+}
+
+// Len returns how many offsets the set holds.
+func (s Spans) Len() (n int64) {
+	for _, span := range s {
+		n += span.To - span.From
+	}
+	return n
+}
+
+// Insert is like Add, for a span that may lie anywhere.
+func (s *Spans) Insert(from, to int64) {
+	if from >= to {
+		return
+	}
+	all := *s
+	i := sort.Search(len(all), func(i int) bool { return all[i].To >= from })
+	j := sort.Search(len(all), func(j int) bool { return all[j].From > to })
+	if i < j {
+		from, to = min(from, all[i].From), max(to, all[j-1].To)
+	}
+	*s = slices.Replace(all, i, j, Span{from, to})
 }
 
 // Add is like With, but works in place. The set must not be shared yet.

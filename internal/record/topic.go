@@ -28,6 +28,12 @@ const (
 	LMQPrefix     = "%LMQ%"
 )
 
+// RevivePrefix, with a cluster's name, is the topic in which RocketMQ tracks its pops.
+const RevivePrefix = "rmq_sys_REVIVE_LOG_"
+
+// TimerQueue is the queue in which timers wait.
+var TimerQueue = Queue{Topic: TimerTopic}
+
 const (
 	clientByte   = 1 << iota // clients may use it in a topic
 	storableByte             // brokers may use it: they name topics after clusters and groups

@@ -18,7 +18,7 @@ import (
 
 var sample = State{
 	Sizes: Sizes{Segment: 4096, QueueFile: 160, Index: keyindex.Geometry{Slots: 7, Entries: 32}},
-	Clean: true, Rebuilding: true, LogStart: 1, PendingTimers: 2,
+	Clean: true, Rebuilding: true, LogStart: 1,
 	Mark: Tip{End: 900, Last: 800, CRC: 3, Time: 4}, Derived: Tip{End: 800, Last: NoRecord},
 	Queues:      []consumequeue.Extent{{Queue: record.Queue{Topic: "a", ID: 1}, Min: 2, Max: 9, Lost: record.Spans{{From: 3, To: 4}}}},
 	Index:       []keyindex.File{{Name: "1", Header: keyindex.Header{BeginTime: 1, EndTime: 2, BeginOffset: 3, EndOffset: 4, UsedSlots: 5, Count: 6}}},

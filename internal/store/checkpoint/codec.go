@@ -44,6 +44,13 @@ func encodeState(state State) []byte {
 	if state.Journal {
 		sections = append(sections, section{tag: journalTag})
 	}
+	for service, use := range state.Uses {
+		if use.Used {
+			var c coder
+			c.use(&use)
+			sections = append(sections, section{record.Service(service).String(), string(c.data)})
+		}
+	}
 	return encodeWith(state, sections)
 }
 
@@ -81,13 +88,32 @@ func decodeState(data []byte) (*State, error) {
 		return nil, ErrBadState
 	}
 	for _, s := range sections {
-		if s.tag != journalTag {
-			return nil, fault.New(fault.ErrUnsupported, "silo/state has the section %.40q, which this Silo does not know; use the newer Silo that wrote it", s.tag)
+		if err := state.decodeSection(s); err != nil {
+			return nil, err
 		}
-		state.Journal = true
 	}
 	return state, nil
 }
+
+func (s *State) decodeSection(from section) error {
+	if from.tag == journalTag {
+		s.Journal = true
+		return nil
+	}
+	service := record.ServiceNamed(from.tag)
+	if service == record.NoService {
+		return fault.New(fault.ErrUnsupported, "silo/state has the section %.40q, which this Silo does not know; use the newer Silo that wrote it", from.tag)
+	}
+	use, c := Use{Used: true}, coder{data: []byte(from.contents), reading: true}
+	c.use(&use)
+	if c.failed || len(c.data) > 0 {
+		return ErrBadState
+	}
+	s.Uses[service] = use
+	return nil
+}
+
+func (c *coder) use(u *Use) { number(c, &u.Since, &u.Takeovers) }
 
 // valid range-checks the fields, so that a file with a correct checksum can't cause a
 // panic.
@@ -150,7 +176,7 @@ func (c *coder) state(s *State) {
 	})
 	list(c, &s.DelayLevels, func(delay *time.Duration) { number(c, delay) })
 	list(c, &s.Delivered, func(next *int64) { number(c, next) })
-	number(c, &s.PendingTimers)
+	number(c, new(int64)) // the first release counted RocketMQ's timers here
 	number(c, &s.Sharing.Role)
 	number(c, &s.Sharing.End)
 	list(c, &s.LogDirs, c.text)

@@ -74,12 +74,22 @@ type State struct {
 	Sharing Sharing
 	// Journal is set when silo/ may contain a journal, without which config/ is incomplete.
 	Journal bool
+	// Uses says which services have records in the log. It is recorded before the first one.
+	Uses [record.ServiceCount]Use
 
-	Encoded       record.Spans // the parts of the log that Silo encoded
-	Deleted       []Deletion   // sorted by topic
-	DelayLevels   record.DelayLevels
-	Delays        Delays
-	PendingTimers int64 // RocketMQ 5's timer messages that wait for delivery
+	Encoded     record.Spans // the parts of the log that Silo encoded
+	Deleted     []Deletion   // sorted by topic
+	DelayLevels record.DelayLevels
+	Delays      Delays
+}
+
+// Use describes the part of the log from which a service's state follows.
+type Use struct {
+	Used  bool
+	Since int64 // a record boundary; earlier records don't count
+	// Takeovers counts how often RocketMQ has had the directory since the first use. A
+	// snapshot of the service from before a takeover is not used.
+	Takeovers int64
 }
 
 // Sharing describes how much of the log other stores may have through replication.

@@ -103,8 +103,8 @@ func (l *Log) readError(offset int64, err error) error {
 	return err
 }
 
-// ensureWritten writes staged bytes, if necessary, so that the files hold the log up to end.
-func (l *Log) ensureWritten(end int64) error {
+// EnsureWritten writes staged bytes, if necessary, so that the files hold the log up to end.
+func (l *Log) EnsureWritten(end int64) error {
 	if l.writer != nil && l.writer.written.Load() < end {
 		return l.writer.drain()
 	}
@@ -115,7 +115,7 @@ func (l *Log) ensureWritten(end int64) error {
 // be a record boundary, and to must not exceed End. A record is valid only during the
 // call. Scan returns the offset at which to continue.
 func (l *Log) Scan(scanner *Scanner, from, to int64, visit func(record.Record) bool) (int64, error) {
-	if err := l.ensureWritten(to); err != nil {
+	if err := l.EnsureWritten(to); err != nil {
 		return from, err
 	}
 	next, gap, err := l.scan(scanner, from, to, visit)

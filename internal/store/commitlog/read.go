@@ -168,7 +168,7 @@ func (r *Reader) seek(offset, end int64) (err error) {
 		}
 	}
 	// Only whole records are written to the files, so a record is there if its first byte is.
-	return r.log.ensureWritten(min(offset+1, end))
+	return r.log.EnsureWritten(min(offset+1, end))
 }
 
 // readSize returns the size in the record's head. It must equal expected, unless that is 0.

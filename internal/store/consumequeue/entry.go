@@ -86,10 +86,4 @@ type Extent struct {
 }
 
 // Len returns the number of messages in the extent, not counting lost offsets.
-func (e Extent) Len() int64 {
-	n := e.Max - e.Min
-	for _, lost := range e.Lost {
-		n -= lost.To - lost.From
-	}
-	return n
-}
+func (e Extent) Len() int64 { return e.Max - e.Min - e.Lost.Len() }

@@ -19,8 +19,9 @@ type Queue struct {
 	// Grown is notified by Append.
 	Grown notify.Signal
 
-	set     *Set
-	claimed int64
+	set        *Set
+	topicGrown *notify.Signal // nil until the queue is in its set
+	claimed    int64
 
 	mu      sync.Mutex
 	min     int64
@@ -54,6 +55,7 @@ func (q *Queue) unlockGrown(n int64) {
 	}
 	q.set.unwritten.Add(n)
 	q.Grown.Notify()
+	q.topicGrown.Notify()
 }
 
 // Extent returns the queue's offsets, counting only the records before logEnd.

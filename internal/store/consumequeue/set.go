@@ -24,6 +24,7 @@ type Set struct {
 	// AddedLevel is notified when the queue of a delay level is created.
 	AddedLevel notify.Signal
 	added      [1 << 10]notify.Signal // see Added
+	grown      [1 << 10]notify.Signal // see TopicGrown
 
 	files     *Files
 	unwritten atomic.Int64
@@ -71,8 +72,15 @@ func (s *Set) Added(name record.Queue) *notify.Signal {
 	return &s.added[hash%uint(len(s.added))]
 }
 
+// TopicGrown returns the signal that is notified when any queue of a topic gets an entry.
+// Topics share a fixed table of signals, so it can also be notified for another topic.
+func (s *Set) TopicGrown(topic string) *notify.Signal {
+	return &s.grown[uint(record.Hash([]byte(topic)))%uint(len(s.grown))]
+}
+
 // put adds a queue, and replaces any queue of the same name.
 func (s *Set) put(q *Queue) {
+	q.topicGrown = s.TopicGrown(q.Name.Topic)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.topics[q.Name.Topic] == nil {

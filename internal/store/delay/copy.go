@@ -18,19 +18,16 @@ const maxGrowth = record.MaxRetryTopicBytes + 64
 // drops those, and then the property that names the original. That frees more than
 // the real topic and a whole-record CRC take.
 func copyOf(r record.Record, slot record.ScheduleSlot, room int, scratch record.Properties) (record.Draft, error) {
-	draft := record.Draft{
-		Body: r.Body(), Flag: r.Flag(), SysFlag: r.SysFlag(), BornTime: r.BornTime(), BornHost: r.BornHost(),
-		StoreHost: r.StoreHost(), ReconsumeTimes: r.ReconsumeTimes(), PreparedOffset: r.PreparedOffset(),
-	}
+	draft := record.DraftOf(r)
 	properties, topic, id := keptProperties(r, scratch, true)
 	number, err := strconv.ParseUint(string(id), 10, 31)
 	draft.Queue = record.Queue{Topic: string(topic), ID: int(number)}
-	if err != nil || !record.StorableTopic(topic) || draft.Queue.Topic == record.ScheduleTopic || draft.Queue.Topic == record.HalfTopic {
+	if err != nil || !record.StorableTopic(topic) || draft.Queue.Topic == record.ScheduleTopic || draft.Queue.Topic == record.HalfTopic || draft.Queue.Topic == record.TimerTopic {
 		return draft, fmt.Errorf("%w (%.140q, %.20q)", errUndeliverable, topic, id)
 	}
 	fits := func(p record.Properties) bool {
 		draft.Properties = p
-		return len(p)+record.SealSize <= record.MaxPropertiesBytes && draft.Size() <= room
+		return draft.Fits(room)
 	}
 	if fits(properties.AddDelivers(slot)) {
 		return draft, nil

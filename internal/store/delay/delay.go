@@ -90,15 +90,6 @@ func (s *Service) run(ctx context.Context) {
 	}
 }
 
-// Backlog returns how many messages are waiting, whether or not they are due.
-func Backlog(fetcher fetch.Fetcher, delivered func(level int) int64) (n int64) {
-	for _, queue := range fetcher.Queues.Levels() {
-		extent := queue.Extent(fetcher.Log.End()).From(delivered(queue.Name.ID + 1))
-		n += extent.Len()
-	}
-	return n
-}
-
 // level is the delivery of one level.
 type level struct {
 	*Service

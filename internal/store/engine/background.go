@@ -13,6 +13,7 @@ import (
 
 const (
 	saveOffsetsInterval = 5 * time.Second
+	refreshInterval     = 500 * time.Millisecond
 	statusInterval      = time.Minute
 )
 
@@ -22,6 +23,10 @@ type background struct {
 	retention *retention.Service
 	roles     roles
 	services  services
+	// loaded is set once timers and leases have their state. Until then, Close leaves their files alone.
+	loaded bool
+	// handsBack is set unless RocketMQ may keep timers where Silo does not look.
+	handsBack bool
 
 	lifetime context.Context // ends when Close begins
 	stop     context.CancelFunc
@@ -32,7 +37,7 @@ func (e *Engine) assembleBackground() {
 	e.lifetime, e.stop = context.WithCancel(context.Background())
 	e.delivery = &delay.Service{Fetcher: e.fetcher, Dispatcher: e.dispatcher, Levels: e.options.DelayLevels, Now: e.now, Logger: e.options.Logger}
 	e.retention = retention.New(e.fetcher, e.dispatcher, e.lowestPin, e.now, e.options.Logger)
-	e.services.all.Store(&[]Service{e.delivery})
+	e.services.all.Store(&[]Service{e.delivery, e.leases, e.timers})
 	e.services.paused = e.options.Paused
 }
 
@@ -43,6 +48,7 @@ func (e *Engine) startBackground(ctx context.Context) error {
 		return err
 	}
 	e.every(saveOffsetsInterval, "saving consumer offsets", e.groups.Save)
+	e.every(refreshInterval, "keeping up with timers and leases", e.refreshFollowers)
 	e.every(statusInterval, "logging the status", e.statusLogger())
 	if !e.options.Paused {
 		e.startRetention()
@@ -87,7 +93,7 @@ func (e *Engine) stopWriting() error {
 	e.tasks.Wait()
 	// Consumer offsets are saved before the store counts as closed, and again
 	// afterwards, because the last checkpoint may change them.
-	return errors.Join(e.retention.Close(), e.groups.Save(), e.dispatcher.Close(), e.groups.Close())
+	return errors.Join(e.retention.Close(), e.closeFollowers(), e.groups.Save(), e.dispatcher.Close(), e.groups.Close())
 }
 
 func (e *Engine) logWriteError(err error) {

@@ -19,8 +19,10 @@ import (
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/fetch"
 	"github.com/silo/silo/internal/store/keyindex"
+	"github.com/silo/silo/internal/store/lease"
 	"github.com/silo/silo/internal/store/offsets"
 	"github.com/silo/silo/internal/store/recovery"
+	"github.com/silo/silo/internal/store/timer"
 	"github.com/silo/silo/internal/store/writer"
 )
 
@@ -37,6 +39,8 @@ type Engine struct {
 	fetcher fetch.Fetcher
 	groups  *offsets.Groups
 	traffic traffic
+	timers  *timer.Service
+	leases  *lease.Service
 
 	// A read-only store has none of these.
 	lock       *checkpoint.Lock

@@ -24,7 +24,7 @@ func (e *Engine) Lookup(ctx context.Context, offset int64) (record.Record, error
 	r, err := reader.Read(offset, 0)
 	if err == nil && r.Queued() {
 		genuine, err = e.inItsQueue(&reader, r)
-	} else if err == nil && !r.IsCover() && r.Deletes() == "" && e.notDeleted(r) {
+	} else if err == nil && !r.IsCover() && r.Deletes() == "" && r.Controls() == record.NoService && e.notDeleted(r) {
 		// No queue entry proves that a record starts here, so walk the segment up to it.
 		_, err = e.log.Scan(new(commitlog.Scanner), e.log.Segments.Floor(offset), e.log.End(), func(other record.Record) bool {
 			genuine = other.LogOffset() == offset

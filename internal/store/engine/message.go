@@ -12,6 +12,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 	"github.com/silo/silo/internal/store/writer"
 )
 
@@ -23,6 +24,8 @@ type Message struct {
 	Keys           []string
 	Properties     map[string]string
 	DelayLevel     int
+	DeliverAt      time.Time
+	MessageGroup   string
 	ReconsumeTimes int32
 	Flag, SysFlag  int32
 	BornTime       time.Time
@@ -30,7 +33,7 @@ type Message struct {
 	PreparedOffset int64
 
 	// Copy is true if it repeats a message that the store has accepted before. MaxBodyBytes
-	// does not apply, because it may have been lowered since.
+	// does not apply, because it may have been lowered since, and its properties ask for no timer.
 	Copy bool
 
 	continues bool
@@ -50,7 +53,7 @@ func (m *Message) Continues(logOffset int64) {
 
 // PropertyBytes returns about how many bytes the tag, keys and properties take in a record.
 func (m *Message) PropertyBytes() int {
-	size := len(m.Tag)
+	size := len(m.Tag) + len(m.MessageGroup)
 	for _, key := range m.Keys {
 		size += len(key) + 1
 	}
@@ -79,7 +82,7 @@ func ValidateForNew(m *Message, opts Options) error {
 func (m *Message) validate(o *Options) error {
 	batch := writer.NewBatch()
 	defer batch.Release()
-	return m.encode(batch, o, 0)
+	return m.encode(batch, o, time.Now().UnixMilli())
 }
 
 // roughSize is about how much memory the message takes in a batch.
@@ -92,6 +95,10 @@ func (m *Message) roughSize() int {
 // and now is in Unix milliseconds.
 func (m *Message) encode(batch *writer.Batch, o *Options, now int64) error {
 	if err := m.checkFields(o); err != nil {
+		return err
+	}
+	due, err := m.due(now)
+	if err != nil {
 		return err
 	}
 	draft := record.Draft{
@@ -121,7 +128,13 @@ func (m *Message) encode(batch *writer.Batch, o *Options, now int64) error {
 		return fault.Invalid("the tag, keys and properties take %d bytes, and a record has room for %d; move some into the body", size, record.MaxPropertiesBytes)
 	}
 	draft.Properties, batch.Scratch = properties, properties
-	if m.DelayLevel > 0 || m.SysFlag&record.TransactionPrepared != 0 {
+	if due > now {
+		if err := timer.Hold(&draft, due, int(o.SegmentBytes-record.BlankSize), properties[len(properties):]); err != nil {
+			return err
+		}
+		batch.Scratch = slices.Grow(properties, len(draft.Properties)) // room for both, next time
+	}
+	if m.DelayLevel > 0 || due > now || m.SysFlag&record.TransactionPrepared != 0 {
 		batch.Add(&draft, o.DelayLevels)
 	} else {
 		batch.AddLabelled(&draft, m.Tag, m.Properties[record.PropertyUniqueKey], m.Keys)
@@ -135,6 +148,23 @@ func (m *Message) encode(batch *writer.Batch, o *Options, now int64) error {
 	return nil
 }
 
+// due returns when the message is to be delivered, in Unix milliseconds, or 0 if it does not say.
+func (m *Message) due(now int64) (millis int64, err error) {
+	at := m.DeliverAt
+	if at.IsZero() && len(m.Properties) > 0 && !m.Copy && m.DelayLevel == 0 { // as in RocketMQ, a delay level wins
+		at, err = timer.Requested(m.Properties, now)
+	}
+	switch {
+	case at.IsZero():
+		return 0, err
+	case m.DelayLevel > 0:
+		return 0, fault.Invalid("the message has both DeliverAt and a delay level; give one of them")
+	case m.Queue.Topic == record.HalfTopic || m.SysFlag&record.TransactionPrepared != 0:
+		return 0, fault.Invalid("a half message, or a prepared or rolled-back one, can't be timed")
+	}
+	return timer.Millis(at)
+}
+
 func (m *Message) checkFields(o *Options) error {
 	if err := record.ValidateTopic(m.Queue.Topic); err != nil {
 		return err
@@ -143,7 +173,7 @@ func (m *Message) checkFields(o *Options) error {
 	case m.Queue.Topic == record.ScheduleTopic:
 		return fault.Invalid("the topic %s is the store's own; set DelayLevel to delay a message", m.Queue.Topic)
 	case m.Queue.Topic == record.TimerTopic:
-		return fault.New(fault.ErrUnsupported, "the topic %s is for RocketMQ 5's timers, which Silo does not support; set DelayLevel to delay a message", m.Queue.Topic)
+		return fault.New(fault.ErrUnsupported, "the topic %s holds the store's timers; set DeliverAt to time a message", m.Queue.Topic)
 	case m.Queue.ID < 0 || m.Queue.ID > math.MaxInt32:
 		return fault.Invalid("the queue id is %d; it must be from 0 to %d", m.Queue.ID, math.MaxInt32)
 	case len(m.Body) > o.MaxBodyBytes && !m.Copy:
@@ -175,6 +205,12 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 	if len(m.Keys) > 0 {
 		p = p.AddKeys(m.Keys)
 	}
+	if m.MessageGroup != "" {
+		if err := record.CheckProperty(record.PropertyMessageGroup, m.MessageGroup); err != nil {
+			return nil, err
+		}
+		p = p.Add(record.PropertyMessageGroup, m.MessageGroup)
+	}
 	if len(m.Properties) == 0 {
 		return p, nil
 	}
@@ -188,8 +224,7 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 		case "INNER_MULTI_DISPATCH", "INNER_NUM":
 			return nil, fault.New(fault.ErrUnsupported, "the property %s belongs to RocketMQ's light message queues (LMQ) or batch queues, which Silo does not support; leave it out", name)
 		}
-		// A retry brings the destination of its last delay along, and gets a new one.
-		if record.Hidden(name) || m.DelayLevel > 0 && (name == record.PropertyRealTopic || name == record.PropertyRealQueue) {
+		if record.Hidden(name) || m.overrides(name) {
 			continue
 		}
 		if err := record.CheckProperty(name, m.Properties[name]); err != nil {
@@ -198,6 +233,18 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 		p = p.Add(name, m.Properties[name])
 	}
 	return p, nil
+}
+
+// overrides reports whether a field takes the place of a property. A retry brings the
+// destination and the time of its last wait along, and gets new ones.
+func (m *Message) overrides(name string) bool {
+	switch {
+	case name == record.PropertyMessageGroup:
+		return m.MessageGroup != ""
+	case name == record.PropertyRealTopic || name == record.PropertyRealQueue:
+		return m.DelayLevel > 0
+	}
+	return (m.DelayLevel > 0 || !m.DeliverAt.IsZero()) && timer.IsProperty(name)
 }
 
 // waits reports whether the message's put waits for a sync, by RocketMQ's rule.

@@ -17,6 +17,7 @@ import (
 	"github.com/silo/silo/internal/store/keyindex"
 	"github.com/silo/silo/internal/store/offsets"
 	"github.com/silo/silo/internal/store/recovery"
+	"github.com/silo/silo/internal/store/replay"
 	"github.com/silo/silo/internal/store/segment"
 	"github.com/silo/silo/internal/store/writer"
 	"github.com/silo/silo/internal/test/hooks"
@@ -37,12 +38,13 @@ func Open(ctx context.Context, dir string, opts Options) (*Engine, error) {
 
 // opening holds what is known of a directory while it is being opened.
 type opening struct {
-	options  Options
-	settings recovery.Settings
-	now      func() time.Time
-	began    time.Time
-	plan     *recovery.Plan // nil until the survey is done
-	prepared bool           // the plan was made before the lock was taken, and can be applied
+	options   Options
+	settings  recovery.Settings
+	now       func() time.Time
+	began     time.Time
+	plan      *recovery.Plan // nil until the survey is done
+	snapshots replay.Snapshots
+	prepared  bool // the plan was made before the lock was taken, and can be applied
 }
 
 func newOpening(ctx context.Context, dir string, opts Options, purpose recovery.Purpose) (*opening, error) {
@@ -78,6 +80,7 @@ func (o *opening) survey(ctx context.Context) (err error) {
 }
 
 func (o *opening) open(ctx context.Context) (*Engine, error) {
+	o.snapshots = replay.ReadSnapshots(o.settings.Dir)
 	if o.options.ReadOnly {
 		if err := o.survey(ctx); err != nil {
 			return nil, err
@@ -114,6 +117,9 @@ func (o *opening) openWritable(ctx context.Context) (*Engine, error) {
 		}
 	}
 	e.report.log(o.options.Logger)
+	if err := e.loadFollowers(ctx); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
 	if o.settings.Purpose == recovery.ForWriting {
 		if err := e.startBackground(ctx); err != nil {
 			return nil, errors.Join(err, e.Close())
@@ -229,6 +235,9 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Engine {
 			Guard:   segment.Guard{MinFree: o.options.MinFreeBytes, MaxPercent: o.options.FullPercent},
 			Deleted: e.topicDeleted, Checkpointed: offsets.OpenDelays(dir).Record, WriteErrorChanged: e.logWriteError,
 		})
+	}
+	e.assembleFollowers(plan, o.snapshots)
+	if lock != nil {
 		e.assembleBackground()
 	}
 	e.report = o.newReport(lock != nil)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 	"github.com/silo/silo/internal/store/writer"
 )
 
@@ -17,6 +18,7 @@ type Receipt struct {
 	Size                   int
 	StoreTime              int64 // in Unix milliseconds
 	StoreHost              netip.AddrPort
+	TimerID                string
 }
 
 // ID returns RocketMQ's offset message id.
@@ -175,6 +177,9 @@ func (e *Engine) fillReceipt(r *Receipt, batch *writer.Batch, i int) {
 	item := &batch.Items[i]
 	r.Queue, r.QueueOffset, r.LogOffset = item.Queue, item.QueueOffset, item.LogOffset
 	r.Size, r.StoreTime, r.StoreHost = item.Size, batch.StoreTime, e.options.StoreHost
+	if item.Queue.Topic == record.TimerTopic {
+		r.TimerID = timer.ID(batch.Record(i))
+	}
 }
 
 // acknowledge waits for what the flush mode and the role promise of records that have been appended.

@@ -39,6 +39,9 @@ type Match struct {
 // Query returns the messages that match, in log order. If it meets damage, it returns
 // all those that could be read, and the error.
 func (e *Engine) Query(ctx context.Context, search Search) ([]Match, error) {
+	if err := e.checkOpen(ctx); err != nil {
+		return nil, err
+	}
 	return e.search(ctx, search, true)
 }
 
@@ -58,6 +61,14 @@ func (e *Engine) Lend(span record.Span, use func(record.Record)) error {
 
 // Find is Query for a caller that takes the records one at a time: it returns where they lie.
 func (e *Engine) Find(ctx context.Context, search Search) ([]record.Span, error) {
+	if err := e.checkOpen(ctx); err != nil {
+		return nil, err
+	}
+	return e.find(ctx, search)
+}
+
+// find is Find that still works while the store is closing.
+func (e *Engine) find(ctx context.Context, search Search) ([]record.Span, error) {
 	matches, err := e.search(ctx, search, false)
 	var spans []record.Span
 	for _, m := range matches {
@@ -68,9 +79,6 @@ func (e *Engine) Find(ctx context.Context, search Search) ([]record.Span, error)
 
 // search returns the matches in log order. Unless it keeps their records, it holds one at a time.
 func (e *Engine) search(ctx context.Context, search Search, keepRecords bool) ([]Match, error) {
-	if err := e.checkOpen(ctx); err != nil {
-		return nil, err
-	}
 	q := query{engine: e, Search: search, keepRecords: keepRecords, reader: e.log.Lender(), search: keyindex.Search{
 		Hash:  record.KeyHash([]byte(search.Topic), []byte(search.Key)),
 		Since: math.MinInt64, Until: math.MaxInt64, Before: e.log.End(), Limit: firstCandidates,

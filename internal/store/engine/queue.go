@@ -79,18 +79,25 @@ func (e *Engine) OffsetAt(ctx context.Context, q record.Queue, t time.Time) (int
 	return min(max(intactFrom(from), held.Min), held.Max), nil
 }
 
-// DeleteTopic removes a topic's queues, its consumer offsets and its delayed messages
-// that still wait. It returns once that is durable.
+// DeleteTopic removes a topic's queues, its consumer offsets and leases, and its delayed
+// messages, timers and retries that still wait. It returns once that is durable.
 func (e *Engine) DeleteTopic(ctx context.Context, topic string) error {
 	switch err := e.checkWritable(ctx); {
 	case err != nil:
 		return err
 	case !record.StorableTopic(topic):
 		return record.ValidateTopic(topic)
-	case topic == record.ScheduleTopic:
+	case topic == record.ScheduleTopic || topic == record.TimerTopic:
 		return fault.Invalid("the topic %s is the store's own, and can't be deleted", topic)
 	}
-	return e.dispatcher.DeleteTopic(ctx, topic, e.now().UnixMilli())
+	if err := e.dispatcher.DeleteTopic(ctx, topic, e.now().UnixMilli()); err != nil {
+		return err
+	}
+	// The tombstone has decided that none of these is delivered. This makes the counts say so.
+	if err := e.timers.Refresh(ctx); err != nil {
+		return err
+	}
+	return e.leases.DiscardRetries(ctx, topic)
 }
 
 // noticeRemovals is a read-only store's [fetch.Fetcher.Refresh].

@@ -132,6 +132,9 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 	config := replication.Config{Log: e.log, Dispatcher: e.dispatcher, Logger: e.options.Logger, Heartbeat: r.Heartbeat, Silence: r.Silence}
 	if r.Role == RoleReplica {
 		err := e.dispatcher.Follow()
+		for _, f := range e.followers() {
+			f.Disown()
+		}
 		if err == nil && r.Master != "" {
 			next.replica = replication.StartReplica(config, r.Master)
 		}
@@ -141,6 +144,11 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 
 	if err := e.dispatcher.Promote(); err != nil {
 		return err
+	}
+	for _, f := range e.followers() {
+		if err := f.Own(ctx); err != nil {
+			return err
+		}
 	}
 	listener, err := r.listen(ctx)
 	if err != nil {

@@ -40,12 +40,13 @@ type services struct {
 
 	// These are guarded by roles.switching.
 	paused  bool
+	added   bool               // Resume has registered services
 	cancel  context.CancelFunc // ends what is running; nil if no service has led
 	running sync.WaitGroup
 }
 
 // Resume registers services with a store that was opened Paused. Then it starts
-// delayed delivery, the services and retention, so that no retention ever runs
+// all the services and retention, so that no retention ever runs
 // without their pins. ctx bounds their loading. If that fails, the store runs none
 // of these and refuses puts, and the caller must close it.
 func (e *Engine) Resume(ctx context.Context, added ...Service) error {
@@ -58,7 +59,7 @@ func (e *Engine) Resume(ctx context.Context, added ...Service) error {
 	}
 	all := slices.Concat(*e.services.all.Load(), added)
 	e.services.all.Store(&all)
-	e.services.paused = false
+	e.services.paused, e.services.added = false, len(added) > 0
 	if e.roles.current.Load().Role != RoleReplica {
 		if err := e.startServices(ctx); err != nil {
 			return err
@@ -81,20 +82,22 @@ func (e *Engine) startServices(loading context.Context) (err error) {
 		if !detach() {
 			err = context.Cause(loading)
 		}
+		if err != nil && e.lifetime.Err() != nil {
+			err = fault.ErrClosed
+		}
 		if err != nil {
 			e.dispatcher.Hold()
 			e.stopServices()
 		}
 	}()
-	all := *e.services.all.Load()
 	// With sync flush, a service would not see the records that still wait for their
-	// sync. Delayed delivery, which is always first, finds those by itself.
-	if len(all) > 1 && e.options.Flush == FlushSync {
+	// sync. The store's own services find those by themselves.
+	if e.services.added && e.options.Flush == FlushSync {
 		if err := e.dispatcher.Flush(ctx); err != nil {
 			return err
 		}
 	}
-	for _, service := range all {
+	for _, service := range *e.services.all.Load() {
 		run, err := service.Lead(ctx)
 		if err != nil {
 			return err

@@ -17,8 +17,8 @@ type Stats struct {
 	Appended, Synced, Checkpointed int64
 	FirstTime, LastTime            time.Time
 
-	Topics, Queues                   int
-	Messages, Delayed, Undeliverable int64
+	Topics, Queues                           int
+	Messages, Delayed, Timers, Undeliverable int64
 
 	Segments, IndexFiles         int
 	SegmentBytes, QueueFileBytes int64
@@ -67,6 +67,7 @@ func (e *Engine) Stats() Stats {
 	stats.Puts, stats.PutsByTopic = e.traffic.puts.Read()
 	stats.Gets, stats.GetsByTopic = e.traffic.gets.Read()
 	_, stats.GetsByGroup = e.traffic.groups.Read()
+	stats.Delayed, stats.Timers = delay.Backlog(e.fetcher, e.delivered), e.countTimers()
 	stats.FailedPuts = e.traffic.failedPuts.Load()
 	return stats
 }
@@ -76,12 +77,12 @@ func (e *Engine) writerStats() Stats {
 	var stats Stats
 	var now recovery.Found
 	if d := e.dispatcher; d == nil {
-		now, stats.WriteError, stats.Delayed = e.surveyed.Found, fault.ErrReadOnly, delay.Backlog(e.fetcher, e.surveyed.Delivered.Of)
+		now, stats.WriteError = e.surveyed.Found, fault.ErrReadOnly
 	} else {
 		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: d.Tip().Time, IndexFiles: len(e.index.Files())}
 		stats.Appended, stats.WriteError = d.Writer.Appended(), d.Err()
 		stats.Replication = e.replicationStats()
-		stats.Delayed, stats.Undeliverable = delay.Backlog(e.fetcher, d.Delivered), e.delivery.Skipped.Load()
+		stats.Undeliverable = e.delivery.Skipped.Load() + e.timers.Undeliverable.Load() + e.leases.Undeliverable.Load()
 		stats.ExpiredBytes, stats.ForcedBytes = e.retention.Expired.Load(), e.retention.Forced.Load()
 	}
 	stats.Synced, stats.Checkpointed = now.Synced, now.Checkpointed
@@ -112,7 +113,7 @@ func (e *Engine) statusLogger() func() error {
 			e.options.Logger.Info("the last minute",
 				"put", now.Puts.Messages-last.Puts.Messages, "putBytes", now.Puts.Bytes-last.Puts.Bytes, "failedPuts", now.FailedPuts-last.FailedPuts,
 				"got", now.Gets.Messages-last.Gets.Messages, "gotBytes", now.Gets.Bytes-last.Gets.Bytes,
-				"unsyncedBytes", now.Appended-now.Synced, "delayed", now.Delayed, "diskFree", now.DiskFree)
+				"unsyncedBytes", now.Appended-now.Synced, "delayed", now.Delayed, "timers", now.Timers, "diskFree", now.DiskFree)
 		}
 		last = now
 		return nil

@@ -33,8 +33,6 @@ const (
 	KindJournal         = "journal"
 	kindJournalUnsure   = "journal-unsure"
 	kindStaleCRC        = "stale-crc"
-	kindPendingTimers   = "pending-timers"
-	kindTimersWrong     = "timers-wrong"
 	kindUnsupported     = "unsupported-state"
 	kindStrayFile       = "stray-file"
 )

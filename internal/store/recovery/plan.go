@@ -68,26 +68,29 @@ type Plan struct {
 	Unsupported error
 
 	// These fields describe the store as it will be opened. Apply updates them.
-	Log        segment.Layout
-	Tip        checkpoint.Tip
-	State      checkpoint.State
-	Delivered  checkpoint.Delivered // the delay offsets as of Tip
-	Queues     []consumequeue.Recovered
-	Keys       keyindex.Backlog // the keys that State.Index lacks; not set for ForReading
-	Unindexed  record.Spans     // ForReading: the parts of the log that State.Index lacks
-	IndexAhead bool             // the last index file may hold more than State.Index says
+	Log       segment.Layout
+	Tip       checkpoint.Tip
+	State     checkpoint.State
+	Delivered checkpoint.Delivered // the delay offsets as of Tip
+	Queues    []consumequeue.Recovered
+	Keys      keyindex.Backlog    // the keys that State.Index lacks; not set for ForReading
+	Unindexed record.Spans        // ForReading: the parts of the log that State.Index lacks
+	Timers    timerlog.Checkpoint // what RocketMQ's checkpoint can be believed to say about timers
+	// TimersInRocksDB is set if the timer log may not be all that RocketMQ fires timers from.
+	TimersInRocksDB bool
+	IndexAhead      bool // the last index file may hold more than State.Index says
 
-	salvage  []salvage      // copied to the quarantine first
-	cut      record.Spans   // zeroed
-	covers   []cover        // overwritten
-	resize   []segment.Info // set to the segment size, and created if missing
-	remove   []string
-	rewrite  record.Spans // rewritten unchanged, to make them durable
-	resumed  record.Spans // what an unfinished recovery was overwriting
-	configs  []configFix
-	journals []*journal.Contents
-	timers   *timerlog.Fix
-	rebuild  *rebuild // nil if the state is usable and only the tail is replayed
+	salvage            []salvage      // copied to the quarantine first
+	cut                record.Spans   // zeroed
+	covers             []cover        // overwritten
+	resize             []segment.Info // set to the segment size, and created if missing
+	remove             []string
+	rewrite            record.Spans // rewritten unchanged, to make them durable
+	resumed            record.Spans // what an unfinished recovery was overwriting
+	configs            []configFix
+	journals           []*journal.Contents
+	fixTimerCheckpoint bool     // Timers differs from its file
+	rebuild            *rebuild // nil if the state is usable and only the tail is replayed
 }
 
 // Found describes the store as the survey found it.

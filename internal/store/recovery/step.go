@@ -1,8 +1,6 @@
 package recovery
 
 import (
-	"strconv"
-
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/consumequeue"
@@ -17,12 +15,13 @@ type step struct {
 	queueOffset int64
 	storeTime   int64
 	hashes      []int32
-	due         int64 // the due time of a RocketMQ 5 timer message
 	delivers    record.ScheduleSlot
 	deletes     string
 	gap         *commitlog.Gap
 
 	blank, queued, indexed, timed, sealed, staleSeal, cover bool
+
+	ofLeases bool // it is a control record of the leases
 }
 
 // digester turns records into steps.
@@ -70,10 +69,8 @@ func (d *digester) digest(s *step, item commitlog.Item) {
 	s.queued, s.indexed, s.timed, s.cover = r.Queued(), r.Indexed(), route.Timed, r.IsCover()
 	if s.sealed = item.Sealed; s.sealed {
 		s.delivers, s.deletes = r.Delivers(), r.Deletes()
+		s.ofLeases = !s.indexed && r.Controls() == record.Leases
 	} else {
 		s.staleSeal = r.HasSeal()
-	}
-	if s.queue.Topic == record.TimerTopic {
-		s.due, _ = strconv.ParseInt(string(r.Properties().Get(record.PropertyTimerDue)), 10, 64)
 	}
 }

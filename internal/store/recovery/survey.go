@@ -60,7 +60,7 @@ type surveyor struct {
 	from   int64 // where the walk begins
 	kept   int64 // entries and keys held in memory
 	config configs
-	timers timers
+	leases bool // the walk has met a control record of the leases
 	delays checkpoint.Delays
 	failed error // see keepError
 
@@ -85,8 +85,8 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 		_ = s.files.Close() // they were only read
 	}()
 	for _, stage := range []func(context.Context) error{
-		s.describe, s.loadConfigs, s.openTracks, s.findStart, s.checkLogDirs, s.openIndex, s.openTimers, s.walkLog,
-		s.planSegments, s.planQueues, s.planIndex, s.planOffsets, s.planDelivery, s.planTimers,
+		s.describe, s.loadConfigs, s.openTracks, s.findStart, s.checkLogDirs, s.openIndex, s.walkLog,
+		s.planSegments, s.planQueues, s.planIndex, s.planOffsets, s.planDelivery, s.planTimers, s.planUses,
 		s.findUnsupported, s.planState, s.planJournals, s.findMisplacedLog,
 	} {
 		err := stage(ctx)
@@ -258,12 +258,8 @@ func (s *surveyor) record(r *step) error {
 		}
 		s.deleteTopic(r)
 	}
+	s.leases = s.leases || r.ofLeases
 	if r.queued {
-		if r.queue.Topic == record.TimerTopic {
-			if err := s.timerRecord(r); err != nil {
-				return err
-			}
-		}
 		s.trackDelivery(r)
 		s.queueRecord(r)
 	}
@@ -297,7 +293,7 @@ func (s *surveyor) planState(context.Context) error {
 	state.Sizes, state.LogStart, state.DelayLevels = s.Sizes, s.start, s.DelayLevels
 	state.Encoded = s.encodedSpans().Clip(s.start, min(plan.Tip.End, s.encodedEnd))
 	state.Deleted = s.tracks.deletions(s.start)
-	state.Mark, state.Derived, state.Delivered, state.PendingTimers = plan.Tip, plan.Tip, plan.Delivered, s.timers.pending
+	state.Mark, state.Derived, state.Delivered = plan.Tip, plan.Tip, plan.Delivered
 	state.Delays = s.delays
 	if !slices.Equal(s.LogDirs, []string{s.Dir.Join(checkpoint.LogDir)}) {
 		state.LogDirs = s.LogDirs
@@ -316,21 +312,12 @@ func (s *surveyor) planState(context.Context) error {
 	if s.trusted && !s.whole {
 		state.Mark, state.Ends, state.Derived = s.saved.Mark, s.saved.Ends, s.saved.Derived
 		state.Delivered = s.saved.Delivered
-		state.PendingTimers += s.saved.PendingTimers
 	}
 	plan.Found = Found{Synced: plan.Tip.End, Checkpointed: plan.Tip.End, LastTime: plan.Tip.Time, IndexFiles: len(s.indexFiles)}
 	if s.trusted {
 		plan.Found.Synced, plan.Found.Checkpointed = s.saved.Mark.End, s.saved.Derived.End
 	} else if s.crashed() {
 		plan.Found.Synced, plan.Found.Checkpointed = max(s.from, s.guessedMark), max(s.from, s.guessedMark)
-	}
-	if state.PendingTimers > 0 {
-		pending := plural(state.PendingTimers, "timer message")
-		plan.addFinding(kindPendingTimers, "", s.Dir.Join(checkpoint.QueueDir, record.TimerTopic), 0,
-			"%s of RocketMQ 5 wait for delivery; Silo reads this store, but neither serves it nor appends to it", pending)
-		plan.Unsupported = fault.New(fault.ErrUnsupported,
-			"%s has %d timer messages of RocketMQ 5 that wait for delivery, and Silo does not support timers; let RocketMQ deliver them first, or open the store read-only",
-			s.Dir.Path, state.PendingTimers)
 	}
 	if s.whole && !s.live && plan.Records > 0 {
 		path := s.Dir.Join(checkpoint.TimesFile)

@@ -114,7 +114,6 @@ func TestARefusalMakesNoLockFile(t *testing.T) {
 		"damage":      {func(s *scenario) { s.flip(6) }, nil, "silo repair"},
 		"wrong sizes": {func(*scenario) {}, &silo.Options{SegmentBytes: 8192}, "8192"},
 		"unsupported": {unsupportedStates["static topics"], nil, "static topics"},
-		"timers":      {func(s *scenario) { s.append(silo.Queue{Topic: "rmq_sys_wheel_timer"}, 0, 0) }, nil, "1 timer message"},
 	} {
 		runScenario(t, name, withoutState, c.tamper, func(s *scenario) {
 			s.remove("lock")

@@ -31,7 +31,6 @@ type sign struct {
 const (
 	rocksDBDir       = "rocksdbstore"
 	rocksDBHalfTopic = "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
-	reviveTopics     = "rmq_sys_REVIVE_LOG_" // and the cluster's name
 	reviveGroup      = "CID_RMQ_SYS_REVIVE_GROUP"
 	popTag           = "ck"
 	exportToJSON     = "export them to the JSON files with `mqadmin rocksDBConfigToJson`"
@@ -74,6 +73,7 @@ func (s *surveyor) findUnsupported(context.Context) error {
 			return err
 		}
 		if found {
+			s.plan.TimersInRocksDB = s.plan.TimersInRocksDB || sign.path == rocksDBDir
 			s.reportUnsupported(s.Dir.Join(sign.path), sign.what, sign.remedy+" and move "+sign.path+" away")
 		}
 	}
@@ -169,7 +169,7 @@ func hasOrderedPops(document *jsonfile.Object) bool {
 func (s *surveyor) findPops() error {
 	table := s.config.documents[offsets.ConsumerFile].Object(offsets.Table)
 	for q, t := range s.tracks.byQueue {
-		if !strings.HasPrefix(q.Topic, reviveTopics) {
+		if !strings.HasPrefix(q.Topic, record.RevivePrefix) {
 			continue
 		}
 		from := t.Min

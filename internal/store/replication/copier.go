@@ -200,8 +200,8 @@ func (c *copier) finish(ctx context.Context, data []byte, offset int64) error {
 		return c.badRecord(offset, err)
 	case !sealed && r.EndsInNUL(): // at the log's end, it would look like a torn write
 		return fmt.Errorf("%w. If that finds nothing, a producer has ended a property in a NUL byte; seed this replica with a copy of that directory", c.badRecord(offset, record.ErrTorn))
-	case string(r.Topic()) == record.TimerTopic || r.SysFlag()&record.FlagInnerBatch != 0:
-		return fault.New(fault.ErrUnsupported, "the record at log offset %d is a timer message or an inner batch of RocketMQ 5, which Silo does not support; give this master a RocketMQ replica", offset)
+	case r.SysFlag()&record.FlagInnerBatch != 0:
+		return fault.New(fault.ErrUnsupported, "the record at log offset %d is an inner batch of RocketMQ 5, which Silo does not support; give this master a RocketMQ replica", offset)
 	case offset < c.Dispatcher.Writer.Appended():
 		return c.diverged(fmt.Sprintf("the master has a record at log offset %d, where this log has none", offset))
 	}

@@ -1,5 +1,5 @@
-// Package timerlog reads and corrects the files in which RocketMQ 5 tracks its timer
-// messages. It does only what a repair of the commit log needs.
+// Package timerlog writes the files from which RocketMQ 5 fires its timers, so that it
+// can take a directory back.
 //
 //	timerlog/          a unit for each timer that RocketMQ has taken from the timer queue
 //	timerwheel         for each time slot, the position of its last unit
@@ -13,6 +13,7 @@ package timerlog
 
 import (
 	"encoding/binary"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -28,90 +29,174 @@ const (
 	wheelFile      = "timerwheel"
 )
 
-// UnitSize is the size of an encoded unit.
-const UnitSize = 52
-
 const (
-	previousAt, flagsAt, timeAt, logOffsetAt, sizeAt, topicAt = 4, 12, 16, 28, 36, 40
-
-	plainFlags, allFlags = 1, 0xF
-	unitsAtOnce          = 4096
+	unitSize, blankSize = 52, 16
+	plainFlag, rollFlag = 1, 2
+	blankMagic          = 0xCBD43194
+	defaultFileBytes    = 100 << 20
+	writeBytes          = 1 << 20
 )
-
-// None is the position or log offset that means no unit, or no record.
-const None = -1
 
 var be = binary.BigEndian
 
-// Checkpoint holds the first fields of timercheck.
+// SecondOf rounds a time in Unix milliseconds down to its second.
+func SecondOf(millis int64) int64 { return millis / 1000 * 1000 }
+
+// Checkpoint holds the first fields of timercheck. It says that each timer before
+// MasterOffset in the timer queue has ended, if it was due by ReadTime.
 type Checkpoint struct {
-	ReadTime int64 // the slots before this have fired
-	Flushed  int64 // a position in the timer log
-	// The entries of the timer queue from MasterOffset on have not been taken yet.
+	ReadTime                  int64
+	Flushed                   int64 // a position in the timer log
 	QueueOffset, MasterOffset int64
 }
 
-// Record is the location of a timer message in the commit log.
-type Record struct {
+// Covers reports whether the checkpoint says that a timer has ended.
+func (c Checkpoint) Covers(offset, due int64) bool {
+	return offset < c.MasterOffset && due <= c.ReadTime
+}
+
+// Unit is one timer in the timer log.
+type Unit struct {
+	// Time is when RocketMQ acts, once that slot has ended. Units of one second must have the
+	// same Time, because they are chained, and a slot can be shorter than a second.
+	Time int64
+	// Roll makes RocketMQ append the timer to the timer queue again, instead of firing it.
+	Roll      bool
 	LogOffset int64
 	Size      int32
+	TopicHash int32
 }
 
-// Unit holds the fields of a timer log unit that a repair needs.
-type Unit struct {
-	Position, Previous int64 // positions in the timer log
-	Record
-	// Removed is set if a Fix wrote the unit. Such a unit is not in commit log order.
-	Removed bool
-}
-
-func decode(data []byte, position int64) (u Unit, ok bool) {
-	u = Unit{Position: position, Previous: int64(be.Uint64(data[previousAt:])), Removed: be.Uint32(data[topicAt:]) == 0}
-	u.LogOffset, u.Size = int64(be.Uint64(data[logOffsetAt:])), int32(be.Uint32(data[sizeAt:]))
-	return u, be.Uint32(data) == UnitSize && be.Uint32(data[flagsAt:]) <= allFlags
-}
-
-// Reader reads the units of a list of files in order. It keeps no file open.
-type Reader struct {
-	fsys   vfs.FS
-	files  []segment.Info
-	at     int64 // within the first file
-	buffer []byte
-	unread []byte
-}
-
-// NewReader returns a reader of files of the timer log.
-func NewReader(fsys vfs.FS, files ...segment.Info) *Reader { return &Reader{fsys: fsys, files: files} }
-
-// Next returns the next unit, if there is one. A file's units end at the first invalid one.
-func (r *Reader) Next() (u Unit, ok bool, err error) {
-	for ; len(r.files) > 0; r.files, r.at, r.unread = r.files[1:], 0, nil {
-		file := r.files[0]
-		if len(r.unread) == 0 {
-			if r.buffer == nil {
-				r.buffer = make([]byte, unitsAtOnce*UnitSize)
-			}
-			if err := vfs.ReadAt(r.fsys, file.Path, r.buffer, r.at); err != nil {
-				return u, false, err
-			}
-			r.unread = r.buffer
-		}
-		if u, ok = decode(r.unread, file.Start+r.at); ok && r.at+UnitSize <= file.Length {
-			r.at, r.unread = r.at+UnitSize, r.unread[UnitSize:]
-			return u, true, nil
+// Replace replaces RocketMQ's files. units must be in log order. now is in Unix milliseconds.
+//
+// The checkpoint is first moved back to firstWaiting, an offset in the timer queue. So if
+// this is interrupted, RocketMQ may fire timers twice, but loses none. The wheel is
+// removed, and RocketMQ rebuilds it from the units because Flushed is 0.
+func Replace(dir checkpoint.Dir, c Checkpoint, firstWaiting, now int64, units iter.Seq2[Unit, error]) error {
+	if err := vfs.MkdirAll(dir.FS, dir.Join(checkpoint.ConfigDir)); err != nil {
+		return err
+	}
+	if err := writeCheckpoint(dir, Checkpoint{ReadTime: c.ReadTime, QueueOffset: firstWaiting, MasterOffset: firstWaiting}); err != nil {
+		return err
+	}
+	if err := removeWheels(dir); err != nil {
+		return err
+	}
+	if err := writeLog(dir, now, units); err != nil {
+		return err
+	}
+	for _, name := range []string{LogDir, checkpoint.ConfigDir, ""} {
+		if err := dir.FS.SyncDir(dir.Join(name)); err != nil {
+			return err
 		}
 	}
-	return u, false, nil
+	return writeCheckpoint(dir, c)
 }
 
-// Wheels returns the names of the wheel and its snapshots.
-func Wheels(dir checkpoint.Dir) (names []string, err error) {
+func writeCheckpoint(dir checkpoint.Dir, c Checkpoint) error {
+	return dir.WriteFields(CheckpointFile, vfs.Create, struct {
+		Checkpoint
+		_ [4096 - 4*8]byte
+	}{Checkpoint: c})
+}
+
+// removeWheels removes the wheel and its snapshots.
+func removeWheels(dir checkpoint.Dir) error {
 	entries, err := vfs.List(dir.FS, dir.Path)
 	for _, entry := range entries {
 		number, snapshot := strings.CutPrefix(entry.Name, wheelFile+".")
 		if _, bad := strconv.ParseUint(number, 10, 63); entry.Name == wheelFile || snapshot && bad == nil {
-			names = append(names, entry.Name)
+			if err := vfs.Remove(dir.FS, dir.Join(entry.Name)); err != nil {
+				return err
+			}
 		}
 	}
-	return names, err
+	return err
+}
+
+// writeLog always leaves a first file, whose length preserves mappedFileSizeTimerLog.
+func writeLog(dir checkpoint.Dir, now int64, units iter.Seq2[Unit, error]) error {
+	if err := vfs.MkdirAll(dir.FS, dir.Join(LogDir)); err != nil {
+		return err
+	}
+	old, _, err := segment.List(dir.FS, dir.Join(LogDir))
+	if err != nil {
+		return err
+	}
+	next, stop := iter.Pull2(units)
+	defer stop()
+	w := logWriter{fileBytes: defaultFileBytes, now: now, next: next, last: map[int64]int64{}}
+	if len(old) > 0 && old[0].Length >= unitSize+blankSize {
+		w.fileBytes = old[0].Length
+	}
+	for ; !w.done; w.start += w.fileBytes {
+		// RocketMQ does not start with a stray file in its directory, so the file is made elsewhere.
+		spare := dir.Join(checkpoint.SiloDir, LogDir)
+		if err := vfs.Install(dir.FS, spare, w.fill); err != nil {
+			return err
+		}
+		if err := dir.FS.Rename(spare, dir.Join(LogDir, segment.Name(w.start))); err != nil {
+			return err
+		}
+	}
+	for _, file := range old {
+		if file.Start >= w.start {
+			if err := vfs.Remove(dir.FS, file.Path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+type logWriter struct {
+	fileBytes, now int64
+	next           func() (Unit, error, bool)
+	last           map[int64]int64 // for each Time, the position of its last unit
+
+	start int64 // the position of the file that is being written
+	done  bool
+}
+
+// fill writes one file.
+func (w *logWriter) fill(file vfs.File) error {
+	if err := file.Truncate(w.fileBytes); err != nil {
+		return err
+	}
+	var data []byte
+	for at, full := int64(0), false; !full && !w.done; {
+		end := at + int64(len(data))
+		if left := w.fileBytes - end; left < unitSize+blankSize {
+			data, full = be.AppendUint32(be.AppendUint64(be.AppendUint32(data, uint32(left)), 0), blankMagic), true
+		} else if u, err, found := w.next(); err != nil {
+			return err
+		} else if found {
+			data = w.appendUnit(data, u, w.start+end)
+		} else {
+			w.done = true
+		}
+		if len(data) >= writeBytes || len(data) > 0 && (full || w.done) {
+			if _, err := file.WriteAt(data, at); err != nil {
+				return err
+			}
+			at, data = at+int64(len(data)), data[:0]
+		}
+	}
+	return nil
+}
+
+func (w *logWriter) appendUnit(data []byte, u Unit, position int64) []byte {
+	previous, chained := w.last[u.Time]
+	if !chained {
+		previous = -1
+	}
+	w.last[u.Time] = position
+	flags, written := uint32(plainFlag), min(w.now, u.Time)
+	if u.Roll {
+		flags |= rollFlag
+	}
+	data = be.AppendUint32(be.AppendUint64(be.AppendUint32(data, unitSize), uint64(previous)), flags)
+	data = be.AppendUint32(be.AppendUint64(data, uint64(written)), uint32(u.Time-written))
+	data = be.AppendUint32(be.AppendUint64(data, uint64(u.LogOffset)), uint32(u.Size))
+	return be.AppendUint64(be.AppendUint32(data, uint32(u.TopicHash)), 0)
 }

@@ -24,8 +24,9 @@ type Batch struct {
 	// Delivers is the last of the delayed messages that the batch delivers, if any.
 	Delivers record.ScheduleSlot
 
-	deletes string   // the topic whose tombstone it holds
-	origins []origin // see Continues
+	needs   [record.ServiceCount]bool // the services without which its records would be misread
+	deletes string                    // the topic whose tombstone it holds
+	origins []origin                  // see Continues
 	data    []byte
 	hashes  []int32
 
@@ -91,6 +92,7 @@ func (b *Batch) Release() {
 		clear(b.origins)
 		b.Items, b.origins, b.data, b.hashes = b.Items[:0], b.origins[:0], b.data[:0], b.hashes[:0]
 		b.Delivers, b.deletes = record.ScheduleSlot{}, ""
+		clear(b.needs[:])
 		batches.Put(b)
 	}
 }
@@ -111,15 +113,28 @@ func (b *Batch) Span() record.Span {
 	return record.Span{From: b.Items[0].LogOffset, To: b.Items[0].LogOffset + int64(len(b.data))}
 }
 
+// Record returns a record of a batch that has been appended.
+func (b *Batch) Record(i int) record.Record {
+	item := &b.Items[i]
+	return b.data[item.LogOffset-b.Items[0].LogOffset:][:item.Size]
+}
+
 // Add encodes a valid draft.
 func (b *Batch) Add(draft *record.Draft, levels record.DelayLevels) {
 	before := len(b.hashes)
 	item, r := b.encode(draft)
 	item.route, b.hashes = r.Route(levels, b.hashes)
 	item.keys = len(b.hashes) - before
+	b.needs[record.Timers] = b.needs[record.Timers] || draft.Queue == record.TimerQueue
 }
 
-// AddLabelled is Add for a draft that takes a queue offset and is not delayed, and
+// AddControl adds a control record of a service.
+func (b *Batch) AddControl(service record.Service, body []byte, now int64) {
+	b.Add(record.Control(service, body, now), nil)
+	b.needs[service] = true
+}
+
+// AddLabelled is Add for a draft that takes a queue offset and does not wait, and
 // whose tag and keys the caller has. That saves reading them back.
 func (b *Batch) AddLabelled(draft *record.Draft, tag, uniqueKey string, keys []string) {
 	before := len(b.hashes)

@@ -113,6 +113,11 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 	if err := d.admit(ctx, false); err != nil {
 		return err
 	}
+	if service := r.Needs(); service != record.NoService {
+		if err := d.recordUse(service); err != nil {
+			return err
+		}
+	}
 	if sealed {
 		b.Delivers, b.deletes = r.Delivers(), r.Deletes()
 	} else if err := d.endEncodedSpan(item.LogOffset); err != nil {

@@ -199,6 +199,11 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 	if err := d.admit(ctx, continues); err != nil {
 		return err
 	}
+	if b.needs != [record.ServiceCount]bool{} {
+		if err := d.recordNeeds(b); err != nil {
+			return err
+		}
+	}
 	if err := d.lockFor(ctx, b); err != nil {
 		return err
 	}

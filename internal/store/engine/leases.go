@@ -1,0 +1,97 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/lease"
+)
+
+// Receive yields leases of a topic's messages for a group.
+func (e *Engine) Receive(ctx context.Context, group, topic string, opts lease.Options) iter.Seq2[*lease.Lease, error] {
+	return func(yield func(*lease.Lease, error) bool) {
+		if err := e.checkLeasing(ctx); err != nil {
+			yield(nil, err)
+			return
+		}
+		for l, err := range e.leases.Receive(ctx, group, topic, opts) {
+			if err == nil {
+				e.traffic.gets.Of(topic).Add(1, len(l.Record), 0)
+				e.traffic.groups.Of(group).Add(1, len(l.Record), 0)
+			}
+			if !yield(l, err) {
+				return
+			}
+		}
+	}
+}
+
+// checkLeasing waits for a change of role that is under way.
+func (e *Engine) checkLeasing(ctx context.Context) error {
+	if err := e.checkWritable(ctx); err != nil {
+		return err
+	}
+	e.roles.switching.Lock()
+	defer e.roles.switching.Unlock()
+	if e.services.paused {
+		return fault.Invalid("the store is Paused, so no lease would ever run out; open it without that")
+	}
+	return nil
+}
+
+// DeadLetters yields those of a group's dead letters that have not been sent again.
+func (e *Engine) DeadLetters(ctx context.Context, group string) iter.Seq2[record.Record, error] {
+	return func(yield func(record.Record, error) bool) {
+		resent, err := e.resent(ctx, group)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		q := record.Queue{Topic: lease.DeadTopic(group)}
+		for next, end := int64(0), e.Range(q).Max; next < end; {
+			if span, found := resent.Find(next); found {
+				next = span.To
+				continue
+			}
+			page, err := e.Get(ctx, q, next, nil)
+			for _, r := range page.Records {
+				if r.QueueOffset() < end && !resent.Contains(r.QueueOffset()) && !yield(r, nil) {
+					return
+				}
+			}
+			if err != nil && !errors.Is(err, fault.ErrExpired) {
+				yield(nil, err)
+				return
+			} else if page.Next <= next {
+				return // the topic has been deleted
+			}
+			next = page.Next
+		}
+	}
+}
+
+func (e *Engine) resent(ctx context.Context, group string) (record.Spans, error) {
+	if err := e.checkOpen(ctx); err != nil {
+		return nil, err
+	} else if err := record.ValidateGroup(group); err != nil {
+		return nil, err
+	}
+	return e.leases.Resent(ctx, group)
+}
+
+// Resend gives the dead letter at a log offset back to its group.
+func (e *Engine) Resend(ctx context.Context, group string, logOffset int64) error {
+	if err := e.checkWritable(ctx); err != nil {
+		return err
+	} else if err := record.ValidateGroup(group); err != nil {
+		return err
+	}
+	r, err := e.Lookup(ctx, logOffset)
+	if err != nil {
+		return err
+	}
+	return e.leases.Resend(ctx, group, r)
+}

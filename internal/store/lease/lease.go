@@ -1,0 +1,278 @@
+// Package lease hands a topic's messages to the receivers of a group, one by one, and brings
+// back each that is not acknowledged in time. RocketMQ calls this POP.
+//
+// Each lease and acknowledgement is an op in a control record, so the state follows from
+// the log. A message that fails is copied to the group's retry topic or dead-letter
+// topic, and that copy names the message that it settles. So a crash can't separate the two.
+//
+// The group's consumer offset is kept at the first message that is not settled. RocketMQ
+// can take over from there at any moment, repeating some messages and losing none.
+package lease
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/checkpoint"
+	"github.com/silo/silo/internal/store/offsets"
+	"github.com/silo/silo/internal/store/replay"
+	"github.com/silo/silo/internal/store/timer"
+	"github.com/silo/silo/internal/store/writer"
+)
+
+// Config is the parts that a Service works with.
+type Config struct {
+	*replay.Store
+	Offsets *offsets.Groups
+	Timers  *timer.Service
+	// Acknowledge waits until records that have been appended are as safe as a put.
+	Acknowledge func(context.Context, record.Span) error
+}
+
+// Service is the leases of one store. It is an engine.Service.
+type Service struct {
+	Config
+	// Undeliverable counts the messages that could not be read when their turn came.
+	Undeliverable atomic.Int64
+
+	cursors sync.Map // from groupQueue to *cursor, so that other groups' commits need no lock
+	alarms  alarms
+
+	// The follower's lock guards the rest.
+	follower *replay.Follower
+	table    table
+	leading  bool
+	moved    map[*cursor]bool  // those whose Floor is not in Offsets yet
+	noticed  *checkpoint.State // see noticeDeletions
+	body     []byte            // a buffer
+}
+
+type groupQueue struct {
+	group string
+	queue record.Queue
+}
+
+// New returns the leases of a store.
+func New(config Config) *Service {
+	s := &Service{Config: config, moved: map[*cursor]bool{}, alarms: alarms{bell: notify.NewBell()}}
+	s.follower = replay.NewFollower(config.Store, record.Leases, &machine{Service: s})
+	return s
+}
+
+// Follower returns what keeps the service's state equal to the log.
+func (s *Service) Follower() *replay.Follower { return s.follower }
+
+// locked calls do with the lock held. Afterwards it updates the consumer offsets.
+func (s *Service) locked(ctx context.Context, do func() error) error {
+	if err := s.follower.Lock(ctx); err != nil {
+		return err
+	}
+	defer s.follower.Unlock()
+	s.noticeDeletions()
+	err := do()
+	for c := range s.moved {
+		// Only a table that is full or can't be read fails, and then no cursor can begin.
+		_ = s.setOffset(c.sub.name.Group, c.queue, c.Floor, c.Deleted)
+	}
+	clear(s.moved)
+	return err
+}
+
+// setOffset sets a consumer offset, unless the topic has been deleted again since deleted.
+func (s *Service) setOffset(group string, q record.Queue, next, deleted int64) error {
+	return s.Offsets.Set(offsets.Position{Group: group, Queue: q, Next: next}, func() error {
+		if s.State().DeletedBefore(q.Topic) > deleted {
+			return writer.ErrTopicDeleted
+		}
+		return nil
+	})
+}
+
+// log appends ops, and applies them. It returns the last record. The caller holds the lock.
+func (s *Service) log(ctx context.Context, sub *subscription, ops ...op) (span record.Span, err error) {
+	for ; len(ops) > 0 && err == nil; ops = ops[min(len(ops), opsPerRecord):] {
+		span, err = s.logWith(ctx, sub, nil, ops[:min(len(ops), opsPerRecord)]...)
+	}
+	return span, err
+}
+
+// logWith is like log, for ops that fit one record. If there is a copy, it is appended first.
+func (s *Service) logWith(ctx context.Context, sub *subscription, c *replacement, ops ...op) (record.Span, error) {
+	batch := writer.NewBatch()
+	defer batch.Release()
+	if c != nil {
+		batch.Add(&c.Draft, nil)
+	}
+	if c == nil || !c.settles {
+		s.body = appendOps(s.body[:0], sub.name, ops)
+		batch.AddControl(record.Leases, s.body, s.Now().UnixMilli())
+	}
+	batch.Continues(sub.name.Topic, sub.Since)
+	if retries := sub.Cursors[retryQueue]; retries != nil {
+		batch.Continues(retries.queue.Topic, retries.Deleted)
+	}
+	if err := s.follower.Append(ctx, batch); err != nil {
+		return record.Span{}, err
+	}
+	s.apply(sub, batch.Span().From, ops...)
+	return batch.Span(), nil
+}
+
+// Refresh brings the state and the consumer offsets up to date, and forgets the
+// subscriptions that no longer say anything.
+func (s *Service) Refresh(ctx context.Context) error {
+	return s.locked(ctx, func() error {
+		for n, sub := range s.table.Subscriptions {
+			if len(sub.Cursors) == 0 && sub.receivers == 0 && sub.Since <= s.Log.Start() {
+				delete(s.table.Subscriptions, n)
+			}
+		}
+		return nil
+	})
+}
+
+// Pin returns the log offset of the oldest message that is leased now.
+func (s *Service) Pin(ctx context.Context, _ int64) (int64, error) {
+	pin := int64(math.MaxInt64)
+	if !s.follower.Used() {
+		return pin, nil
+	}
+	if err := s.locked(ctx, func() error {
+		for _, sub := range s.table.Subscriptions {
+			for _, c := range sub.Cursors {
+				for _, j := range c.jobs {
+					if j.lease != nil {
+						pin = min(pin, j.entry.LogOffset)
+					}
+				}
+			}
+		}
+		return nil
+	}); err != nil {
+		return 0, err
+	}
+	return pin, s.Dispatcher.Flush(ctx) // the copy that has replaced a message must be durable
+}
+
+// TopicDeleted does nothing: see noticeDeletions.
+func (s *Service) TopicDeleted(string, int64) {}
+
+// Close saves a snapshot. The service must not lead any more.
+func (s *Service) Close() error {
+	if err := s.Refresh(context.Background()); err != nil {
+		return err
+	}
+	return s.follower.Close(func() error { return nil })
+}
+
+// Move applies a commit, or with reset a reset, to a queue that the group receives from,
+// unless valid returns an error. A commit that moves forward settles the messages before
+// its offset. One that moves back, and any reset, forgets all leases and acknowledgements
+// in the queue. Move reports false if the queue has no cursor, or the store is a replica.
+// It does not wait for the sync.
+func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, valid func() error) (moved bool, err error) {
+	key := groupQueue{to.Group, to.Queue}
+	if _, found := s.cursors.Load(key); !found {
+		return false, nil
+	}
+	err = s.locked(ctx, func() error {
+		found, _ := s.cursors.Load(key)
+		c, _ := found.(*cursor)
+		if moved = c != nil && s.follower.Owned(); !moved {
+			return nil
+		}
+		err := valid()
+		switch {
+		case err != nil:
+		case reset || to.Next < c.Floor:
+			_, err = s.log(ctx, c.sub, op{kind: opReset, queue: c.id, offset: to.Next})
+		case to.Next > c.Floor:
+			_, err = s.log(ctx, c.sub, op{opSettle, c.id, c.Floor, to.Next - c.Floor})
+		}
+		return err
+	})
+	return moved, err
+}
+
+// DeleteGroup durably removes a group's consumer offsets, leases and retries.
+func (s *Service) DeleteGroup(ctx context.Context, group string) error {
+	if !s.follower.Used() {
+		return s.Offsets.Forget(offsets.Choice{Group: group})
+	}
+	var dropped bool
+	if err := s.locked(ctx, func() error {
+		// The offsets go first. If that is all that happens, the cursors bring them back.
+		err := s.Offsets.Forget(offsets.Choice{Group: group})
+		for _, sub := range s.subscriptionsOf(group) {
+			for _, c := range sub.Cursors {
+				s.moved[c] = true
+			}
+			if err == nil && s.follower.Owned() && len(sub.Cursors) > 0 {
+				if _, err = s.log(ctx, sub, op{kind: opDrop}); errors.Is(err, writer.ErrTopicDeleted) {
+					s.noticeDeletions()
+					_, err = s.log(ctx, sub, op{kind: opDrop})
+				}
+				dropped = true
+			}
+		}
+		return err
+	}); err != nil || !dropped {
+		return err
+	}
+	before := s.Dispatcher.Writer.Appended()
+	return s.discardRetries(ctx, before, func(owner name) bool { return owner.Group == group })
+}
+
+// DiscardRetries durably ends the timers of a deleted topic's retries.
+func (s *Service) DiscardRetries(ctx context.Context, topic string) error {
+	if !s.follower.Used() {
+		return nil
+	}
+	return s.discardRetries(ctx, s.State().DeletedBefore(topic), func(owner name) bool { return owner.Topic == topic })
+}
+
+// discardRetries only keeps the counts true. A timer that a crash saves from it still
+// fires, but its message is filtered out because of subscription.Since.
+func (s *Service) discardRetries(ctx context.Context, before int64, concerns func(owner name) bool) error {
+	if err := s.Dispatcher.Flush(ctx); err != nil { // with sync flush, that makes the timers visible
+		return err
+	}
+	if err := s.Timers.Discard(ctx, timer.Retry, func(r record.Record) bool {
+		moved, found := r.Properties().Int(record.PropertyMoved)
+		return found && moved < before && concerns(ownerOf(r))
+	}); err != nil {
+		return err
+	}
+	return s.Dispatcher.Flush(ctx)
+}
+
+// subscriptionsOf returns a group's subscriptions, or all if group is empty, in order.
+func (s *Service) subscriptionsOf(group string) (subs []*subscription) {
+	for n, sub := range s.table.Subscriptions {
+		if group == "" || n.Group == group {
+			subs = append(subs, sub)
+		}
+	}
+	slices.SortFunc(subs, func(a, b *subscription) int {
+		return cmp.Or(cmp.Compare(a.name.Group, b.name.Group), cmp.Compare(a.name.Topic, b.name.Topic))
+	})
+	return subs
+}
+
+// notLeading returns the reason why nothing can be leased. The caller holds the lock.
+func (s *Service) notLeading() error {
+	select {
+	case <-s.Closed:
+		return fault.ErrClosed
+	default:
+		return fault.New(fault.ErrReadOnly, "the store is a replica or is changing its role, so it leases no messages; receive from the master")
+	}
+}

@@ -1,0 +1,112 @@
+package lease
+
+import (
+	"context"
+
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/consumequeue"
+)
+
+// Position is silo.Position, which documents it.
+type Position struct {
+	Group                  string
+	Queue                  record.Queue
+	Next, Lag              int64
+	Leased, Retrying, Dead int64
+}
+
+// Positions returns the progress of the groups that lease messages, or of one such group:
+// in each queue of their topics, in their retry topics, and in their dead letters.
+func (s *Service) Positions(ctx context.Context, group string) (all []Position, err error) {
+	if !s.follower.Used() {
+		return nil, nil
+	}
+	timers, err := s.Timers.CountRetries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = s.locked(ctx, func() error {
+		for _, at := range s.queuesOf(group) {
+			p, err := s.position(at.name, at.id)
+			switch {
+			case err != nil:
+				return err
+			case at.id == retryQueue:
+				p.Retrying = p.Lag - p.Leased + timers[record.Hash([]byte(p.Queue.Topic))]
+			case at.name == deadLetters(at.Group):
+				p.Dead, p.Lag = p.Lag, 0
+			}
+			if p.Retrying > 0 || s.Queues.Get(p.Queue) != nil {
+				all = append(all, p)
+			}
+		}
+		return nil
+	})
+	return all, err
+}
+
+// place is a queue of a subscription.
+type place struct {
+	name
+	id int
+}
+
+// queuesOf lists what Positions reports on, whether it exists or not.
+func (s *Service) queuesOf(group string) (places []place) {
+	for _, sub := range s.subscriptionsOf(group) {
+		n := sub.name
+		if len(sub.Cursors) == 0 {
+			continue
+		}
+		if len(places) == 0 || places[len(places)-1].Group != n.Group {
+			places = append(places, place{deadLetters(n.Group), 0})
+		}
+		for _, queue := range s.Queues.Of(n.Topic) {
+			if n != deadLetters(n.Group) {
+				places = append(places, place{n, queue.Name.ID})
+			}
+		}
+		places = append(places, place{n, retryQueue})
+	}
+	return places
+}
+
+// peek returns a queue's cursor or, if it has none, the one that it would begin with.
+func (s *Service) peek(n name, id int) (*cursor, error) {
+	if sub := s.table.Subscriptions[n]; sub != nil && sub.Cursors[id] != nil {
+		return sub.Cursors[id], nil
+	}
+	next, found, err := s.Offsets.Get(n.Group, n.queue(id))
+	if !found {
+		_, extent := s.Extent(n.queue(id))
+		next = extent.Min
+	}
+	return &cursor{Floor: next}, err
+}
+
+func (s *Service) position(n name, id int) (Position, error) {
+	c, err := s.peek(n, id)
+	_, extent := s.Extent(n.queue(id))
+	p := Position{Group: n.Group, Queue: n.queue(id), Next: min(c.Floor, extent.Max), Lag: c.unsettled(extent)}
+	for offset, tried := range c.Tried {
+		// A master knows which of the log's leases an earlier one has left open.
+		switch j := c.jobs[offset]; {
+		case offset < extent.Min:
+		case j != nil && j.lease != nil || tried.Leased && !s.leading:
+			p.Leased++
+		default:
+			p.Retrying++
+		}
+	}
+	return p, err
+}
+
+// unsettled returns how many of a queue's messages are not settled.
+func (c *cursor) unsettled(extent consumequeue.Extent) int64 {
+	extent = extent.From(c.Floor)
+	gone := c.Settled.Clip(extent.Min, extent.Max)
+	for _, lost := range extent.Lost {
+		gone.Insert(lost.From, lost.To)
+	}
+	return extent.Max - extent.Min - gone.Len()
+}

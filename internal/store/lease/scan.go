@@ -1,0 +1,273 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/consumequeue"
+)
+
+// This file turns the entries of queues into jobs. Everything here needs the lock.
+
+const (
+	// One step of a scan makes this many jobs at most, and then the next queue has its turn.
+	jobsPerStep = 32
+	// One step with a filter reads this many entries.
+	entriesPerStep = 512
+	// The scan waits while this many jobs are held back, behind their message group or for a retry.
+	maxHeldBack = 1 << 14
+)
+
+// filter is the options that all receivers of a subscription must share.
+type filter struct {
+	tags    []string // sorted
+	codes   []int64  // their hashes
+	ordered bool
+}
+
+func newFilter(o Options) filter {
+	f := filter{tags: o.Tags, ordered: o.Ordered}
+	for _, tag := range o.Tags {
+		f.codes = append(f.codes, int64(record.Hash([]byte(tag))))
+	}
+	return f
+}
+
+func (f filter) equal(other filter) bool {
+	return f.ordered == other.ordered && slices.Equal(f.tags, other.tags)
+}
+
+// mayWant reports whether an entry's message could be for the receivers, and so must be read.
+func (c *cursor) mayWant(entry consumequeue.Entry) bool {
+	codes := c.sub.filter.codes
+	return len(codes) == 0 || c.id == retryQueue || slices.Contains(codes, entry.TagCode) || !entry.Present() || entry.Extended()
+}
+
+// wants reports whether a message is for the receivers. A retry has passed the filter before.
+func (c *cursor) wants(r record.Record) bool {
+	if c.id == retryQueue {
+		return c.sub.owns(r)
+	}
+	tags := c.sub.filter.tags
+	return len(tags) == 0 || slices.Contains(tags, string(r.Properties().Get(record.PropertyTags)))
+}
+
+// restore does one step of scanning the messages that have been tried. They are scanned
+// before anything is leased, so that the attempts that must run alone come first.
+func (r *receiver) restore(ctx context.Context) error {
+	c := r.sub.restoring[0]
+	_, extent := r.Extent(c.queue)
+	if max(c.next, c.Floor) >= min(c.triedEnd, extent.Max) || c.failures > 0 {
+		r.sub.restoring = r.sub.restoring[1:]
+		return nil
+	}
+	return r.scanStep(ctx, c)
+}
+
+// scanNext scans the next queue that has messages. The queues take turns.
+func (r *receiver) scanNext(ctx context.Context, found *search) error {
+	sub := r.sub
+	if sub.jobs-sub.leased >= maxHeldBack {
+		return nil
+	}
+	for fresh := false; ; sub.lap = sub.lap[1:] {
+		if len(sub.lap) == 0 && !fresh {
+			fresh = true
+			if err := r.beginLap(ctx); err != nil {
+				return err
+			}
+		}
+		if len(sub.lap) == 0 {
+			return nil
+		}
+		c := sub.lap[0]
+		queue, extent := r.Extent(c.queue)
+		switch next := max(c.next, c.Floor); {
+		case c.failures > 0 && time.Now().Before(c.pausedUntil):
+			if found.paused.IsZero() || c.pausedUntil.Before(found.paused) {
+				found.paused = c.pausedUntil
+			}
+		case next < extent.Max:
+			sub.lap, found.more = sub.lap[1:], true
+			return r.scanStep(ctx, c)
+		case queue != nil && next < queue.Extent(math.MaxInt64).Max:
+			found.unsynced = true
+		}
+	}
+}
+
+// beginLap lists the cursors, and begins one for each queue that is new.
+func (r *receiver) beginLap(ctx context.Context) error {
+	sub := r.sub
+	var ids []int
+	for _, queue := range r.Queues.Of(sub.name.Topic) {
+		ids = append(ids, queue.Name.ID)
+	}
+	if err := r.begin(ctx, sub, append(ids, retryQueue)...); err != nil {
+		return err
+	}
+	for _, id := range slices.Sorted(maps.Keys(sub.Cursors)) {
+		sub.lap = append(sub.lap, sub.Cursors[id])
+	}
+	return nil
+}
+
+// begin begins a cursor at the group's consumer offset, for each queue that exists and has none.
+func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) error {
+	var ops []op
+	for _, id := range ids {
+		if sub.Cursors[id] != nil {
+			continue
+		}
+		// In this order: a queue that exists after a deletion is known has none of the old offsets.
+		q := sub.name.queue(id)
+		deleted := s.State().DeletedBefore(q.Topic)
+		queue, extent := s.Extent(q)
+		if queue == nil {
+			continue
+		}
+		next, found, err := s.Offsets.Get(sub.name.Group, q)
+		if err != nil {
+			return err
+		} else if !found {
+			next = extent.Min
+		}
+		// The table of offsets is bounded, and so this bounds the cursors.
+		if err := s.setOffset(sub.name.Group, q, next, deleted); err != nil {
+			return err
+		}
+		ops = append(ops, op{kind: opReset, queue: id, offset: min(next, extent.Max)})
+	}
+	if len(ops) == 0 {
+		return nil
+	}
+	if _, err := s.log(ctx, sub, ops...); err != nil {
+		return err
+	}
+	// The saved consumer offset can run ahead of the synced log. That does no harm once the
+	// cursor is durable, since the cursor then overrides it.
+	return s.Dispatcher.Flush(ctx)
+}
+
+// dropExpired settles the messages that retention has removed. No record says so, because
+// the queue does. It returns an error for the receiver if any was not settled.
+func (s *Service) dropExpired(c *cursor) error {
+	_, extent := s.Extent(c.queue)
+	if c.Floor >= extent.Min {
+		return nil
+	}
+	from, count := c.Floor, extent.Min-c.Floor-c.Settled.Clip(0, extent.Min).Len()
+	s.settle(c, from, extent.Min)
+	return passingError{fault.New(fault.ErrExpired, "%d messages of queue %s, from offset %d on, expired before group %s had handled them", count, c.queue, from, c.sub.name.Group)}
+}
+
+// scanStep scans some entries of a queue.
+func (r *receiver) scanStep(ctx context.Context, c *cursor) error {
+	if err := r.dropExpired(c); err != nil {
+		return err
+	}
+	queue, extent := r.Extent(c.queue)
+	c.next = max(c.next, c.Floor)
+	if settled, found := c.Settled.Find(c.next); found {
+		c.next = settled.To
+	}
+	if lost, found := extent.Lost.Find(c.next); found { // the repair has reported them
+		_, err := r.log(ctx, c.sub, op{opSettle, c.id, c.next, lost.To - c.next})
+		return err
+	} else if c.next >= extent.Max {
+		return nil
+	}
+	count := min(extent.Max-c.next, jobsPerStep)
+	if len(c.sub.filter.codes) > 0 {
+		count = min(extent.Max-c.next, entriesPerStep)
+	}
+	if lost := extent.Lost.Clip(c.next, c.next+count); len(lost) > 0 {
+		count = lost[0].From - c.next
+	}
+	entries, err := queue.Read(c.next, make(consumequeue.Entries, count*consumequeue.EntrySize))
+	if err != nil {
+		return r.pause(c, err)
+	}
+	wanted, filtered, scanned := c.sift(entries)
+	if _, err := r.log(ctx, c.sub, filtered...); err != nil {
+		return err
+	}
+	first := c.next
+	for _, i := range wanted {
+		if err := r.admit(c, first+int64(i), entries.At(i)); err != nil {
+			return r.pause(c, err)
+		}
+	}
+	c.next, c.failures = first+int64(scanned), 0
+	return nil
+}
+
+// sift goes through the entries from c.next on, until it has enough jobs. It returns the
+// indexes of those that need one, the ops that settle the others, and how many it has seen.
+func (c *cursor) sift(entries consumequeue.Entries) (wanted []int, filtered []op, i int) {
+	for ; i < entries.Len() && len(wanted) < jobsPerStep; i++ {
+		offset := c.next + int64(i)
+		_, tried := c.Tried[offset]
+		switch last := len(filtered) - 1; {
+		case c.settled(offset):
+		case tried || c.mayWant(entries.At(i)):
+			wanted = append(wanted, i)
+		case last >= 0 && filtered[last].offset+filtered[last].value == offset:
+			filtered[last].value++
+		default:
+			filtered = append(filtered, op{opSettle, c.id, offset, 1})
+		}
+	}
+	return wanted, filtered, i
+}
+
+// admit makes the job for a message, and moves the scan past it.
+func (r *receiver) admit(c *cursor, offset int64, entry consumequeue.Entry) error {
+	var line string
+	if c.sub.filter.ordered {
+		message, err := r.read(&job{cursor: c, offset: offset, entry: entry})
+		if err != nil {
+			return err
+		}
+		line = string(message.Properties().Get(record.PropertyMessageGroup))
+	}
+	c.next = offset + 1
+	j := c.jobs[offset]
+	if j == nil {
+		j = c.newJob(offset, entry)
+	} else if j.lease == nil { // its lease from before the scan has ended
+		j.end()
+		j = c.newJob(offset, entry)
+	}
+	tried := c.Tried[offset]
+	if j.lease == nil {
+		j.alone = (tried.Abandoned || tried.Leased) && tried.Number+1 >= r.MaxAttempts
+	}
+	switch wait := time.UnixMilli(tried.NotBefore).Sub(r.Now()); {
+	case !j.join(line) || j.lease != nil:
+	case wait > 0:
+		r.alarms.hold(j, time.Now().Add(wait))
+	default:
+		j.makeReady()
+	}
+	return nil
+}
+
+// pause stops a queue's scan for a while. It can't go past a message whose entry or message
+// group it does not know, but the other queues carry on.
+func (r *receiver) pause(c *cursor, cause error) error {
+	if err := r.dropExpired(c); err != nil {
+		return err
+	} else if errors.Is(cause, fault.ErrExpired) {
+		c.failures = 0 // its topic is being deleted, and may be back soon
+	}
+	c.pausedUntil = time.Now().Add(pauseAfter(c.failures))
+	c.failures++
+	return r.reportUnreadable(c.failures, cause)
+}

@@ -1,0 +1,272 @@
+package lease
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/checkpoint"
+)
+
+// This file is the state that follows from the log. Its exported fields are in snapshots.
+// Everything here needs the lock.
+
+// table is what a snapshot holds.
+type table struct {
+	Subscriptions map[name]*subscription
+}
+
+// name names a subscription.
+type name struct{ Group, Topic string }
+
+// These stand in the place of a queue's id.
+const (
+	retryQueue = -1
+	deadQueue  = -2 // only in the hidden property of a dead letter's copy
+)
+
+func (n name) queue(id int) record.Queue {
+	if id == retryQueue {
+		return record.Queue{Topic: RetryTopic(n.Group, n.Topic)}
+	}
+	return record.Queue{Topic: n.Topic, ID: id}
+}
+
+// A subscription is one group's progress in one topic.
+type subscription struct {
+	// Since is the log offset of the last deletion of the group or the topic. Retries that
+	// were made before it are not delivered.
+	Since   int64
+	Cursors map[int]*cursor // by queue id
+
+	name name
+	delivery
+}
+
+// A cursor is a group's progress in one queue. A message is settled once it has been
+// acknowledged, moved to another topic or filtered out.
+type cursor struct {
+	Floor   int64        // the first message that is not settled
+	Settled record.Spans // past Floor
+	Tried   map[int64]attempt
+	// Deleted is the last deletion of the queue's topic that was known when the cursor began.
+	Deleted int64
+	LastOp  int64 // the log offset of the last record that has changed it
+
+	sub   *subscription
+	id    int
+	queue record.Queue
+	scan
+}
+
+// attempt is the last attempt at a message that is not settled.
+type attempt struct {
+	Number       int
+	Last, Leased bool
+	Abandoned    bool  // its lease ended with the process, which it may have killed
+	NotBefore    int64 // in Unix milliseconds
+}
+
+// machine is the service as a replay.Machine.
+type machine struct {
+	*Service
+	linked bool
+}
+
+func (m *machine) Reset() any {
+	m.table = table{Subscriptions: map[name]*subscription{}}
+	return &m.table
+}
+
+func (m *machine) Prepare(context.Context, int64) error {
+	if !m.linked {
+		m.linked = true
+		m.linkSnapshot()
+	}
+	m.noticeDeletions()
+	return nil
+}
+
+// linkSnapshot completes the subscriptions that a snapshot has brought. It drops each cursor
+// whose records have all expired, because the tombstone of its topic may have expired too.
+func (s *Service) linkSnapshot() {
+	for n, sub := range s.table.Subscriptions {
+		if sub.turn == nil {
+			maps.DeleteFunc(sub.Cursors, func(_ int, c *cursor) bool { return c.LastOp < s.Log.Start() })
+			s.link(n, sub)
+		}
+	}
+}
+
+func (m *machine) Apply(_ context.Context, r record.Record) error {
+	if r.Controls() == record.Leases {
+		to, ops, err := decodeOps(r.Body())
+		if err == nil {
+			m.apply(m.subscription(to), r.LogOffset(), ops...)
+		}
+		return err
+	}
+	if queue, offset, found := r.Settles(); found {
+		to := ownerOf(r)
+		if queue == deadQueue {
+			to.Topic, queue = DeadTopic(to.Group), 0
+		}
+		m.apply(m.subscription(to), r.LogOffset(), op{opSettle, queue, offset, 1})
+	}
+	return nil
+}
+
+// subscription returns a subscription, and makes it if it is new.
+func (s *Service) subscription(n name) *subscription {
+	sub := s.table.Subscriptions[n]
+	if sub == nil {
+		sub = &subscription{Since: s.State().DeletedBefore(n.Topic)}
+		s.table.Subscriptions[n] = sub
+		s.link(n, sub)
+	}
+	return sub
+}
+
+// link fills in what a snapshot does not hold.
+func (s *Service) link(n name, sub *subscription) {
+	sub.name, sub.turn = n, make(chan struct{}, 1)
+	if sub.Cursors == nil {
+		sub.Cursors = map[int]*cursor{}
+	}
+	for id, c := range sub.Cursors {
+		s.linkCursor(sub, id, c)
+	}
+}
+
+func (s *Service) linkCursor(sub *subscription, id int, c *cursor) {
+	c.sub, c.id, c.queue, c.scan = sub, id, sub.name.queue(id), scan{jobs: map[int64]*job{}}
+	if c.Tried == nil {
+		c.Tried = map[int64]attempt{}
+	}
+	sub.Cursors[id], s.moved[c] = c, true
+	s.cursors.Store(groupQueue{sub.name.Group, c.queue}, c)
+}
+
+// apply applies the ops of the record at a log offset.
+func (s *Service) apply(sub *subscription, logOffset int64, ops ...op) {
+	for _, o := range ops {
+		switch {
+		case logOffset < sub.Since:
+		case o.kind == opDrop:
+			s.clear(sub, logOffset)
+			sub.drops++
+		case o.kind == opAbandon:
+			sub.abandon()
+		default:
+			if c := s.cursorFor(sub, o.queue, logOffset); c != nil {
+				c.LastOp = logOffset
+				s.applyTo(c, o)
+			}
+		}
+	}
+}
+
+// cursorFor returns the cursor for an op at a log offset, or nil if its topic has been
+// deleted since. If the op that began the cursor has expired, so have the messages that it skipped.
+func (s *Service) cursorFor(sub *subscription, id int, logOffset int64) *cursor {
+	c := sub.Cursors[id]
+	if c == nil {
+		queue := sub.name.queue(id)
+		_, extent := s.Extent(queue)
+		c = &cursor{Floor: extent.Min, Deleted: s.State().DeletedBefore(queue.Topic)}
+		if logOffset >= c.Deleted {
+			s.linkCursor(sub, id, c)
+		}
+	}
+	if logOffset < c.Deleted {
+		return nil
+	}
+	return c
+}
+
+func (s *Service) applyTo(c *cursor, o op) {
+	switch o.kind {
+	case opReset:
+		c.endJobs()
+		c.Floor, c.Settled, c.Tried, s.moved[c] = o.offset, nil, map[int64]attempt{}, true
+	case opSettle:
+		s.settle(c, o.offset, o.offset+o.value)
+	case opLease, opLeaseLast:
+		if !c.settled(o.offset) {
+			c.Tried[o.offset] = attempt{Number: int(o.value), Last: o.kind == opLeaseLast, Leased: true}
+		}
+	case opRelease:
+		if tried, found := c.Tried[o.offset]; found {
+			c.Tried[o.offset] = attempt{Number: tried.Number, NotBefore: o.value}
+		}
+	}
+}
+
+func (c *cursor) settled(offset int64) bool { return offset < c.Floor || c.Settled.Contains(offset) }
+
+// settle settles the messages in [from, to).
+func (s *Service) settle(c *cursor, from, to int64) {
+	if to == from+1 {
+		delete(c.Tried, from)
+	} else {
+		maps.DeleteFunc(c.Tried, func(offset int64, _ attempt) bool { return from <= offset && offset < to })
+	}
+	c.endJobsIn(from, to)
+	c.Settled.Insert(max(from, c.Floor), to)
+	if len(c.Settled) > 0 && c.Settled[0].From == c.Floor {
+		c.Floor, s.moved[c] = c.Settled[0].To, true
+		c.Settled = slices.Delete(c.Settled, 0, 1)
+	}
+}
+
+func (sub *subscription) abandon() {
+	sub.abandoned = false
+	for _, c := range sub.Cursors {
+		for offset, tried := range c.Tried {
+			if tried.Leased {
+				c.Tried[offset] = attempt{Number: tried.Number, Abandoned: true}
+			}
+		}
+	}
+}
+
+// clear empties a subscription whose group or topic was deleted at a log offset.
+func (s *Service) clear(sub *subscription, logOffset int64) {
+	sub.Since = logOffset
+	for _, c := range sub.Cursors {
+		s.remove(c)
+	}
+}
+
+func (s *Service) remove(c *cursor) {
+	c.endJobs()
+	delete(c.sub.Cursors, c.id)
+	delete(s.moved, c)
+	s.cursors.CompareAndDelete(groupQueue{c.sub.name.Group, c.queue}, c)
+	c.sub.lap, c.sub.restoring = nil, slices.DeleteFunc(c.sub.restoring, func(other *cursor) bool { return other == c })
+}
+
+// noticeDeletions removes the cursors of topics that have been deleted. It goes by the
+// state, because the engine reports a deletion at a moment when the lock can't be taken.
+func (s *Service) noticeDeletions() {
+	state := s.State()
+	if state == s.noticed {
+		return
+	}
+	var before []checkpoint.Deletion
+	if s.noticed != nil {
+		before = s.noticed.Deleted
+	}
+	if s.noticed = state; slices.Equal(before, state.Deleted) {
+		return
+	}
+	for n, sub := range s.table.Subscriptions {
+		if deleted := state.DeletedBefore(n.Topic); deleted > sub.Since {
+			s.clear(sub, deleted)
+		}
+		if c := sub.Cursors[retryQueue]; c != nil && state.DeletedBefore(c.queue.Topic) > c.Deleted {
+			s.remove(c)
+		}
+	}
+}
