@@ -38,6 +38,9 @@ func (b *Broker) effectiveSettings(store *engine.Engine) map[string]string {
 		"transactionTimeOut": s.conf.TransactionTimeout.Milliseconds(), "transactionCheckInterval": s.conf.CheckInterval.Milliseconds(),
 		"transactionCheckMax": s.conf.MaxChecks,
 
+		"timerWheelEnable": s.conf.Timers, "timerMaxDelaySec": int64(s.conf.TimerHorizon / time.Second),
+		"recallMessageEnable": s.conf.Recall, "allowRecallWhenBrokerNotWriteable": s.conf.RecallWhenReadOnly,
+
 		"storePathRootDir": s.Dir, "flushDiskType": flush, "transientStorePoolEnable": s.store.Flush == silo.FlushBuffered,
 		"syncFlushTimeout": s.store.SyncTimeout.Milliseconds(), "messageDelayLevel": strings.Join(levels, " "), "maxMessageSize": options.MaxBodyBytes,
 		"mappedFileSizeCommitLog": sizes.Segment, "mappedFileSizeConsumeQueue": sizes.QueueFile,

@@ -45,6 +45,11 @@ type Broker struct {
 	// NotifyChanges makes the broker notify a group's members when one of them joins or leaves.
 	NotifyChanges bool
 
+	Timers       bool          // whether timed sends are taken
+	TimerHorizon time.Duration // how far ahead they can be due
+	// Recall lets producers recall timers, and RecallWhenReadOnly even if Permission lacks Write.
+	Recall, RecallWhenReadOnly bool
+
 	TransactionTimeout, CheckInterval time.Duration
 	MaxChecks                         int
 
@@ -59,7 +64,7 @@ type Broker struct {
 }
 
 const (
-	rocketMQPullCount = 32 // the default of PullCount under a broker.conf
+	day = 24 * time.Hour
 
 	// These bound the work of one request, and keep its answer within a frame.
 	maxPullCount  = 65_536
@@ -70,7 +75,8 @@ const (
 )
 
 // DefaultBroker returns the settings of a broker without a broker.conf. They are
-// RocketMQ's defaults, with larger pulls and a name that is the same on any machine.
+// RocketMQ's defaults, with larger pulls, later timers, recall, and a name that is the
+// same on any machine.
 func DefaultBroker() Broker {
 	return Broker{
 		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: catalog.Read | catalog.Write,
@@ -78,14 +84,17 @@ func DefaultBroker() Broker {
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
 		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
 		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true,
+		Timers: true, TimerHorizon: 365 * day, Recall: true, RecallWhenReadOnly: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
 }
 
-// defaultName returns RocketMQ's default, the host name, so that its clients still find the broker.
-func defaultName() string {
-	host, _ := os.Hostname()
-	return cmp.Or(host, DefaultBroker().Name)
+// rocketMQBroker returns the settings that a broker.conf starts from, which are RocketMQ's defaults.
+func rocketMQBroker() Broker {
+	b := DefaultBroker()
+	host, _ := os.Hostname() // so that RocketMQ's clients still find the broker
+	b.Name, b.PullCount, b.TimerHorizon, b.Recall = cmp.Or(host, b.Name), 32, 3*day, false
+	return b
 }
 
 func name(set func(*Config, string)) rule {

@@ -60,10 +60,9 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
 	config := &Config{
-		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), Broker: DefaultBroker(),
+		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), Broker: rocketMQBroker(),
 		logger: logger, given: map[string]setting{},
 	}
-	config.Broker.Name, config.Broker.PullCount = defaultName(), rocketMQPullCount
 	var tuning, unknown []string
 	var refusals []error
 	for _, s := range settings {

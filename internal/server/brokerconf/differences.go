@@ -25,7 +25,8 @@ type difference struct {
 
 // These descriptions of Silo's behaviour are shared by several keys.
 const (
-	noTimers      = "timed messages are refused; use a delay level"
+	alwaysFired   = "a master always fires the timers that are due"
+	keptWaiting   = "a timer that can't be read or delivered keeps waiting, and does not hold up the others"
 	alwaysIndexed = "keys are always indexed in index/, and looked up there"
 	samePull      = "maxTransferCountOnMessageInMemory and maxTransferBytesOnMessageInMemory limit every pull, also of old messages"
 	noThrottle    = "consumers and replicas are never slowed down or stopped"
@@ -38,12 +39,19 @@ var differences = map[string]difference{
 	// Sending.
 	"startAcceptSendRequestTimeStamp": {"0", "sends are accepted from the start; set brokerPermission=4 to refuse them"},
 	"enableRegisterProducer":          {"true", "producers always join their groups"},
-	"timerWheelEnable":                {"false", noTimers},
-	"timerMaxDelaySec":                {"", noTimers},
-	"timerPrecisionMs":                {"", noTimers},
-	"recallMessageEnable":             {"false", "requests to recall a message are refused"},
 	"storeReplyMessageEnable":         {"", "request and reply is refused"},
 	"autoMessageVersionOnTopicLen":    {"true", "a topic's length always decides the version of its records"},
+
+	// Timers.
+	"timerPrecisionMs":             {"1000", "a timer fires at its millisecond, and one that RocketMQ has stored up to a second later"},
+	"timerStopEnqueue":             {"false", alwaysFired},
+	"timerStopDequeue":             {"false", alwaysFired},
+	"timerSkipUnknownError":        {"false", keptWaiting},
+	"timerEnableRetryUntilSuccess": {"true", keptWaiting},
+	"timerCongestNumEachSlot":      {"2147483647", "any number of timers can be due in one second"},
+	"timerInterceptDelayLevel":     {"false", "a message with a delay level never becomes a timer"},
+	"appendTopicForTimerDeleteKey": {"false", "a recall's TIMER_DEL_UNIQKEY is read with or without the topic, and written without it"},
+	"mappedFileSizeTimerLog":       {"104857600", "the files in timerlog/ keep the size that they have, and get 100 MiB if there are none"},
 
 	// Consuming.
 	"maxTransferCountOnMessageInDisk":    {"", samePull},

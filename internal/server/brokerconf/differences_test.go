@@ -20,6 +20,8 @@ func TestEachKindOfKeyGetsItsOwnLine(t *testing.T) {
 		"enablePropertyFilter=FALSE":                                "",
 		"channelExpiredTimeout=60000":                               "after 2 minutes without a heartbeat",
 		"channelExpiredTimeout=120000":                              "",
+		"timerStopDequeue=true":                                     "a master always fires",
+		"timerPrecisionMs=1000":                                     "",
 		"messageStorePlugIn=":                                       "",
 		"defaultMessageRequestMode=PULL":                            "",
 		`innerClientAuthenticationCredentials={"secretKey":"hush"}`: "is not honoured: the broker signs",
@@ -59,11 +61,14 @@ func TestLenientKeys(t *testing.T) {
 		{"maxMsgsNumBatch=5\ndefaultQueryMaxNum=3", "", func(b *Broker) { b.QueryCount, b.UniqueQueryCount = 5, 3 }},
 		{"longPollingEnable=false\nshortPollingTimeMills=20", "", func(b *Broker) { b.LongPolling, b.ShortPollingTime = false, 20*time.Millisecond }},
 		{"rejectTransactionMessage=true\nrejectPullConsumerEnable=true", "", func(b *Broker) { b.RejectTransactions, b.RejectPullConsumers = true, true }},
+		{"timerWheelEnable=false\ntimerMaxDelaySec=60", "", func(b *Broker) { b.Timers, b.TimerHorizon = false, time.Minute }},
+		{"recallMessageEnable=true\nallowRecallWhenBrokerNotWriteable=false", "", func(b *Broker) { b.Recall, b.RecallWhenReadOnly = true, false }},
 		{"notifyConsumerIdsChangedEnable=false", "", func(b *Broker) { b.NotifyChanges = false }},
 		{"maxTransferBytesOnMessageInMemory=99999999", "counts as 8388608", func(b *Broker) { b.PullBytes = 8 << 20 }},
 
 		{"traceOn=false # quiet", "a line of its own; the default applies", nil},
 		{"maxTransferCountOnMessageInMemory=1k", "in digits alone; the default applies", nil},
+		{"timerMaxDelaySec=30d", "a number from 0 to 2147483647; the default applies", nil},
 		{"msgTraceTopicName=SCHEDULE_TOPIC_XXXX", "the default applies", nil},
 		{`regionId=a\u0002b`, "without control characters", nil},
 	} {
@@ -73,7 +78,8 @@ func TestLenientKeys(t *testing.T) {
 			t.Fatalf("%q: %v", c.text, err)
 		}
 		want := DefaultBroker()
-		if want.PullCount = 32; c.change != nil {
+		want.PullCount, want.TimerHorizon, want.Recall = 32, 72*time.Hour, false
+		if c.change != nil {
 			c.change(&want)
 		}
 		if diff := cmp.Diff(want, config.Broker); diff != "" || !strings.Contains(log.String(), c.warning) || (log.Len() == 0) != (c.warning == "") {

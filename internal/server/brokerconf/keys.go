@@ -109,6 +109,11 @@ var lenientKeys = map[string]rule{
 	"longPollingEnable":                 flag(func(c *Config, on bool) { c.Broker.LongPolling = on }),
 	"shortPollingTimeMills":             milliseconds(func(c *Config, d time.Duration) { c.Broker.ShortPollingTime = d }),
 
+	"timerWheelEnable":                  flag(func(c *Config, on bool) { c.Broker.Timers = on }),
+	"timerMaxDelaySec":                  number(math.MaxInt32, func(c *Config, n int64) { c.Broker.TimerHorizon = time.Duration(n) * time.Second }),
+	"recallMessageEnable":               flag(func(c *Config, on bool) { c.Broker.Recall = on }),
+	"allowRecallWhenBrokerNotWriteable": flag(func(c *Config, on bool) { c.Broker.RecallWhenReadOnly = on }),
+
 	"rejectPullConsumerEnable":       flag(func(c *Config, on bool) { c.Broker.RejectPullConsumers = on }),
 	"rejectTransactionMessage":       flag(func(c *Config, on bool) { c.Broker.RejectTransactions = on }),
 	"notifyConsumerIdsChangedEnable": flag(func(c *Config, on bool) { c.Broker.NotifyChanges = on }),

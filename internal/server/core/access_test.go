@@ -35,11 +35,12 @@ const (
 	needsAdmin
 )
 
-// subject is what a call is about. The topic has the two messages.
+// subject is what a call is about. The topic has the three messages.
 type subject struct {
-	group       string
-	queue       record.Queue
-	plain, half engine.Receipt
+	group        string
+	queue        record.Queue
+	plain, half  engine.Receipt
+	recallHandle string
 }
 
 // guardedMethods has each method of Core that takes a Caller, with a call that succeeds if it is allowed.
@@ -54,6 +55,7 @@ var guardedMethods = map[string]struct {
 	"Send":           {needsTopic, func(c *client, s subject) error { return c.sendError(message(s.queue, "m")) }},
 	"MaySend":        {needsTopic, func(c *client, s subject) error { return c.MaySend(c.from, s.queue.Topic) }},
 	"EndTransaction": {needsTopic, func(c *client, s subject) error { return c.end(s.half, true) }},
+	"Recall":         {needsTopic, func(c *client, s subject) error { return c.recall(s.queue.Topic, s.recallHandle) }},
 	"Range":          {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.Range(c.from, s.queue)) }},
 	"OffsetAt": {needsTopic, func(c *client, s subject) error {
 		return st.ErrorOf(c.OffsetAt(c.t.Context(), c.from, s.queue, 0, false))
@@ -107,7 +109,7 @@ func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
 	}
 	st.WantEqual(t, "the names in guardedMethods", slices.Sorted(maps.Keys(guardedMethods)), names)
 
-	root := startGuarded(t)
+	root := startGuarded(t, recalls)
 	st.Must(t, root.updateTopic("other", 1))
 	for _, test := range []struct {
 		key, group, topic string
@@ -120,7 +122,7 @@ func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
 		{"root", "g", "other", needsTopic | needsGroup | needsAdmin},
 	} {
 		q := record.Queue{Topic: test.topic}
-		about := subject{test.group, q, root.send(message(q, "secret")), root.send(half(message(q, "secret")))}
+		about := subject{test.group, q, root.send(message(q, "secret")), root.send(half(message(q, "secret"))), root.sendTimed(inAnHour(q, "secret"))}
 		st.Must(t, root.heartbeat(heartbeatOf("root", test.group, test.topic)))
 		for name, method := range guardedMethods {
 			var want error

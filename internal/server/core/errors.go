@@ -20,8 +20,10 @@ var (
 	ErrBusy = errors.New("busy")
 	// ErrUnavailable means that the broker takes no such writes at present.
 	ErrUnavailable = errors.New("unavailable")
-	// ErrNotMaster means that a transaction was to be ended on a replica.
+	// ErrNotMaster means that a transaction was to be ended, or a timer recalled, on a replica.
 	ErrNotMaster = errors.New("not the master")
+	// ErrBadHandle means that a recall handle is malformed, or for another topic or broker.
+	ErrBadHandle = errors.New("bad recall handle")
 	// ErrSlowDisk means that a message is stored, but was not synced in time.
 	ErrSlowDisk = errors.New("the sync has timed out")
 

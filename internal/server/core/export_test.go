@@ -11,8 +11,6 @@ const (
 	RedirectTime         = redirectTime
 )
 
-var TimerProperties = timerProperties
-
 // AddParked changes the count of parked pulls, so that a test need not park that many.
 func (c *Core) AddParked(n int64) { c.parked.Add(n) }
 

@@ -12,14 +12,17 @@ import (
 	"github.com/silo/silo/internal/store/engine"
 )
 
-var timerProperties = []string{"TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS", "TIMER_DEL_UNIQKEY", "__STARTDELIVERTIME"}
-
 func illegal(format string, args ...any) error { return fault.New(ErrIllegalMessage, format, args...) }
 
 // isHalf reports whether a message begins a transaction. A committed message keeps the
 // property, which means nothing when a consumer sends that message back.
 func isHalf(m *engine.Message) bool {
 	return strings.EqualFold(m.Properties[transaction.PropertyPrepared], "true") && !record.IsRetryOrDead(m.Queue.Topic)
+}
+
+// isRetried reports whether a consumer sends a message again, as it does when a send-back fails.
+func isRetried(m *engine.Message) bool {
+	return record.IsRetryOrDead(m.Queue.Topic) && m.Properties[PropertyRetryTopic] != ""
 }
 
 var errMixedBatch = illegal("a batch can't be delayed, retried or part of a transaction; send its messages one by one")
@@ -36,7 +39,7 @@ func (c *Core) completeAll(s *Send) error {
 	case batch.DelayLevel > 0 || isHalf(batch) || record.IsRetryOrDead(batch.Queue.Topic):
 		return errMixedBatch
 	}
-	if err := c.complete(batch); err != nil {
+	if err := c.complete(batch, s.Batch == nil); err != nil {
 		return err
 	}
 	for i := range s.Batch {
@@ -49,7 +52,7 @@ func (c *Core) completeAll(s *Send) error {
 		if m.DelayLevel > 0 || isHalf(m) {
 			return errMixedBatch
 		}
-		if err := c.complete(m); err != nil {
+		if err := c.complete(m, false); err != nil {
 			return err
 		}
 	}
@@ -57,18 +60,13 @@ func (c *Core) completeAll(s *Send) error {
 }
 
 // complete refuses a message that the broker would not deliver as its producer
-// intends, and adds the broker's own properties to any other.
-func (c *Core) complete(m *engine.Message) error {
-	retried := record.IsRetryOrDead(m.Queue.Topic) && m.Properties[PropertyRetryTopic] != ""
-	for _, name := range timerProperties {
-		if _, timed := m.Properties[name]; !timed {
-			continue
-		}
-		if m.DelayLevel == 0 && !retried {
-			return illegal("Silo does not support timed messages (%s); use a delay level", name)
-		}
-		delete(m.Properties, name)
+// intends, and adds the broker's own properties to any other. alone is false for a batch
+// and its messages.
+func (c *Core) complete(m *engine.Message, alone bool) error {
+	if err := c.checkTimer(m, alone); err != nil {
+		return err
 	}
+	retried := isRetried(m)
 	switch half := isHalf(m); {
 	case m.Properties["REPLY_TO_CLIENT"] != "" && m.Properties["CORRELATION_ID"] != "" && !retried:
 		return illegal("Silo does not support request and reply; send the answer to a topic of the requester's")
@@ -101,7 +99,7 @@ func (c *Core) complete(m *engine.Message) error {
 	return c.checkRoomForRetry(m)
 }
 
-// growthBytes is more than a message gains in retries, delays and transactions.
+// growthBytes is more than a message gains in retries, delays, timers and transactions.
 const growthBytes = 1 << 10
 
 // checkRoomForRetry refuses a message that could be stored now, but could not be

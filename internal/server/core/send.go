@@ -41,10 +41,12 @@ func (s *Send) messages() []engine.Message {
 // Sent is the result of a send.
 type Sent struct {
 	Pending
-	// QueueID is the queue that the messages are bound for. The receipts of a delayed
-	// or a half message name the queue in which it waits.
+	// QueueID is the queue that the messages are bound for. The receipts of a delayed,
+	// timed or half message name the queue in which it waits.
 	QueueID   int
 	UniqueKey string
+	// RecallHandle is for [Core.Recall]. It is "" unless the message waits as a timer.
+	RecallHandle string
 }
 
 // Wait returns when the messages are as safe as the store promises. With a warning
@@ -75,7 +77,14 @@ func (c *Core) Send(ctx context.Context, from Caller, s *Send) (Sent, error) {
 		}
 		return c.store.Submit(ctx, s.messages()...)
 	})
-	return Sent{pending, m.Queue.ID, m.Properties[record.PropertyUniqueKey]}, err
+	if err != nil {
+		return Sent{}, err
+	}
+	sent := Sent{Pending: pending, QueueID: m.Queue.ID, UniqueKey: m.Properties[record.PropertyUniqueKey]}
+	if s.Batch == nil {
+		sent.RecallHandle = c.recallHandle(m, pending.write.Receipts()[0])
+	}
+	return sent, nil
 }
 
 // MaySend returns the error with which Send would refuse any message of the caller's to

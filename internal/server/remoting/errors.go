@@ -25,6 +25,8 @@ var codes = []struct {
 	{core.ErrStaleSubscription, wire.SubscriptionStale},
 	{core.ErrOffline, wire.ConsumerNotOnline},
 	{core.ErrNoResult, wire.QueryNotFound},
+	{core.ErrBadHandle, wire.IllegalOperation},
+	{fault.ErrTooLate, wire.IllegalOperation},
 	{members.ErrBadFilter, wire.SubscriptionBad},
 
 	// The warnings of a send whose messages are stored.

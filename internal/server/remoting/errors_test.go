@@ -38,6 +38,8 @@ func TestEachKindOfErrorHasItsCode(t *testing.T) {
 		core.ErrNoGroup:           26,
 		fault.ErrInvalid:          29,
 		core.ErrOffline:           206,
+		core.ErrBadHandle:         604,
+		fault.ErrTooLate:          604,
 	} {
 		st.WantEqual(t, "the code for "+kind.Error(), codeOf(fault.New(kind, "a cause")), want)
 	}

@@ -71,7 +71,7 @@ func sendHalf(c *wiretest.Client, body string) wiretest.Frame {
 func anyRequest(code wire.Code, fields ...any) wire.Command {
 	c := wiretest.Request(code, "", append([]any{
 		"topic", orders.Topic, "b", orders.Topic, "queueId", 0, "e", 0, "sysFlag", wiretest.Subscribes, "f", 0, "flag", 0, "h", 0, "bornTimestamp", 1, "g", 1,
-		"group", "g", "consumerGroup", "g", "producerGroup", "p", "groupName", "unused", "clientId", "c",
+		"group", "g", "consumerGroup", "g", "producerGroup", "p", "groupName", "unused", "clientId", "c", "recallHandle", "h",
 		"offset", 0, "commitLogOffset", 0, "tranStateTableOffset", 0, "commitOrRollback", record.TransactionCommit, "delayLevel", -1,
 		"queueOffset", 0, "commitOffset", 0, "maxMsgNums", 32, "timestamp", 0, "key", "k", "maxNum", 32, "beginTimestamp", 0, "endTimestamp", int64(math.MaxInt64),
 	}, fields...)...)

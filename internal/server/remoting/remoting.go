@@ -39,6 +39,7 @@ var handlers = map[wire.Code]handler{
 	wire.SendBatch:      send,
 	wire.SendBack:       sendBack,
 	wire.EndTransaction: endTransaction,
+	wire.Recall:         slow(recall),
 
 	wire.Pull:         pull,
 	wire.LitePull:     pull,
@@ -140,8 +141,6 @@ func unsupported(code wire.Code) string {
 		return "request and reply"
 	case code == 400 || code == 401 || code >= 200_000:
 		return "POP consumption; leave clientRebalance on"
-	case code == 370:
-		return "timed messages, or their recall"
 	case code == 25:
 		return "changing its settings while it runs; edit broker.conf and restart it"
 	case code >= 50 && code <= 54 || code >= 3001 && code <= 3010:

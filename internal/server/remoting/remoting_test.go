@@ -20,13 +20,13 @@ import (
 func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 	forAnyAccount := []wire.Code{wire.Unregister, wire.CheckClientConfig, wire.BrokerStatus}
 	forUsers := append([]wire.Code{
-		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction,
+		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction, wire.Recall,
 		wire.Pull, wire.LitePull, wire.QueryOffset, wire.UpdateOffset,
 		wire.MaxOffset, wire.MinOffset, wire.OffsetByTime, wire.EarliestTime, wire.ViewByID, wire.QueryByKey,
 		wire.Heartbeat, wire.ConsumerList, wire.LockQueues, wire.UnlockQueues,
 		wire.TopicConfig, wire.TopicStats, wire.GroupsOfTopic, wire.GroupConfig, wire.ConsumeStats, wire.ConsumerConnections,
 	}, forAnyAccount...)
-	s := serve(t, coretest.Setup{Accounts: coretest.Accounts})
+	s := serve(t, coretest.Setup{Accounts: coretest.Accounts, Conf: []string{"recallMessageEnable=true"}})
 	sendHalf(s.dial("root"), "secret")
 	all := slices.Sorted(maps.Keys(handlers))
 	for _, account := range []struct {

@@ -84,7 +84,19 @@ func sendReply(sent core.Sent, config *core.Config) (r reply, _ error) {
 		wire.Text("msgId", strings.Join(ids, ",")), wire.Int("queueId", sent.QueueID), wire.Int("queueOffset", receipts[0].QueueOffset),
 		wire.Text("transactionId", sent.UniqueKey), wire.Text("MSG_REGION", config.Region), wire.Bool("TRACE_ON", config.TraceOn),
 	}
+	if sent.RecallHandle != "" {
+		r.Fields = append(r.Fields, wire.Text("recallHandle", sent.RecallHandle))
+	}
 	return r, nil
+}
+
+func recall(c call) (reply, error) {
+	topic, handle := c.Text("topic"), c.Text("recallHandle")
+	if err := c.Invalid(); err != nil {
+		return reply{}, err
+	}
+	uniqueKey, err := c.core.Recall(c.Context(), c.from, topic, handle)
+	return reply{Fields: wire.Fields{wire.Text("msgId", uniqueKey), wire.Text("MSG_REGION", c.core.Config().Region)}}, err
 }
 
 func sendBack(c call) (reply, error) {

@@ -27,6 +27,7 @@ const (
 	InvalidParameter     Code = 29
 	ConsumerNotOnline    Code = 206
 	ConsumerTimeout      Code = 207
+	IllegalOperation     Code = 604
 )
 
 // Requests of producers and consumers to a broker.
@@ -52,6 +53,7 @@ const (
 	SendShort         Code = 310 // with one letter for each field's name
 	SendBatch         Code = 320 // likewise
 	LitePull          Code = 361
+	Recall            Code = 370
 )
 
 // Requests of administrators and replicas to a broker.
