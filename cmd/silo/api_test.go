@@ -43,9 +43,9 @@ func TestAPI(t *testing.T) {
 		t.Fatal(err)
 	}
 	lines = append(lines, printedFields(t, "json serve", serving.Bytes())...)
-	for _, step := range [][2]string{{"put", "receipt"}, {"get", "message"}} {
-		command := exec.Command("silo", step[0], dir, "--json")
-		command.Stdin = strings.NewReader(`{"topic":"t","body":"text"}` + "\n" + `{"topic":"t","bodyBase64":"/w=="}`)
+	for _, step := range [][]string{{"put", "receipt"}, {"get", "message"}, {"get", "waiting", "--waiting"}} {
+		command := exec.Command("silo", append([]string{step[0], dir, "--json"}, step[2:]...)...)
+		command.Stdin = strings.NewReader(`{"topic":"t","body":"text"}` + "\n" + `{"topic":"t","bodyBase64":"/w=="}` + "\n" + `{"topic":"t","delayLevel":1}`)
 		command.Stderr = t.Output()
 		output, err := command.Output()
 		if err != nil {
@@ -53,6 +53,17 @@ func TestAPI(t *testing.T) {
 		}
 		lines = append(lines, printedFields(t, "json "+step[1], output)...)
 	}
+
+	worked := t.TempDir()
+	store, err := startWork(worked)
+	if err != nil {
+		t.Fatal(err)
+	}
+	output, err := exec.Command("silo", "dump", worked, "--json").Output()
+	if err = errors.Join(err, store.Close()); err != nil {
+		t.Fatal(err)
+	}
+	lines = append(lines, printedFields(t, "json record", output)...)
 
 	if err := apirecord.Check("testdata/api.golden", lines); err != nil {
 		t.Fatal(err)

@@ -7,23 +7,24 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/cli/browse"
+	"github.com/silo/silo/internal/cli/jsonl"
 )
 
 func (a *app) dumpCommand() *cobra.Command {
-	p := &messagePrinter{app: a, logOffsets: true}
+	p := &messagePrinter{app: a, logOffsets: true, lines: jsonl.Printer{EndsTimers: true}}
 	command := &cobra.Command{
 		Use:   "dump DIR|FILE",
 		Short: "Print every record of the commit log",
 		Long: `Print every record in the order of the commit log, also those of prepared and
-rolled-back transactions. Only the log is read, so this works when the rest of
-the store is missing or wrong. FILE is one file of commitlog/ or of
-silo/quarantine/.
+rolled-back transactions, and the store's own control records. Only the log is
+read, so this works when the rest of the store is missing or wrong. FILE is one
+file of commitlog/ or of silo/quarantine/.
 
 Each damaged range is named on standard error. What follows it is still printed,
 and the exit status is 3. Records that a running broker expires before they are
 read are named there too, and leave the status at 0.`,
 		Example: `  silo dump ~/store --json > rescued.jsonl
-  silo dump ~/store/silo/quarantine/00000000000000702113.log --json | silo put ~/store`,
+  silo dump ~/store/silo/quarantine/00000000000000702113.log --json | silo put ~/store --keep-timers`,
 	}
 	p.addFlags(command)
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {

@@ -21,6 +21,7 @@ type getFlags struct {
 	from, id string
 	count    int
 	follow   bool
+	waiting  bool
 }
 
 // errEnough stops the reader when --count is reached.
@@ -36,10 +37,15 @@ func (a *app) getCommand() *cobra.Command {
 Offsets that are expired, lost or damaged are named on standard error. After
 damage the rest is still printed, and the exit status is 3.
 
+With --waiting, print the timed and delayed messages that have not been delivered,
+with their due times. --topic and --queue then choose by destination, and --from
+takes the TIME from which they were stored.
+
 ` + timeHelp,
 		Example: `  silo get data --topic orders --queue 0 --from 100 --count 10
   silo get data --topic orders --tag paid --from 15m --follow
   silo get data --id 7F00000100002A9F0000000000000000
+  silo get data --waiting --topic orders
   silo get data --json | silo put copy`,
 	}
 	flags := command.Flags()
@@ -50,6 +56,7 @@ damage the rest is still printed, and the exit status is 3.
 	flags.StringArrayVar(&g.choice.Tags, "tag", nil, "only messages with this `TAG`; repeat it, or write 'a || b', for several")
 	flags.StringVar(&g.id, "id", "", "print the one message with this offset message `ID`")
 	flags.BoolVarP(&g.follow, "follow", "f", false, "then wait for new messages, until interrupted")
+	flags.BoolVar(&g.waiting, "waiting", false, "print the timed and delayed messages that wait")
 	g.addFlags(command)
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
 		if err := g.check(flags.Changed); err != nil {
@@ -60,12 +67,16 @@ damage the rest is still printed, and the exit status is 3.
 }
 
 func (g *getFlags) check(given func(flag string) bool) error {
-	for _, other := range []string{"topic", "queue", "from", "count", "tag", "follow"} {
+	for _, other := range []string{"topic", "queue", "from", "count", "tag", "follow", "waiting"} {
 		if given("id") && given(other) {
 			return usagef("--id names one message, and can't be combined with --%s", other)
 		}
 	}
 	switch {
+	case g.waiting && g.follow:
+		return usagef("--waiting prints what waits now, and can't be combined with --follow")
+	case g.waiting && isNumber(g.from):
+		return usagef("--waiting messages have no offsets in their queues yet; give --from a time (for Unix milliseconds, write @%s)", g.from)
 	case given("count") && g.count < 1:
 		return usagef("--count must be 1 or more")
 	case g.choice.QueueID < 0:
@@ -125,9 +136,12 @@ func checkTopic(topic string) error {
 
 func (g *getFlags) run(ctx context.Context, store *silo.Store) error {
 	var err error
-	if g.id != "" {
+	switch {
+	case g.id != "":
 		err = g.lookUp(ctx, store)
-	} else {
+	case g.waiting:
+		err = g.listWaiting(ctx, store)
+	default:
 		err = g.browse(ctx, store)
 	}
 	if err != nil && !errors.Is(err, errEnough) && (!g.follow || !errors.Is(err, context.Canceled)) {
@@ -145,6 +159,21 @@ func (g *getFlags) lookUp(ctx context.Context, store *silo.Store) error {
 		return err
 	}
 	return g.printWhole(found)
+}
+
+func (g *getFlags) listWaiting(ctx context.Context, store *silo.Store) error {
+	err := g.eachWaiting(ctx, store, silo.WaitingOptions{Topic: g.choice.Topic}, func(w silo.Waiting) error {
+		if !g.choice.Selects(w.To, w.Record) {
+			return nil
+		} else if err := g.printWaiting(w); err != nil || g.printed != g.count {
+			return err
+		}
+		return errEnough
+	})
+	if err == nil && g.printed == 0 && !g.damaged && !g.json {
+		g.note("no waiting messages")
+	}
+	return err
 }
 
 func (g *getFlags) browse(ctx context.Context, store *silo.Store) error {

@@ -15,7 +15,7 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("GORACE", os.Getenv("GORACE")+" atexit_sleep_ms=0"); err != nil {
 		panic(err)
 	}
-	testscript.Main(m, map[string]func(){"silo": mainWithBug})
+	testscript.Main(m, map[string]func(){"silo": mainWithBug, "work-and-die": workAndDie})
 }
 
 // smallFiles is a broker.conf that keeps the tests' stores small.
@@ -28,7 +28,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("TZ", "UTC")
 			return os.WriteFile(env.WorkDir+"/small.conf", []byte(smallFiles), 0o666)
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "flip": flip},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "flip": flip, "work": work},
 	})
 }
 

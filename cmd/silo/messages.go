@@ -56,6 +56,9 @@ func (p *messagePrinter) print(r record.Record) error {
 			right("LOG OFFSET"), left("TOPIC"), right("QUEUE"), right("OFFSET"), left("STORED"), left("TAG"), left("KEYS"), left("BODY"),
 		}[first:]...)
 	}
+	if label := controlLabel(r); label != "" {
+		body = inflate.Stored([]byte(label))
+	}
 	return p.rowWithBody([]string{
 		number(r.LogOffset()), string(r.Topic()), number(r.QueueID()), queueOffset(r), display.Time(time.UnixMilli(r.StoreTime())),
 		cmp.Or(string(r.Properties().Get(record.PropertyTags)), "-"), cmp.Or(strings.Join(engine.KeysOf(r), " "), "-"),
@@ -144,7 +147,26 @@ func (p *messagePrinter) outcome() error {
 	return nil
 }
 
+// controlLabel describes a record that the store has written for itself, in place of its
+// body. It returns "" for a message.
+func controlLabel(r record.Record) string {
+	switch {
+	case r.Controls() == record.Leases:
+		return "(control record: leases and acknowledgements)"
+	case r.Controls() == record.Timers:
+		return "(control record: ends timers)"
+	case r.Deletes() != "":
+		return "(tombstone: deletes the topic " + r.Deletes() + ")"
+	case r.IsCover():
+		return "(cover: replaces damaged records)"
+	}
+	return ""
+}
+
 func queueOffset(r record.Record) string {
+	if controlLabel(r) != "" {
+		return "-"
+	}
 	switch r.SysFlag() & record.TransactionMask {
 	case record.TransactionPrepared:
 		return "prepared"

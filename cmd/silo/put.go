@@ -24,8 +24,9 @@ import (
 
 type putFlags struct {
 	*app
-	message silo.Message
-	body    string
+	message    silo.Message
+	body       string
+	keepTimers bool
 
 	storeOptions *silo.Options
 	store        *silo.Store
@@ -46,11 +47,20 @@ and those in this example:
   {"topic":"orders","queueId":0,"tags":"paid","keys":["order-17"],
    "properties":{"region":"north"},"delayLevel":0,"body":"hello"}
 
+"deliverAt" holds a message back until a time, given in Unix milliseconds or as
+in "2027-01-01T08:00:00+08:00". It can't be combined with a delay level.
+
+The timers among the records of "silo dump" are skipped. With --keep-timers they
+are stored last, with their destinations and due times, except those that the
+input also fires, rolls or recalls.
+
 Each receipt is printed as soon as its message is acknowledged. At a bad line or
 an interrupt, put stops and names the line; all lines before it are stored.`,
 		Example: `  silo put data --topic orders --tag paid --key order-17 --body hello
   silo put data messages.jsonl --json > receipts.jsonl
-  silo get old --topic orders --json | silo put new`,
+  silo get old --topic orders --json | silo put new
+  silo get old --waiting --json | silo put new
+  silo dump data/silo/quarantine/00000000000000702113.log --json | silo put data --keep-timers`,
 	}
 	flags := command.Flags()
 	flags.StringVarP(&p.message.Queue.Topic, "topic", "t", "", "store one message in this `TOPIC`")
@@ -58,12 +68,16 @@ an interrupt, put stops and names the line; all lines before it are stored.`,
 	flags.IntVarP(&p.message.Queue.ID, "queue", "q", 0, "that message's queue `ID`")
 	flags.StringVar(&p.message.Tag, "tag", "", "that message's `TAG`")
 	flags.StringArrayVarP(&p.message.Keys, "key", "k", nil, "a `KEY` of that message; may be repeated")
+	flags.BoolVar(&p.keepTimers, "keep-timers", false, "store the timers of a dump that still wait")
 	return a.onStore(command, 1, func(ctx context.Context, files []string) error {
 		single := flags.Changed("topic") && flags.Changed("body")
 		for _, name := range []string{"topic", "body", "queue", "tag", "key"} {
 			if flags.Changed(name) && (!single || len(files) > 0) {
 				return usagef("--%s is for one message, given by both --topic and --body, and without FILE", name)
 			}
+		}
+		if single && p.keepTimers {
+			return usagef("--keep-timers is for the lines of silo dump, and can't be combined with --topic and --body")
 		}
 		return p.run(ctx, single, files)
 	})
@@ -161,13 +175,14 @@ func (p *putFlags) putLines(ctx context.Context, files []string) error {
 		return err
 	}
 	loader := jsonl.Loader{
-		Open:     func() (*silo.Store, error) { return p.open(ctx) },
-		OpenAt:   p.openAt(file),
-		Options:  p.storeOptions,
-		Validate: p.validate,
-		Receipt:  p.printReceipt,
-		Idle:     p.flush,
-		Notice:   p.console.Note,
+		Open:       func() (*silo.Store, error) { return p.open(ctx) },
+		OpenAt:     p.openAt(file),
+		Options:    p.storeOptions,
+		Validate:   p.validate,
+		KeepTimers: p.keepTimers,
+		Receipt:    p.printReceipt,
+		Idle:       p.flush,
+		Notice:     p.console.Note,
 	}
 	if err := loader.Load(ctx, input); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,6 +19,7 @@ import (
 type queryFlags struct {
 	messagePrinter
 	since, until string
+	waiting      bool
 	search       engine.Search
 }
 
@@ -29,9 +31,13 @@ func (a *app) queryCommand() *cobra.Command {
 		Long: `Print each message of a topic that has exactly this key, or has it as the id that
 its client made (UNIQ_KEY). The oldest comes first.
 
+With --waiting, search the timed and delayed messages that have not been delivered
+to the topic yet, and print their due times too.
+
 ` + timeHelp,
 		Example: `  silo query data --topic orders --key order-17
-  silo query data --topic orders --key order-17 --since 2026-01-31 --until 1h`,
+  silo query data --topic orders --key order-17 --since 2026-01-31 --until 1h
+  silo query data --topic orders --key order-17 --waiting`,
 	}
 	flags := command.Flags()
 	flags.StringVarP(&q.search.Topic, "topic", "t", "", "the `TOPIC` to search")
@@ -39,6 +45,7 @@ its client made (UNIQ_KEY). The oldest comes first.
 	flags.StringVar(&q.since, "since", "", "only messages stored at or after this `TIME`")
 	flags.StringVar(&q.until, "until", "", "only messages stored at or before this `TIME`")
 	flags.IntVarP(&q.search.MaxCount, "count", "n", 0, "only the newest `N`")
+	flags.BoolVar(&q.waiting, "waiting", false, "search the timed and delayed messages that wait")
 	q.addFlags(command)
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
 		if flags.Changed("count") && q.search.MaxCount < 1 {
@@ -47,7 +54,12 @@ its client made (UNIQ_KEY). The oldest comes first.
 		if err := q.check(); err != nil {
 			return err
 		}
-		return a.read(ctx, func(store *silo.Store) error { return q.run(ctx, engine.Of(store)) })
+		return a.read(ctx, func(store *silo.Store) error {
+			if q.waiting {
+				return q.runWaiting(ctx, store)
+			}
+			return q.run(ctx, engine.Of(store))
+		})
 	})
 }
 
@@ -70,6 +82,42 @@ func (q *queryFlags) check() (err error) {
 		}
 	}
 	return checkTopic(q.search.Topic)
+}
+
+// runWaiting prints in log order, which Waiting does not yield. It reads each message a
+// second time, so that it holds only one.
+func (q *queryFlags) runWaiting(ctx context.Context, store *silo.Store) error {
+	var found []silo.Waiting
+	if err := q.eachWaiting(ctx, store, silo.WaitingOptions{Topic: q.search.Topic, Key: q.search.Key}, func(w silo.Waiting) error {
+		if stored := w.StoreTime(); !stored.Before(q.search.Since) && (q.until == "" || !stored.After(q.search.Until)) {
+			w.Record = silo.Record{LogOffset: w.LogOffset}
+			found = append(found, w)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	slices.SortFunc(found, func(a, b silo.Waiting) int { return cmp.Compare(a.LogOffset, b.LogOffset) })
+	if q.search.MaxCount > 0 {
+		found = found[max(len(found)-q.search.MaxCount, 0):]
+	}
+	for _, w := range found {
+		r, err := store.Lookup(ctx, w.LogOffset)
+		if errors.Is(err, silo.ErrExpired) { // under a running broker
+			q.note("the message at log offset %d has expired since it was found", w.LogOffset)
+			continue
+		} else if err != nil {
+			return err
+		}
+		w.Record = r
+		if err := q.printWaiting(w); err != nil {
+			return err
+		}
+	}
+	if len(found) == 0 && !q.damaged && !q.json {
+		q.note("no waiting messages")
+	}
+	return q.outcome()
 }
 
 // run holds one message at a time, however many have the key.

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/cli/display"
@@ -138,9 +139,13 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 	}
 	a.printDetail("kept in", f.Quarantine...)
 	if f.Kind == recovery.KindTornTail && len(messages) > 0 {
+		put := a.commandLine("silo put")
+		if slices.ContainsFunc(f.Messages, func(q silo.QueueRange) bool { return q.Queue.Topic == record.TimerTopic }) {
+			put += " --keep-timers"
+		}
 		// Print a labelled line for every file: if the user misses one, its messages stay lost.
 		for _, path := range f.Quarantine {
-			a.printDetail("put back", fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), a.commandLine("silo put")))
+			a.printDetail("put back", fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), put))
 		}
 	}
 	if f.Cure != "" && !applied {

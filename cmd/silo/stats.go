@@ -17,6 +17,7 @@ type statsJSON struct {
 	Writer             string         `json:"writer"`
 	Messages           int64          `json:"messages"`
 	Delayed            int64          `json:"delayed"`
+	Timers             int64          `json:"timers"`
 	Topics             int            `json:"topics"`
 	Queues             int            `json:"queues"`
 	FirstTimestamp     int64          `json:"firstTimestamp"`
@@ -61,7 +62,7 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 	after := func(offset silo.LogOffset) int64 { return int64(max(0, s.LogEnd-max(offset, s.LogStart))) }
 	if a.json {
 		return a.printJSON(statsJSON{
-			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Delayed: s.Delayed, Topics: s.Topics, Queues: s.Queues,
+			Exit: report.Exit, Writer: report.Writer, Messages: s.Messages, Delayed: s.Delayed, Timers: s.Timers, Topics: s.Topics, Queues: s.Queues,
 			FirstTimestamp: record.Millis(s.FirstTime), LastTimestamp: record.Millis(s.LastTime),
 			LogStart: s.LogStart, LogEnd: s.LogEnd, LogBytes: after(s.LogStart),
 			SyncLagBytes: after(s.Synced), CheckpointLagBytes: after(s.Checkpointed),
@@ -75,6 +76,7 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 		{"holds", fmt.Sprintf("%s in %s of %s",
 			display.Count(s.Messages, "message"), display.Count(s.Queues, "queue"), display.Count(s.Topics, "topic"))},
 		{"delayed", display.Count(s.Delayed, "message") + " not yet delivered"},
+		{"timers", a.describeTimers(s.Timers)},
 		{"oldest", display.Time(s.FirstTime)},
 		{"newest", display.Time(s.LastTime)},
 		{"commit log", fmt.Sprintf("%s, from offset %d to %d", display.Bytes(after(s.LogStart)), s.LogStart, s.LogEnd)},
@@ -85,6 +87,13 @@ func (a *app) printStats(s silo.Stats, report silo.Report) error {
 		{"checkpoint lag", display.Bytes(after(s.Checkpointed))},
 		{"disk", describeDisk(vfs.Space{Used: s.DiskUsed, Free: s.DiskFree})},
 	})
+}
+
+func (a *app) describeTimers(count int64) string {
+	if count < 0 {
+		return "unknown, because that takes a long read of the log, or it is damaged; to list them, run: " + a.commandLine("silo get") + " --waiting"
+	}
+	return display.Count(count, "message") + " not yet delivered"
 }
 
 func describeDisk(space vfs.Space) string {

@@ -34,6 +34,15 @@ func (c Choice) has(queue silo.Queue) bool {
 	return (c.Topic == "" || c.Topic == queue.Topic) && (c.QueueID == AnyQueue || c.QueueID == queue.ID)
 }
 
+// Selects reports whether a message of a queue is wanted, whatever its offset is.
+func (c Choice) Selects(queue silo.Queue, record silo.Record) bool {
+	return c.has(queue) && c.inTime(record) && (len(c.Tags) == 0 || slices.Contains(c.Tags, record.Tag()))
+}
+
+func (c Choice) inTime(record silo.Record) bool {
+	return c.Since.IsZero() || !record.StoreTime().Before(c.Since)
+}
+
 // Queues returns the store's chosen queues.
 func (c Choice) Queues(store *silo.Store) []silo.QueueRange {
 	return slices.DeleteFunc(store.Queues(), func(q silo.QueueRange) bool { return !c.has(q.Queue) })
@@ -123,10 +132,6 @@ func (r *Reader) page(ctx context.Context, queue silo.Queue, at silo.QueueOffset
 	return max(at, page.Next), err
 }
 
-func (r *Reader) inTime(record silo.Record) bool {
-	return r.Since.IsZero() || !record.StoreTime().Before(r.Since)
-}
-
 // Follow reads what is appended to the log from an offset on, until ctx ends.
 // If part of the log expires before it is read, Follow calls expired. It can't say
 // which queues lost messages.
@@ -140,10 +145,7 @@ func (r *Reader) Follow(ctx context.Context, from silo.LogOffset, expired func(c
 		} else if err != nil {
 			return err
 		}
-		wanted := r.has(record.Queue) && r.inTime(record) &&
-			(r.From == nil || record.QueueOffset >= *r.From) &&
-			(len(r.Tags) == 0 || slices.Contains(r.Tags, record.Tag()))
-		if wanted {
+		if r.Selects(record.Queue, record) && (r.From == nil || record.QueueOffset >= *r.From) {
 			if err := r.Record(record); err != nil {
 				return err
 			}

@@ -31,12 +31,14 @@ type fields struct {
 	Keys           []string          `json:"keys"`
 	Properties     map[string]string `json:"properties"`
 	DelayLevel     int32             `json:"delayLevel"`
+	DeliverAt      json.RawMessage   `json:"deliverAt"`
 	Flag           int32             `json:"flag"`
 	SysFlag        int32             `json:"sysFlag"`
 	BornTimestamp  *int64            `json:"bornTimestamp"`
 	BornHost       string            `json:"bornHost"`
 	ReconsumeTimes int32             `json:"reconsumeTimes"`
 	PreparedOffset int64             `json:"preparedTransactionOffset"`
+	EndsTimers     []int64           `json:"endsTimers"`
 
 	QueueOffset     assigned `json:"queueOffset"`
 	CommitLogOffset assigned `json:"commitLogOffset"`
@@ -46,13 +48,23 @@ type fields struct {
 	StoreHost       assigned `json:"storeHost"`
 }
 
-const fieldNames = "topic, queueId, body, bodyBase64, tags, keys, properties, delayLevel, flag, sysFlag, " +
+const fieldNames = "topic, queueId, body, bodyBase64, tags, keys, properties, delayLevel, deliverAt, flag, sysFlag, " +
 	"bornTimestamp, bornHost, reconsumeTimes and preparedTransactionOffset"
 
-// An assigned field is printed by get, but ignored in input: the store assigns a new value.
-type assigned struct{}
+// An assigned field is printed by get, but is not stored: the store assigns a new value.
+// It may hold anything.
+type assigned struct {
+	given bool
+	value int64 // if it is a number
+}
 
-func (*assigned) UnmarshalJSON([]byte) error { return nil }
+func (a *assigned) UnmarshalJSON(text []byte) error {
+	a.given = string(text) != "null"
+	if text[0] != '"' {
+		a.value, _ = strconv.ParseInt(string(text), 10, 64)
+	}
+	return nil
+}
 
 // decode reads one line, which is not blank.
 func decode(line []byte) (*fields, error) {
@@ -132,6 +144,8 @@ func wanted(wrong *json.UnmarshalTypeError) string {
 		return `a list of strings, such as ["order-17"]`
 	case wrong.Field == "properties":
 		return `an object of strings, such as {"attempt":"1"}`
+	case wrong.Field == "endsTimers":
+		return "a list of offsets, as silo dump prints it"
 	case wrong.Field == "tags":
 		return "one string"
 	case wrong.Type.Kind() == reflect.String:
@@ -187,6 +201,11 @@ func (f *fields) message() (silo.Message, error) {
 		m.BornTime = time.UnixMilli(*f.BornTimestamp)
 	}
 	var err error
+	if m.DeliverAt, err = parseDue(f.DeliverAt, f.Properties[propertyDue] == string(f.DeliverAt)); err != nil {
+		return m, err
+	} else if !m.DeliverAt.IsZero() && f.DelayLevel != 0 {
+		return m, errors.New("the message has both deliverAt and delayLevel; give one")
+	}
 	if f.BornHost != "" {
 		if m.BornHost, err = netip.ParseAddrPort(f.BornHost); err != nil {
 			return m, fmt.Errorf("bornHost %q must be an IP address and a port, such as 192.0.2.7:4000 or [::1]:4000", f.BornHost)

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/base64"
+	"encoding/binary"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -24,15 +25,35 @@ func AppendReceipt(out []byte, r silo.Receipt) []byte {
 
 // A Printer writes records as lines, and holds one piece of a body at a time.
 type Printer struct {
-	Out    *bufio.Writer
-	buffer []byte
+	Out *bufio.Writer
+	// EndsTimers adds the field that names the timers that a record fires, rolls or recalls.
+	EndsTimers bool
+	buffer     []byte
 }
 
 // Print writes a record's line. The body and sysFlag are separate arguments, so that they
 // can be those of the expanded message.
 func (p *Printer) Print(r record.Record, body inflate.Body, sysFlag int32) error {
+	p.buffer = appendPlace(p.buffer[:0], r.Topic(), r.QueueID(), r.QueueOffset(), r.LogOffset(), r.StoreHost())
+	if p.EndsTimers {
+		p.buffer = appendEnds(p.buffer, r)
+	}
+	return p.printRest(r, body, sysFlag)
+}
+
+// PrintWaiting is Print for a waiting message. The line has its destination and due time,
+// so that it can be put.
+func (p *Printer) PrintWaiting(w silo.Waiting, body inflate.Body, sysFlag int32) error {
+	r := record.Record(w.Bytes())
+	p.buffer = appendPlace(p.buffer[:0], []byte(w.To.Topic), w.To.ID, r.QueueOffset(), r.LogOffset(), r.StoreHost())
+	p.buffer = appendNumber(p.buffer, `,"deliverAt":`, w.DeliverAt.UnixMilli())
+	return p.printRest(r, body, sysFlag)
+}
+
+// printRest completes the line that the buffer begins.
+func (p *Printer) printRest(r record.Record, body inflate.Body, sysFlag int32) error {
 	// Out keeps its first error, which the last write returns.
-	p.buffer = appendHead(p.buffer[:0], r, sysFlag)
+	p.buffer = appendFields(p.buffer, r, sysFlag)
 	_, _ = p.Out.Write(p.buffer)
 	if body.Text {
 		_, _ = p.Out.WriteString(`,"body":"`)
@@ -52,9 +73,25 @@ func (p *Printer) Print(r record.Record, body inflate.Body, sysFlag int32) error
 	return err
 }
 
-// appendHead appends all that comes before the body.
-func appendHead(out []byte, r record.Record, sysFlag int32) []byte {
-	out = appendPlace(out, r.Topic(), r.QueueID(), r.QueueOffset(), r.LogOffset(), r.StoreHost())
+// appendEnds appends the field endsTimers, if the record ends any.
+func appendEnds(out []byte, r record.Record) []byte {
+	start, label := len(out), `,"endsTimers":[`
+	if offset, found := r.EndsTimer(); found {
+		out = appendNumber(out, label, offset)
+	} else if r.Controls() == record.Timers {
+		body := r.Body()
+		for offset, n := binary.Varint(body); n > 0; offset, n = binary.Varint(body) {
+			out, body, label = appendNumber(out, label, offset), body[n:], ","
+		}
+	}
+	if len(out) == start {
+		return out
+	}
+	return append(out, ']')
+}
+
+// appendFields appends all that comes between the place and the body.
+func appendFields(out []byte, r record.Record, sysFlag int32) []byte {
 	out = appendNumber(out, `,"size":`, int64(len(r)))
 	out = appendNumber(out, `,"sysFlag":`, int64(sysFlag))
 	out = appendNumber(out, `,"flag":`, int64(r.Flag()))

@@ -65,33 +65,60 @@ func TestRecordsLineIsReadBack(t *testing.T) {
 
 func TestBadLines(t *testing.T) {
 	for line, want := range map[string]string{
-		`{"topic":"t","body":`:                               "cut short",
-		`{"topic":"t",}`:                                     "broken JSON at byte 14: remove the comma",
-		`[{"topic":"t"}]`:                                    "one whole JSON object",
-		`{"topic":"t"} {"topic":"t"}`:                        "one whole JSON object",
-		`{"topic":"t","body":"a\\","Body" :"b"}`:             `"Body" is given twice`,
-		`{"properties":{"a":"1","b":"2","\u0061":"3"}}`:      `"a" is given twice`,
-		`{“topic”:“t”}`:                                      "byte 2: U+201C '“' is outside a string",
-		`{"topic"："t"}`:                                      "U+FF1A",
-		`{'topic':'t'}`:                                      "double quotes",
-		`{"topic":"t","body":"it\'s"}`:                       `byte 25: '\'' is not valid in an escape`,
-		`{"topic":"t","body":"C:\订单"}`:                       `'订' is not valid in an escape`,
-		`{"topic":"t","body":"C:\users"}`:                    `'s' is not valid in an escape`,
-		`{"body":"b"}`:                                       `no "topic"`,
-		`{"topic":"t","bdoy":"b"}`:                           `unknown field "bdoy"`,
-		`{"topic":"t","body":{}}`:                            "body must be a string",
-		`{"topic":"t","keys":"k"}`:                           "keys must be a list",
-		`{"topic":"t","queueId":4294967296}`:                 "32 bits",
-		`{"topic":"t","properties":{"n":1}}`:                 "object of strings",
-		`{"topic":"t","body":"","bodyBase64":""}`:            "give one",
-		`{"topic":"t","bodyBase64":"!"}`:                     "Base64",
-		`{"topic":"t","tags":"a","properties":{"TAGS":"b"}}`: "differ",
-		`{"topic":"t","bornHost":"web-1"}`:                   "IP address",
-		`{"topic":"t","body":"\\\ud83d\ude80\ud83d"}`:        "surrogate",
-		"{\"topic\":\"t\",\"body\":\"\xd6\xd0\"}":            "not UTF-8",
+		`{"topic":"t","body":`:                                   "cut short",
+		`{"topic":"t",}`:                                         "broken JSON at byte 14: remove the comma",
+		`[{"topic":"t"}]`:                                        "one whole JSON object",
+		`{"topic":"t"} {"topic":"t"}`:                            "one whole JSON object",
+		`{"topic":"t","body":"a\\","Body" :"b"}`:                 `"Body" is given twice`,
+		`{"properties":{"a":"1","b":"2","\u0061":"3"}}`:          `"a" is given twice`,
+		`{“topic”:“t”}`:                                          "byte 2: U+201C '“' is outside a string",
+		`{"topic"："t"}`:                                          "U+FF1A",
+		`{'topic':'t'}`:                                          "double quotes",
+		`{"topic":"t","body":"it\'s"}`:                           `byte 25: '\'' is not valid in an escape`,
+		`{"topic":"t","body":"C:\订单"}`:                           `'订' is not valid in an escape`,
+		`{"topic":"t","body":"C:\users"}`:                        `'s' is not valid in an escape`,
+		`{"body":"b"}`:                                           `no "topic"`,
+		`{"topic":"t","bdoy":"b"}`:                               `unknown field "bdoy"`,
+		`{"topic":"t","body":{}}`:                                "body must be a string",
+		`{"topic":"t","keys":"k"}`:                               "keys must be a list",
+		`{"topic":"t","queueId":4294967296}`:                     "32 bits",
+		`{"topic":"t","properties":{"n":1}}`:                     "object of strings",
+		`{"topic":"t","body":"","bodyBase64":""}`:                "give one",
+		`{"topic":"t","bodyBase64":"!"}`:                         "Base64",
+		`{"topic":"t","tags":"a","properties":{"TAGS":"b"}}`:     "differ",
+		`{"topic":"t","deliverAt":1798761600}`:                   "looks like seconds",
+		`{"topic":"t","deliverAt":-1}`:                           "looks like seconds or a delay",
+		`{"topic":"t","deliverAt":1798761600000000}`:             "looks like microseconds",
+		`{"topic":"t","deliverAt":1798761600000.5}`:              "a whole number of Unix milliseconds",
+		`{"topic":"t","deliverAt":true}`:                         "deliverAt is true; give",
+		`{"topic":"t","deliverAt":"1798761600000"}`:              "without quotes",
+		`{"topic":"t","deliverAt":"2027-01-01 08:00:00"}`:        "no time zone",
+		`{"topic":"t","deliverAt":"2027-02-30T08:00:00Z"}`:       "not a valid time",
+		`{"topic":"t","deliverAt":""}`:                           "not a valid time",
+		`{"topic":"t","deliverAt":1798761600000,"delayLevel":1}`: "both deliverAt and delayLevel",
+		`{"topic":"t","bornHost":"web-1"}`:                       "IP address",
+		`{"topic":"t","body":"\\\ud83d\ude80\ud83d"}`:            "surrogate",
+		"{\"topic\":\"t\",\"body\":\"\xd6\xd0\"}":                "not UTF-8",
 	} {
 		if err := parse(1, []byte(line)).err; err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestDeliverAt(t *testing.T) {
+	due := time.UnixMilli(1798761600250)
+	for value, want := range map[string]time.Time{
+		`1798761600250`:                  due,
+		`"2027-01-01T08:00:00.25+08:00"`: due,
+		`"2027-01-01 00:00:00.250z"`:     due,
+		`"2027-01-01T08:00:00.25+0800"`:  due,
+		`null`:                           {},
+		`0,"delayLevel":1`:               {},
+		`999999999999999,"properties":{"TIMER_DELIVER_MS":"999999999999999"}`: time.UnixMilli(999999999999999),
+	} {
+		if got := parse(1, []byte(`{"topic":"t","deliverAt":`+value+`}`)); got.err != nil || !got.message.DeliverAt.Equal(want) {
+			t.Errorf("%s: got %v and %v, want %v", value, got.message.DeliverAt, got.err, want)
 		}
 	}
 }

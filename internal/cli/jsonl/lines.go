@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"maps"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 )
 
 const readBufferBytes = 64 << 10
@@ -59,9 +62,31 @@ func parseLines(input io.Reader, maxBytes int) iter.Seq[item] {
 func parse(line int, text []byte) item {
 	next := item{line: line, weight: int64(min(len(text), windowBytes))}
 	var f *fields
-	if f, next.err = decode(text); next.err == nil {
-		next.delayed = f.Properties[record.PropertyDelay] != "" && f.DelayLevel == 0
-		next.message, next.err = f.message()
+	if f, next.err = decode(text); next.err != nil {
+		return next
+	}
+	hadDelay := f.Properties[record.PropertyDelay] != ""
+	if next.message, next.err = f.message(); next.err != nil {
+		return next
+	}
+	next.endsTimers = f.EndsTimers
+	if f.Topic == record.TimerTopic {
+		next.text, next.queueOffset = text, f.QueueOffset.value
+	} else if f.DelayLevel == 0 && next.message.DeliverAt.IsZero() {
+		next.delayed = hadDelay
+		next.untimed = f.StoreTimestamp.given && dropTimerRequest(f.Properties)
 	}
 	return next
+}
+
+// dropTimerRequest keeps the copy of a delivered message from being timed, and reports
+// whether it would have been. A message has such properties if its broker had no timers, or
+// if a delay level overruled them. Those of a fired message ask for nothing.
+func dropTimerRequest(properties map[string]string) bool {
+	now := time.Now()
+	if due, err := timer.Requested(properties, now.UnixMilli()); err == nil && !due.After(now) {
+		return false
+	}
+	maps.DeleteFunc(properties, func(name, _ string) bool { return timer.IsProperty(name) })
+	return true
 }

@@ -35,6 +35,9 @@ type Loader struct {
 	Options *silo.Options
 	// Validate returns an error if the store would refuse a message. It does not open the store.
 	Validate func(silo.Message) error
+	// KeepTimers stores the records of the timer queue that the input does not end, as
+	// timers for their destinations. They come after all other lines.
+	KeepTimers bool
 	// Receipt is called with each receipt in order. Idle is called whenever no
 	// further receipt is ready, and therefore also after the last one.
 	Receipt func(silo.Receipt) error
@@ -48,9 +51,15 @@ type item struct {
 	line    int
 	weight  int64
 	message silo.Message
-	delayed bool // it came with a DELAY property and no delayLevel
+	delayed bool // it came with a DELAY property, and neither delayLevel nor deliverAt
+	untimed bool // its properties have lost their request for a timer
 	pending silo.Pending
 	err     error
+
+	endsTimers []int64
+	// These are set only for a record of the timer queue.
+	text        []byte
+	queueOffset int64
 }
 
 // Load stores the input up to its first bad line, or until ctx ends. Either way
@@ -111,65 +120,18 @@ func (l *Loader) read(ctx context.Context, input io.Reader, window *semaphore.We
 	close(parsed) // only here, so that a closed channel means that all input was read
 }
 
-func (l *Loader) submit(ctx context.Context, window *semaphore.Weighted, parsed <-chan item, submitted chan<- item) error {
-	var store *silo.Store
-	var err error
-	notices := omissions{notice: l.Notice}
-	defer notices.reportTotal()
-	for done := 0; ; {
-		var next item
-		var more bool
-		select {
-		case next, more = <-parsed:
-			if !more {
-				return nil
-			}
-		case <-l.OpenAt:
-			if store, err = l.Open(); err != nil {
-				return err
-			}
-			continue
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("stopped before line %d; the lines before it are stored", done+1)
-		}
-		done = next.line
-		if next.err == nil && notices.skips(next) {
-			window.Release(next.weight)
-			continue
-		}
-		if next.err == nil && store == nil {
-			if next.err = l.Validate(next.message); next.err == nil {
-				if store, err = l.Open(); err != nil {
-					return err
-				}
-			}
-		}
-		if next.err == nil {
-			// Don't cancel a Submit, so that the user always learns whether the line was stored.
-			next.pending, next.err = store.Submit(context.WithoutCancel(ctx), next.message)
-		}
-		if next.err != nil {
-			return fmt.Errorf("line %d: %w", next.line, next.err)
-		}
-		next.message = silo.Message{}
-		submitted <- next
-	}
-}
-
 // wait drains submitted even after a failure, so that submit can't block.
 func wait(ctx context.Context, stop func(), window *semaphore.Weighted, submitted <-chan item, receipts chan<- silo.Receipt) error {
 	var failed item
-	var last int
+	var first, last int // the lines in doubt; kept timers come out of order
 	for next := range submitted {
-		last = next.line
 		if failed.err != nil {
+			first, last = min(first, next.line), max(last, next.line)
 			continue
 		}
 		acknowledged, err := next.pending.Wait(ctx)
 		if err != nil {
-			failed = item{line: next.line, err: err}
+			failed, first, last = item{line: next.line, err: err}, next.line, next.line
 			stop()
 			continue
 		}
@@ -179,36 +141,8 @@ func wait(ctx context.Context, stop func(), window *semaphore.Weighted, submitte
 	switch {
 	case failed.err == nil:
 		return nil
-	case last == failed.line:
+	case first == last:
 		return fmt.Errorf("line %d: %w", failed.line, failed.err)
 	}
-	return fmt.Errorf("line %d: %w; the lines from there to line %d may or may not be stored", failed.line, failed.err, last)
-}
-
-// omissions reports skipped lines and dropped DELAY properties, once for each kind.
-type omissions struct {
-	notice  func(format string, args ...any)
-	skipped int
-	delay   bool
-}
-
-func (o *omissions) skips(next item) bool {
-	if topic := next.message.Queue.Topic; record.IsSystemTopic(topic) {
-		o.skipped++
-		if o.skipped == 1 {
-			o.notice("line %d: skipped, because %s is one of RocketMQ's system topics", next.line, topic)
-		}
-		return true
-	}
-	if next.delayed && !o.delay {
-		o.delay = true
-		o.notice("line %d: the property DELAY is left out, here and below; only delayLevel delays a message", next.line)
-	}
-	return false
-}
-
-func (o *omissions) reportTotal() {
-	if o.skipped > 1 {
-		o.notice("skipped %d lines for system topics in all", o.skipped)
-	}
+	return fmt.Errorf("line %d: %w; lines %d to %d may or may not be stored", failed.line, failed.err, first, last)
 }
