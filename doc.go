@@ -20,9 +20,21 @@
 // a power cut, and [Open] recovers from a crash by itself. Every read checks
 // its records, and damage gives a [CorruptionError], never wrong bytes.
 //
-// examples/jobqueue is a whole program: a job queue with retries that resumes
-// after a crash. Package [github.com/silo/silo/broker] serves a store to
-// RocketMQ's clients.
+// Package [github.com/silo/silo/broker] serves a store to RocketMQ's clients.
+//
+// # Timers
+//
+// [Message.DeliverAt] holds a message back until any time. It is delivered once and never
+// early, also across crashes, by whichever program has the store open then or next.
+// [Store.Recall] takes it back, and [Store.Waiting] lists the messages that wait.
+//
+// # Consuming
+//
+// A consumer that handles a queue in order uses [Store.Follow], and keeps its offset with
+// [Store.Commit]. Workers that share a topic use [Store.Receive], which leases each message
+// as a [Job]. A job comes again until [Job.Ack], which is as durable as a put, or until its
+// last attempt makes it one of the [Store.DeadLetters]. A crash repeats only the jobs that
+// were leased. examples/jobqueue is a whole program with a pool of workers.
 //
 // # Rules for every call
 //

@@ -199,3 +199,85 @@ func ExampleMessage_delayed() {
 	// waits in SCHEDULE_TOPIC_XXXX/0
 	// reminders/0: the tea has brewed
 }
+
+// A timed message takes its place in its queue at its time, unless it is recalled first.
+func ExampleStore_Recall() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	unpaid := silo.Queue{Topic: "unpaid"}
+	receipt, err := store.Put(ctx, silo.Message{Queue: unpaid, Body: []byte("cancel order 17"), DeliverAt: time.Now().Add(30 * time.Minute)})
+	if err != nil {
+		log.Panic(err)
+	}
+	for waiting, err := range store.Waiting(ctx, nil) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Printf("waits for %s: %s\n", waiting.To, waiting.Body)
+	}
+
+	// The order is paid in time.
+	if err := store.Recall(ctx, receipt); err != nil {
+		log.Panic(err)
+	}
+	fmt.Println("timers:", store.Stats().Timers)
+	fmt.Println("a second recall is too late:", errors.Is(store.Recall(ctx, receipt), silo.ErrTooLate))
+	// Output:
+	// waits for unpaid/0: cancel order 17
+	// timers: 0
+	// a second recall is too late: true
+}
+
+// A timed message is delivered at its millisecond, and never early.
+func ExampleMessage_timed() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	reminders, due := silo.Queue{Topic: "reminders"}, time.Now().Add(50*time.Millisecond)
+	if _, err := store.Put(ctx, silo.Message{Queue: reminders, DeliverAt: due, Body: []byte("the tea has brewed")}); err != nil {
+		log.Panic(err)
+	}
+	page, err := store.Get(ctx, reminders, 0, &silo.GetOptions{Wait: time.Minute})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, record := range page.Records {
+		fmt.Printf("%s (early: %t)\n", record.Body, time.Now().Before(due))
+	}
+	// Output: the tea has brewed (early: false)
+}
+
+// Each job comes again until it is acknowledged, or has had its last attempt. Any number
+// of goroutines can run this loop for one group.
+func ExampleStore_Receive() {
+	ctx := context.Background()
+	store, done := exampleStore()
+	defer done()
+
+	if _, err := store.Put(ctx, silo.Message{Queue: silo.Queue{Topic: "mail"}, Body: []byte("welcome")}); err != nil {
+		log.Panic(err)
+	}
+	options := silo.ReceiveOptions{Lease: time.Minute, MaxAttempts: 5, Backoff: []time.Duration{10 * time.Millisecond}}
+	for job, err := range store.Receive(ctx, "mailer", "mail", &options) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Printf("%s, attempt %d\n", job.Body, job.Attempt)
+		if job.Attempt == 1 { // the mail server is down
+			if err := job.Retry(ctx, 0); err != nil {
+				log.Panic(err)
+			}
+			continue
+		}
+		if err := job.Ack(ctx); err != nil {
+			log.Panic(err)
+		}
+		break // or Receive would wait for more
+	}
+	// Output:
+	// welcome, attempt 1
+	// welcome, attempt 2
+}

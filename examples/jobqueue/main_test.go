@@ -6,6 +6,8 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"slices"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -17,15 +19,16 @@ import (
 const firstLife = "JOBQUEUE_TEST_DIR"
 
 func TestResumesAfterAKill(t *testing.T) {
-	retryDelays = []time.Duration{time.Millisecond, 2 * time.Millisecond}
+	workers, options.Backoff = 2, []time.Duration{time.Millisecond}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 
 	if dir := os.Getenv(firstLife); dir != "" {
-		t.Fatal(run(ctx, dir, []string{"done", "hopeless", "killed", "waiting"}, func(job string) error {
+		// One worker is stuck, so the other does the rest in order.
+		t.Fatal(run(ctx, dir, []string{"stuck", "done", "killed", "waiting"}, func(job string) error {
 			switch job {
-			case "hopeless":
-				return errors.New("it fails")
+			case "stuck":
+				<-ctx.Done()
 			case "killed":
 				_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 				<-ctx.Done()
@@ -40,16 +43,21 @@ func TestResumesAfterAKill(t *testing.T) {
 		t.Fatalf("the first life ended with %v:\n%s", err, output)
 	}
 
-	tries := map[string]int{}
-	err := run(ctx, dir, nil, func(job string) error {
-		if tries[job]++; job != "hopeless" {
-			return nil
-		} else if tries[job] == len(retryDelays) {
+	var mutex sync.Mutex
+	tries, want := map[string]int{}, map[string]int{"stuck": 1, "killed": 1, "waiting": 1, "hopeless": options.MaxAttempts}
+	err := run(ctx, dir, []string{"hopeless"}, func(job string) error {
+		mutex.Lock()
+		defer mutex.Unlock()
+		tries[job]++
+		if maps.Equal(tries, want) {
 			cancel()
 		}
-		return errors.New("it fails again")
+		if job == "hopeless" {
+			return errors.New("it fails")
+		}
+		return nil
 	})
-	if want := map[string]int{"killed": 1, "waiting": 1, "hopeless": 2}; err != nil || !maps.Equal(tries, want) {
+	if err != nil || !maps.Equal(tries, want) {
 		t.Fatalf("the second life tried %v and ended with %v, want %v", tries, err, want)
 	}
 
@@ -58,10 +66,18 @@ func TestResumesAfterAKill(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = store.Close() }()
-	if page, err := store.Get(t.Context(), failed, 0, nil); err != nil || len(page.Records) != 1 || string(page.Records[0].Body) != "hopeless" {
-		t.Errorf("the failed jobs are %v (%v), want the hopeless one", page.Records, err)
+	var dead []string
+	for letter, err := range store.DeadLetters(t.Context(), "workers") {
+		if err != nil {
+			t.Fatal(err)
+		}
+		dead = append(dead, string(letter.Body))
 	}
-	if positions, err := store.Positions(t.Context()); err != nil || len(positions) != 1 || positions[0].Lag != 0 {
-		t.Errorf("the worker stands at %v (%v), want the queue's end", positions, err)
+	if !slices.Equal(dead, []string{"hopeless"}) {
+		t.Errorf("the dead letters are %q, want the hopeless job", dead)
+	}
+	positions, err := store.Positions(t.Context())
+	if err != nil || len(positions) == 0 || slices.ContainsFunc(positions, func(p silo.Position) bool { return p.Lag+p.Retrying > 0 }) {
+		t.Errorf("the workers stand at %v (%v), want no job left", positions, err)
 	}
 }
