@@ -39,6 +39,12 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 		default:
 			want = []string{siloPeer}
 		}
+		switch row.name {
+		case stuckOpenRow, stuckMemoryRow:
+			want = append(want, tenthPeer)
+		case timerOpenRow:
+			want = append(want, hundredthPeer)
+		}
 		for _, peer := range want {
 			if s := saved.find(row.name, peer); s == nil || len(s.Values) != o.rounds || s.Median <= 0 {
 				t.Errorf("%s of %s = %+v, want a figure for each round", row.name, peer, s)
@@ -47,6 +53,34 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	}
 	if left, err := os.ReadDir(o.dir); err != nil || len(left) > 0 {
 		t.Errorf("the run left %v behind: %v", left, err)
+	}
+}
+
+func TestJetStreamRunsTheReceiveRows(t *testing.T) {
+	o := options{
+		rows: regexp.MustCompile("^receive/a?sync"), peers: regexp.MustCompile("jetstream"),
+		rounds: 1, scale: 0.001, dir: t.TempDir(), json: filepath.Join(t.TempDir(), "results.json"),
+	}
+	b := &bench{o, newResults()}
+	must(t, b.run(t.Context()))
+	for _, row := range []string{"receive/async", "receive/sync"} {
+		for _, peer := range []string{jetStreamPeer, limitsPeer} {
+			if s := b.results.find(row, peer); s == nil || s.Median <= 0 {
+				t.Errorf("%s of %s = %+v, want a figure", row, peer, s)
+			}
+		}
+	}
+}
+
+func TestDueTimesCoverEachMillisecondOnce(t *testing.T) {
+	for _, span := range []int{1000, latenessMillis} {
+		due, seen := dueTimes{After: 5000, Span: int64(span)}, map[int64]bool{}
+		for i := range span {
+			seen[due.of(burstTimers+i).UnixMilli()] = true
+		}
+		if len(seen) != span || !seen[5001] || !seen[5000+due.Span] {
+			t.Errorf("%d timers are due in %d milliseconds, want each one from 5001 to %d", span, len(seen), 5000+span)
+		}
 	}
 }
 

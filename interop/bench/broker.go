@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
-	"time"
 
 	"github.com/silo/silo/interop/rocketmq"
 	"github.com/silo/silo/interop/siloserve"
@@ -67,7 +66,7 @@ func startRocketMQBroker(ctx context.Context, dir string) (broker, error) {
 	}
 	config := mapped.config(false)
 	config.Version, config.JVMFlags = rocketmq.ServerV5, brokerJVM
-	config.Settings["timerWheelEnable"] = "false" // Silo has no timers to pay for
+	config.Settings["timerWheelEnable"] = "false" // these rows send no timers
 	settings := describe(config)
 	config.Settings["namesrvAddr"] = names.Addr
 	s, err := rocketmq.StartBroker(ctx, dir, config)
@@ -130,22 +129,12 @@ func spend(client *remote, pid int, work request) (rate, peakMiB float64, err er
 	if err != nil {
 		return 0, 0, err
 	}
-	done := make(chan error, 1)
-	go func() {
+	peakMiB, err = peakDuring(pid, func() error {
 		_, err := client.call(work)
-		done <- err
-	}()
-	for working := true; working; {
-		select {
-		case err = <-done:
-			working = false
-		case <-time.After(50 * time.Millisecond):
-		}
-		held, failure := anonymousMiB(pid)
-		if err != nil || failure != nil {
-			return 0, 0, errors.Join(err, failure)
-		}
-		peakMiB = max(peakMiB, held)
+		return err
+	})
+	if err != nil {
+		return 0, 0, err
 	}
 	after, err := cpuTime(pid)
 	return perSecond(work.Load.Messages, after-before), peakMiB, err

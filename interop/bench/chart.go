@@ -26,6 +26,9 @@ type bar struct {
 func bars(r *results) (all []bar) {
 	for _, result := range r.Rows {
 		row := rows[rowIndex(result.Row)]
+		if len(row.targets) == 0 {
+			continue
+		}
 		first := row.targets[0][0]
 		if ratio := r.ratio(row, first); first.peer == rocketMQPeer && ratio > 0 {
 			all = append(all, bar{row.title, ratio, first.times, result.Verdicts[0].Outcome})

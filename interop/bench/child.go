@@ -20,21 +20,31 @@ const childVariable = "SILO_BENCH_CHILD"
 type child struct{ *remote }
 
 func restartSilo(ctx context.Context, dir string, load rocketmq.Load) (process, opening, error) {
+	return startChild(ctx, dir, load)
+}
+
+func startChild(ctx context.Context, dir string, load rocketmq.Load) (child, opening, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return nil, opening{}, err
+		return child{}, opening{}, err
 	}
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Env = append(cmd.Environ(), childVariable+"=1")
 	r, err := startRemote(cmd)
 	if err != nil {
-		return nil, opening{}, err
+		return child{}, opening{}, err
 	}
 	answer, err := r.call(request{Op: "restart", Dir: dir, Load: load})
 	if err != nil {
 		r.Kill()
 	}
 	return child{r}, answer.opening, err
+}
+
+// do makes a request whose answer has no figure.
+func (c child) do(op string, load rocketmq.Load) error {
+	_, err := c.call(request{Op: op, Load: load})
+	return err
 }
 
 func (c child) put(_ context.Context, load rocketmq.Load) (time.Duration, error) {
@@ -47,10 +57,7 @@ func (c child) readable(context.Context) (int64, error) {
 	return answer.Messages, err
 }
 
-func (c child) Flood(load rocketmq.Load) error {
-	_, err := c.call(request{Op: "flood", Load: load})
-	return err
-}
+func (c child) Flood(load rocketmq.Load) error { return c.do("flood", load) }
 
 func (c child) Stop() error {
 	defer c.Kill()
@@ -98,6 +105,20 @@ func serve(ctx context.Context, s *siloStore, req request) (answer reply, err er
 		err = s.flood(ctx, req.Load)
 	case "readable":
 		answer.Messages, err = s.readable(ctx)
+	case "putWaiting":
+		err = inWriters(req.Load, s.waitingPutter(ctx, req.Load))
+	case "floodWaiting":
+		err = floodWith(req.Load, s.waitingPutter(ctx, req.Load))
+	case "countWaiting":
+		answer.Messages, err = s.countWaiting(ctx, req.Load)
+	case "hold":
+		err = s.hold(ctx, req.Load)
+	case "work":
+		answer.Elapsed, err = s.work(ctx, req.Load)
+	case "floodWork":
+		err = s.floodWork(ctx, req.Load)
+	case "lag":
+		answer.Messages, err = s.lag(ctx)
 	case "stop":
 		err = s.Close()
 	default:

@@ -19,13 +19,14 @@ import (
 // file store. By default that writes a message before it acknowledges it, and
 // syncs later, which is as durable as async flush.
 type jetStreamStore struct {
-	server *server.Server
-	conn   *nats.Conn
-	js     jetstream.JetStream
-	stream jetstream.Stream
+	server    *server.Server
+	conn      *nats.Conn
+	js        jetstream.JetStream
+	stream    jetstream.Stream
+	pullBatch int // messages that its consumer asks for at once
 }
 
-func openJetStream(ctx context.Context, dir string, sync bool) (*entrant, error) {
+func openJetStream(ctx context.Context, dir string, sync bool, retention jetstream.RetentionPolicy) (*entrant, error) {
 	embedded, err := server.NewServer(&server.Options{
 		JetStream: true, StoreDir: dir, SyncAlways: sync,
 		DontListen: true, Host: "127.0.0.1", NoSigs: true, NoLog: true,
@@ -35,13 +36,13 @@ func openJetStream(ctx context.Context, dir string, sync bool) (*entrant, error)
 	}
 	embedded.Start()
 	s := &jetStreamStore{server: embedded}
-	if err := s.connect(ctx); err != nil {
+	if err := s.connect(ctx, retention); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return &entrant{store: s, peer: jetStreamPeer, settings: fmt.Sprintf("%s SyncAlways=%t", server.VERSION, sync)}, nil
 }
 
-func (s *jetStreamStore) connect(ctx context.Context) (err error) {
+func (s *jetStreamStore) connect(ctx context.Context, retention jetstream.RetentionPolicy) (err error) {
 	if !s.server.ReadyForConnections(time.Minute) {
 		return errors.New("the server is not ready after a minute")
 	}
@@ -53,7 +54,9 @@ func (s *jetStreamStore) connect(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	s.stream, err = s.js.CreateStream(ctx, jetstream.StreamConfig{Name: topic, Subjects: []string{topic + ".*"}, Storage: jetstream.FileStorage})
+	s.stream, err = s.js.CreateStream(ctx, jetstream.StreamConfig{
+		Name: topic, Subjects: []string{topic + ".*"}, Storage: jetstream.FileStorage, Retention: retention,
+	})
 	return err
 }
 

@@ -26,9 +26,11 @@ type remote struct {
 }
 
 type request struct {
-	Op   string        `json:"op"`
-	Dir  string        `json:"dir,omitempty"`
-	Load rocketmq.Load `json:"load"`
+	Op       string            `json:"op"`
+	Dir      string            `json:"dir,omitempty"`
+	Settings rocketmq.Settings `json:"settings,omitempty"`
+	Load     rocketmq.Load     `json:"load"`
+	Due      dueTimes          `json:"due,omitzero"`
 }
 
 type reply struct {
@@ -82,6 +84,25 @@ func anonymousMiB(pid int) (float64, error) {
 		return 0, fmt.Errorf("RssAnon of process %d: %w", pid, err)
 	}
 	return kiB / 1024, nil
+}
+
+// peakDuring returns the most anonymous memory that a process held while work ran.
+func peakDuring(pid int, work func() error) (peakMiB float64, err error) {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	for working := true; working; {
+		select {
+		case err = <-done:
+			working = false
+		case <-time.After(50 * time.Millisecond):
+		}
+		held, failure := anonymousMiB(pid)
+		if err != nil || failure != nil {
+			return 0, errors.Join(err, failure)
+		}
+		peakMiB = max(peakMiB, held)
+	}
+	return peakMiB, nil
 }
 
 // cpuTime returns the user and system time of all threads of a process.

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/silo/silo/interop/rocketmq"
@@ -110,7 +111,7 @@ func (j putJob) enter(ctx context.Context, b *bench, peer, dir string) (e *entra
 	case siloPeer:
 		e, err = openSilo(ctx, dir, j.sync)
 	case jetStreamPeer:
-		e, err = openJetStream(ctx, dir, j.sync)
+		e, err = openJetStream(ctx, dir, j.sync, jetstream.LimitsPolicy)
 	default:
 		return openBare(dir, j.sync)
 	}
@@ -123,9 +124,20 @@ func (j putJob) enter(ctx context.Context, b *bench, peer, dir string) (e *entra
 	return e, nil
 }
 
+// A turnTaker is an entrant of any job.
+type turnTaker interface {
+	label() series // without values
+	flush(context.Context) error
+}
+
+func (e *entrant) label() series { return series{Peer: e.peer, Settings: e.settings} }
+
 // takeTurns alternates the peers, so that a slow spell hits them all.
-func takeTurns(ctx context.Context, b *bench, entrants []*entrant, measure func(*entrant) (float64, error)) ([]series, error) {
+func takeTurns[E turnTaker](ctx context.Context, b *bench, entrants []E, measure func(E) (float64, error)) ([]series, error) {
 	all := make([]series, len(entrants))
+	for i, e := range entrants {
+		all[i] = e.label()
+	}
 	for round := range b.rounds {
 		for turn := range entrants {
 			i := (turn + round) % len(entrants)
@@ -134,9 +146,9 @@ func takeTurns(ctx context.Context, b *bench, entrants []*entrant, measure func(
 			syscall.Sync()
 			value, err := measure(e)
 			if err = errors.Join(err, e.flush(ctx), ctx.Err()); err != nil {
-				return nil, fmt.Errorf("%s: %w", e.peer, err)
+				return nil, fmt.Errorf("%s: %w", all[i].Peer, err)
 			}
-			all[i] = series{Peer: e.peer, Settings: e.settings, Values: append(all[i].Values, value)}
+			all[i].Values = append(all[i].Values, value)
 		}
 	}
 	return all, nil

@@ -40,6 +40,9 @@ func TestTablesHoldMediansAgainstTargets(t *testing.T) {
 	r.add(baseRow, rounds(barePeer, 1000))
 	r.add("put/queues", rounds(siloPeer, 450))
 	r.add(verifyRow, rounds(siloPeer, 900))
+	r.add(timerMemoryRow, rounds(siloPeer, 200))
+	r.add(timerOpenRow, rounds(siloPeer, 190))
+	r.add(timerOpenRow, rounds(hundredthPeer, 100))
 	r.add(latencyRow, series{Peer: siloPeer, Scale: 1, Rate: 10, Values: []float64{1}})
 	r.add(latencyRow, series{Peer: rocketMQPeer, Scale: 1, Rate: 20, Values: []float64{2}})
 	wantInTables(t, r,
@@ -50,6 +53,8 @@ func TestTablesHoldMediansAgainstTargets(t *testing.T) {
 		"put/queues 0.7x silo put/async/1k/1 0.50x missed",
 		"verify 1x 1,000 MB/s or 0.5x bare 0.90x, - not judged",
 		"latency 1x rocketmq - not judged",
+		"timers/memory 1x 150 MiB 0.75x missed",
+		"timers/open 0.5x silo-hundredth 0.53x met",
 	)
 }
 
@@ -60,6 +65,7 @@ func TestSavedRunsMergeByRowAndPeer(t *testing.T) {
 	first.add(readRow, rounds(siloPeer, 100))
 	first.add(readRow, rounds(rocketMQPeer, 200))
 	second.add(readRow, rounds(siloPeer, 300))
+	second.add(timerCloseRow, rounds(siloPeer, 50)) // it has no target
 	must(t, first.save(paths[0]))
 	must(t, second.save(paths[1]))
 	merged, err := loadResults(paths)

@@ -181,6 +181,14 @@ func (r *restarter) fill(ctx context.Context, messages int) error {
 		return err
 	}
 	defer p.Kill()
+	if err := r.fillUp(ctx, p, messages); err != nil {
+		return err
+	}
+	return p.Stop()
+}
+
+// fillUp puts messages until the store has that many.
+func (r *restarter) fillUp(ctx context.Context, p process, messages int) error {
 	for r.acknowledged < messages {
 		step := part(r.burst, r.acknowledged, min(fillStep, messages-r.acknowledged))
 		if _, err := p.put(ctx, step); err != nil {
@@ -188,7 +196,7 @@ func (r *restarter) fill(ctx context.Context, messages int) error {
 		}
 		r.acknowledged += step.Messages
 	}
-	return p.Stop()
+	return nil
 }
 
 // round goes from one clean stop to the next.
@@ -214,12 +222,16 @@ func (r *restarter) round(ctx context.Context, kill bool) error {
 	return p.Stop()
 }
 
+func (r *restarter) of(values ...float64) series {
+	return series{Peer: r.peer, Settings: r.settings, Values: values}
+}
+
 func (r *restarter) times(openings []opening) series {
 	return r.series(openings, func(o opening) float64 { return o.Elapsed.Seconds() * 1000 })
 }
 
 func (r *restarter) series(openings []opening, value func(opening) float64) series {
-	s := series{Peer: r.peer, Settings: r.settings}
+	s := r.of()
 	for _, o := range openings {
 		s.Values = append(s.Values, value(o))
 	}

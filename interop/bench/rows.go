@@ -9,8 +9,11 @@ const (
 	jetStreamPeer = "jetstream"
 	barePeer      = "bare"
 	// Silo under other conditions, which -peers selects along with it.
-	tenthPeer    = "silo-tenth"
-	ownFilesPeer = "silo-own-files"
+	tenthPeer     = "silo-tenth"
+	hundredthPeer = "silo-hundredth"
+	ownFilesPeer  = "silo-own-files"
+	// JetStream with acknowledgements that are less durable than Silo's; see receiveJob.
+	limitsPeer = "jetstream-limits"
 )
 
 // The rows that are named in more than one place.
@@ -26,6 +29,13 @@ const (
 	sendRow         = "broker/send"
 	pullRow         = "broker/pull"
 	brokerMemoryRow = "broker/memory"
+	burstRow        = "timers/burst"
+	latenessRow     = "timers/lateness"
+	timerMemoryRow  = "timers/memory"
+	timerOpenRow    = "timers/open"
+	timerCloseRow   = "timers/close"
+	stuckOpenRow    = "receive/stuck/open"
+	stuckMemoryRow  = "receive/stuck/memory"
 )
 
 type unit string
@@ -65,11 +75,14 @@ func versus(peer string, times float64) target { return target{{peer: peer, time
 var (
 	aheadOfJetStream = versus(jetStreamPeer, 1)
 
-	smallPuts = []target{versus(rocketMQPeer, 3), aheadOfJetStream}
-	largePuts = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.8}}, aheadOfJetStream}
-	syncPuts  = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.9}}, aheadOfJetStream}
-	widePuts  = []target{versus(rocketMQPeer, 2), {{peer: siloPeer, row: baseRow, times: 0.7}}, aheadOfJetStream}
-	scans     = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
+	smallPuts  = []target{versus(rocketMQPeer, 3), aheadOfJetStream}
+	largePuts  = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.8}}, aheadOfJetStream}
+	syncPuts   = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.9}}, aheadOfJetStream}
+	widePuts   = []target{versus(rocketMQPeer, 2), {{peer: siloPeer, row: baseRow, times: 0.7}}, aheadOfJetStream}
+	flatOpen   = []target{versus(tenthPeer, 1/1.5)}
+	flatMemory = []target{versus(tenthPeer, 1/1.2)}
+	receives   = []target{versus(jetStreamPeer, 3)}
+	scans      = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
 )
 
 func beatsRocketMQ(times float64) []target { return []target{versus(rocketMQPeer, times)} }
@@ -89,13 +102,22 @@ var rows = []row{
 	{"open/kill/10000", "Open after SIGKILL, 10,000 queues", milliseconds, beatsRocketMQ(10)},
 	{"open/clean/64", "Open after a clean stop, 64 queues", milliseconds, beatsRocketMQ(20)},
 	{"open/clean/10000", "Open after a clean stop, 10,000 queues", milliseconds, beatsRocketMQ(20)},
-	{growthOpenRow, "Open after SIGKILL, ten times the data", milliseconds, []target{versus(tenthPeer, 1/1.5)}},
-	{growthMemoryRow, "Memory, ten times the data", mebibytes, []target{versus(tenthPeer, 1/1.2)}},
+	{growthOpenRow, "Open after SIGKILL, ten times the data", milliseconds, flatOpen},
+	{growthMemoryRow, "Memory, ten times the data", mebibytes, flatMemory},
 	{verifyRow, "Verify", megabytesPerSecond, scans},
 	{adoptRow, "First opening of a RocketMQ directory", megabytesPerSecond, scans},
 	{sendRow, "Broker: sends for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
 	{pullRow, "Broker: pulls for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
 	{brokerMemoryRow, "Broker: anonymous memory", mebibytes, beatsRocketMQ(5)},
+	{burstRow, "A million timers due in one second", messagesPerSecond, beatsRocketMQ(5)},
+	{latenessRow, "Lateness of timers, p99", milliseconds, beatsRocketMQ(10)},
+	{timerMemoryRow, "Memory, 10 million timers", mebibytes, []target{{{fixed: 150, times: 1}}}},
+	{timerOpenRow, "Open after SIGKILL, 10 million timers", milliseconds, []target{versus(hundredthPeer, 0.5)}},
+	{timerCloseRow, "Close, 10 million timers", milliseconds, nil},
+	{"receive/async", "Receive and Ack, async, 64 workers", messagesPerSecond, receives},
+	{"receive/sync", "Receive and Ack, sync, 64 workers", messagesPerSecond, receives},
+	{stuckOpenRow, "Open after SIGKILL, one job stuck", milliseconds, flatOpen},
+	{stuckMemoryRow, "Memory, one job stuck", mebibytes, flatMemory},
 }
 
 // rowIndex returns -1 for an unknown name.
@@ -114,4 +136,9 @@ var jobs = []job{
 	restartJob{killRow: "open/kill/64", cleanRow: "open/clean/64", queues: 64, shared: true},
 	restartJob{killRow: "open/kill/10000", cleanRow: "open/clean/10000", queues: 10_000},
 	brokerJob{},
+	firingJob{},
+	waitingJob{},
+	receiveJob{row: "receive/async", messages: 400_000},
+	receiveJob{row: "receive/sync", sync: true, messages: 96_000},
+	stuckJob{},
 }

@@ -128,11 +128,19 @@ func (s siloStore) find(ctx context.Context, load rocketmq.Load, among int) (tim
 }
 
 func (s siloStore) flood(ctx context.Context, load rocketmq.Load) error {
+	body := randomBytes(load.BodyBytes)
+	return floodWith(load, func(i int) error {
+		_, err := s.Put(ctx, message(load, i, []string{key(load.First + i)}, body))
+		return err
+	})
+}
+
+// floodWith returns after the puts of load, and goes on for as many again, so that a kill meets it at work.
+func floodWith(load rocketmq.Load, put func(i int) error) error {
 	reached := make(chan error, 2) // the first counts
 	go func() {
-		body := randomBytes(load.BodyBytes)
 		for i := range 2 * load.Messages {
-			if _, err := s.Put(ctx, message(load, i, []string{key(load.First + i)}, body)); err != nil {
+			if err := put(i); err != nil {
 				reached <- err
 				return
 			}
