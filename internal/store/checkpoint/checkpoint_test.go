@@ -91,6 +91,12 @@ func TestOnlyAStateWithSectionsHasVersion2(t *testing.T) {
 			t.Errorf("version %d is written as %d, and read as %+v, %v", version, data[7], got, err)
 		}
 	}
+	state = sample
+	state.Uses[record.Leases] = Use{Used: true, Since: 700, Takeovers: 2}
+	data := encodeState(state)
+	if got, err := decodeState(data); data[7] != 2 || err != nil || !reflect.DeepEqual(got, &state) {
+		t.Errorf("a state with leases is written as version %d, and read as %+v, %v", data[7], got, err)
+	}
 	_, err := decodeState(encodeWith(sample, []section{{tag: journalTag}, {"future", "contents"}}))
 	if !errors.Is(err, fault.ErrUnsupported) || !strings.Contains(err.Error(), `"future"`) {
 		t.Errorf("an unknown section gives %v", err)

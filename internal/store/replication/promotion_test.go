@@ -1,6 +1,7 @@
 package replication_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -75,4 +76,45 @@ func TestTheOldMasterFollowsThePromotedReplica(t *testing.T) {
 	putSome(t, second, 60, 62)
 	caughtUp(t, second, first)
 	wantSameQueues(t, second, first)
+}
+
+func TestPromotionKeepsTimersAndLeasesExact(t *testing.T) {
+	st.InEachFlushMode(t, func(t *testing.T, opts *silo.Options) {
+		ctx := t.Context()
+		master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+		replica := st.OpenStore(t, t.TempDir(), asReplica(opts, master))
+		put := func(body string, after time.Duration) silo.Receipt {
+			return st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte(body), DeliverAt: time.Now().Add(after)})
+		}
+		next := func(store *silo.Store, want string) silo.Job {
+			t.Helper()
+			for job, err := range store.Receive(ctx, "g", "orders", nil) {
+				st.Must(t, err)
+				st.WantEqual(t, "job", fmt.Sprint(string(job.Body), job.Attempt), want)
+				return job
+			}
+			return silo.Job{}
+		}
+		waiting := put("waits", time.Hour)
+		st.Must(t, master.Recall(ctx, put("recalled", time.Hour)))
+		put("leased", 0)
+		leased := next(master, "leased1")
+		put("fired", 20*time.Millisecond)
+		st.Must(t, next(master, "fired1").Ack(ctx))
+		caughtUp(t, master, replica)
+		st.WantError(t, replica.Recall(ctx, waiting), silo.ErrReadOnly)
+
+		st.Must(t, master.SetReplication(ctx, silo.Replication{Role: silo.RoleReplica}))
+		st.WantError(t, leased.Ack(ctx), silo.ErrLeaseEnded)
+		st.Must(t, replica.SetReplication(ctx, asMaster(opts, silo.RoleMaster).Replication))
+		st.Must(t, master.SetReplication(ctx, replicaOf(replica)))
+		st.WantEqual(t, "timers", replica.Stats().Timers, 1)
+		st.Must(t, replica.Recall(ctx, waiting))
+		st.Must(t, next(replica, "leased2").Ack(ctx))
+		caughtUp(t, replica, master)
+		st.Eventually(t, "the old master has no timer", func() bool { return master.Stats().Timers == 0 })
+		positions, err := master.Positions(ctx)
+		st.Must(t, err)
+		st.WantEqual(t, "positions", positions, []silo.Position{{Group: "g", Queue: st.Orders, Next: 2}})
+	})
 }

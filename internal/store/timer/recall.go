@@ -58,7 +58,9 @@ func (s *Service) RecallID(ctx context.Context, id string) (record.Span, error) 
 	} else if key == "" {
 		return record.Span{}, fault.New(fault.ErrUnsupported, "the timer has no %s, without which it can't be recalled", record.PropertyUniqueKey)
 	}
-	return s.recall(ctx, key, func(r record.Record) bool { return isRecall(r) || first(r) == putAt || first(r) == unknownFirst })
+	return s.recall(ctx, key, func(r record.Record) bool {
+		return first(r) == putAt || first(r) == unknownFirst
+	})
 }
 
 // Recall is like RecallID, for all the timers that a selector names.

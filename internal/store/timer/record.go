@@ -214,7 +214,7 @@ func recalling(r record.Record, now int64) record.Draft {
 	p = p.AddBytes([]byte(propertyRecalls), r.Properties().Get(record.PropertyUniqueKey))
 	return record.Draft{
 		Queue: record.TimerQueue, Body: []byte{'0'}, BornTime: now, BornHost: r.StoreHost(), StoreHost: r.StoreHost(),
-		Properties: p.AddEndsTimer(r.QueueOffset()),
+		Properties: p.AddInt(record.PropertyFirstTimer, first(r)).AddEndsTimer(r.QueueOffset()),
 	}
 }
 
