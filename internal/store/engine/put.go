@@ -19,6 +19,7 @@ type Receipt struct {
 	StoreTime              int64 // in Unix milliseconds
 	StoreHost              netip.AddrPort
 	TimerID                string
+	TimerSlot              int64 // see [timer.Slot]
 }
 
 // ID returns RocketMQ's offset message id.
@@ -178,7 +179,7 @@ func (e *Engine) fillReceipt(r *Receipt, batch *writer.Batch, i int) {
 	r.Queue, r.QueueOffset, r.LogOffset = item.Queue, item.QueueOffset, item.LogOffset
 	r.Size, r.StoreTime, r.StoreHost = item.Size, batch.StoreTime, e.options.StoreHost
 	if item.Queue.Topic == record.TimerTopic {
-		r.TimerID = timer.ID(batch.Record(i))
+		r.TimerID, r.TimerSlot = timer.ID(batch.Record(i)), timer.Slot(batch.Record(i))
 	}
 }
 

@@ -13,6 +13,8 @@ type Position struct {
 	Queue                  record.Queue
 	Next, Lag              int64
 	Leased, Retrying, Dead int64
+	// Leases is set if the group leases the messages, so that the last three counts apply.
+	Leases bool
 }
 
 // Positions returns the progress of the groups that lease messages, or of one such group:
@@ -87,7 +89,7 @@ func (s *Service) peek(n name, id int) (*cursor, error) {
 func (s *Service) position(n name, id int) (Position, error) {
 	c, err := s.peek(n, id)
 	_, extent := s.Extent(n.queue(id))
-	p := Position{Group: n.Group, Queue: n.queue(id), Next: min(c.Floor, extent.Max), Lag: c.unsettled(extent)}
+	p := Position{Group: n.Group, Queue: n.queue(id), Next: min(c.Floor, extent.Max), Lag: c.unsettled(extent), Leases: true}
 	for offset, tried := range c.Tried {
 		// A master knows which of the log's leases an earlier one has left open.
 		switch j := c.jobs[offset]; {
