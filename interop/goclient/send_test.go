@@ -98,6 +98,26 @@ func TestDelayedSend(t *testing.T) {
 	}
 }
 
+func TestTimedSendsOutlastAKillAndAreNotEarly(t *testing.T) {
+	r := start(t, nil)
+	p, due := r.producer(), time.Now().Add(2*time.Second).Truncate(time.Millisecond)
+	r.send(p, message(3, "later").WithDelayTimestamp(due.Add(time.Hour)))
+	r.equal("the receipt's queue", r.send(p, message(3, "at a time").WithDelayTimestamp(due)).MessageQueue.QueueId, 3)
+	after := message(3, "after a delay")
+	after.WithProperty("TIMER_DELAY_SEC", "2")
+	r.send(p, after)
+	r.server.Kill()
+	r.again()
+
+	c := r.pusher("group", everything, accept)
+	r.receives(c, "at a time", "after a delay")
+	for _, m := range c.messages() {
+		if early := due.Sub(time.UnixMilli(m.StoreTimestamp)); early > 0 || m.Queue.QueueId != 3 {
+			t.Errorf("a message for queue 3 reached queue %d, %v before its time", m.Queue.QueueId, early)
+		}
+	}
+}
+
 func TestSendCreatesItsTopic(t *testing.T) {
 	r := start(t, nil)
 	p := r.producer(producer.WithQueueSelector(producer.NewRoundRobinQueueSelector()))
@@ -117,8 +137,10 @@ func TestSendCreatesNoTopicIfThatIsOff(t *testing.T) {
 func TestUnservedSendsAreRefusedAndNotStored(t *testing.T) {
 	r := start(t, nil)
 	p := r.producer()
-	_, err := p.SendSync(t.Context(), message(0, "timed").WithDelayTimestamp(time.Now().Add(time.Hour)))
-	r.refused(err, "does not support timed messages")
+	_, err := p.SendSync(t.Context(), message(0, "far").WithDelayTimestamp(time.Now().Add(4*24*time.Hour)))
+	r.refused(err, "raise timerMaxDelaySec")
+	_, err = p.SendSync(t.Context(), message(0, "plain"), message(0, "timed").WithDelayTimestamp(time.Now().Add(time.Hour)))
+	r.refused(err, "a batch can't be timed")
 
 	reply := message(0, "reply")
 	reply.WithProperty(primitive.PropertyMsgType, "reply")
