@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/transaction"
+	"github.com/silo/silo/internal/store/checkpoint"
 )
 
 type groupEdit = catalog.Edit[catalog.Group]
@@ -86,6 +87,18 @@ func (a Admin) Groups() ([]byte, error) {
 	return a.core.groups.Compact(), nil
 }
 
+// RequestModes returns config/messageRequestMode.json, which says which groups RocketMQ serves
+// by POP. Silo does not use the file, but a RocketMQ replica replaces its own with this.
+func (a Admin) RequestModes() ([]byte, error) {
+	dir := a.core.store.Dir()
+	document, _, err := jsonfile.Load(dir.FS, dir.Join(checkpoint.ConfigDir, "messageRequestMode.json"))
+	if err != nil {
+		return nil, err
+	}
+	document.Child("messageRequestModeMap")
+	return document.Compact(), nil
+}
+
 // UpdateGroup creates a group or replaces its settings. others holds the settings
 // that Silo only stores, for RocketMQ's sake.
 func (a Admin) UpdateGroup(g catalog.Group, others *jsonfile.Object) error {
@@ -101,7 +114,8 @@ func (a Admin) UpdateGroup(g catalog.Group, others *jsonfile.Object) error {
 	return a.core.groups.Edit(func(e *groupEdit) error { e.SetWith(g.Name, g, others); return nil })
 }
 
-// DeleteGroup removes a group's settings, and with withOffsets its consumer offsets too.
+// DeleteGroup removes a group's settings, and with withOffsets its consumer offsets, leases
+// and their retries too.
 func (a Admin) DeleteGroup(ctx context.Context, name string, withOffsets bool) error {
 	c := a.core
 	if err := checkUserGroup(name); err != nil {

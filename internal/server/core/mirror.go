@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/offsets"
+	"github.com/silo/silo/internal/store/timerlog"
 )
 
 // Master is a replica's connection to its master. Tables are in the form of their files in config/.
@@ -21,6 +22,8 @@ type Master interface {
 	Topics(context.Context) (*jsonfile.Object, error)
 	Groups(context.Context) (*jsonfile.Object, error)
 	Offsets(context.Context) (*MasterOffsets, error)
+	// Timers returns [ErrRefused] if the master has no timer checkpoint to give.
+	Timers(context.Context) (timerlog.Checkpoint, error)
 	// IsEmpty reports whether a queue has had no message on the master.
 	IsEmpty(context.Context, record.Queue) (bool, error)
 	// Commit returns [ErrRefused] if the master has answered, and refuses.
@@ -36,14 +39,15 @@ type MasterOffsets struct {
 	LogEnd            int64
 }
 
-// Mirror copies to a replica what its master keeps beside the log: topics, groups and
-// offsets. It is not safe for concurrent use.
+// Mirror copies to a replica what its master keeps beside the log: topics, groups,
+// offsets and the timer checkpoint. It is not safe for concurrent use.
 type Mirror struct {
 	core   *Core
 	master Master
 	// waiting is offsets that have been fetched, but are ahead of the replica's log.
 	waiting *MasterOffsets
-	leftOut int // how many of the master's topics were unsupported at the last copy
+	timers  timerlog.Checkpoint // fetched just before waiting; zero if there is none
+	leftOut int                 // how many of the master's topics were unsupported at the last copy
 }
 
 // Mirror returns the mirror of one master. Use a new one when the master changes.
@@ -110,14 +114,29 @@ func (m *Mirror) fetchOffsets(ctx context.Context) error {
 	if m.waiting != nil {
 		return nil
 	}
+	// The checkpoint comes first, so that the offsets bring an end of the log that was read after it.
+	timers, timersErr := m.fetchTimers(ctx)
 	theirs, err := m.master.Offsets(ctx)
 	if err == nil {
 		err = m.passOnCommits(ctx, theirs)
 	}
 	if err == nil {
-		m.waiting = theirs
+		m.waiting, m.timers = theirs, timers
 	}
-	return err
+	return cmp.Or(err, timersErr)
+}
+
+// fetchTimers asks only a master that has stored timers, since RocketMQ 4.9 does not know the
+// request. A refusal is no error: the log shows which timers that master has fired.
+func (m *Mirror) fetchTimers(ctx context.Context) (timerlog.Checkpoint, error) {
+	if m.core.store.Range(record.TimerQueue).Max == 0 {
+		return timerlog.Checkpoint{}, nil
+	}
+	checkpoint, err := m.master.Timers(ctx)
+	if errors.Is(err, ErrRefused) {
+		return timerlog.Checkpoint{}, nil
+	}
+	return checkpoint, err
 }
 
 // replicaCommits is the offsets that consumers have committed on a replica, as they do
@@ -192,10 +211,10 @@ func (m *Mirror) passedOn(ctx context.Context, at GroupQueue, next int64) {
 	}
 }
 
-// AdoptOffsets applies the offsets that were fetched last, and needs no master. It
-// does so only once the log durably has all that they rely on: the copies of delayed
-// and retried messages, and the ends of transactions. A replica that was promoted with
-// the offsets alone would lose those messages.
+// AdoptOffsets applies the offsets and the timer checkpoint that were fetched last, and
+// needs no master. It does so only once the log durably has all that they rely on: the
+// copies of delayed, timed and retried messages, and the ends of transactions. A replica
+// that was promoted with the offsets alone would lose those messages.
 func (m *Mirror) AdoptOffsets(ctx context.Context) error {
 	store, theirs := m.core.store, m.waiting
 	if theirs == nil || store.Appended() < theirs.LogEnd {
@@ -210,10 +229,14 @@ func (m *Mirror) AdoptOffsets(ctx context.Context) error {
 		next, _ := theirs.Delays.Int(key)
 		store.AdoptDelivered(level, next)
 	}
-	if theirs.Consumers == nil {
-		return nil
+	var timersErr, consumersErr error
+	if m.timers.MasterOffset > 0 {
+		timersErr = store.Timers().Adopt(ctx, m.timers)
 	}
-	return m.adoptConsumerOffsets(ctx, theirs.Consumers)
+	if theirs.Consumers != nil {
+		consumersErr = m.adoptConsumerOffsets(ctx, theirs.Consumers)
+	}
+	return errors.Join(timersErr, consumersErr)
 }
 
 // adoptConsumerOffsets makes the replica's offsets equal to the master's, except for its own commits.

@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/store/offsets"
+	"github.com/silo/silo/internal/store/timerlog"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -44,6 +45,10 @@ func (m directMaster) Offsets(ctx context.Context) (*core.MasterOffsets, error) 
 	return &core.MasterOffsets{Consumers: table, LogEnd: m.c.Status().Store.Appended}, err
 }
 
+func (m directMaster) Timers(ctx context.Context) (timerlog.Checkpoint, error) {
+	return m.c.admin().TimerCheckpoint(ctx)
+}
+
 func (m directMaster) IsEmpty(_ context.Context, q record.Queue) (bool, error) {
 	held, err := m.c.Range(m.c.from, q)
 	return held.Max == 0, err
@@ -65,8 +70,8 @@ type pair struct {
 }
 
 func startPair(t *testing.T) *pair {
-	p := &pair{t: t, master: start(t, "brokerRole=ASYNC_MASTER")}
-	p.replica = start(t, "brokerRole=SLAVE", "haMasterAddress="+p.masterAddr())
+	p := &pair{t: t, master: start(t, recalls, "brokerRole=ASYNC_MASTER")}
+	p.replica = start(t, recalls, "brokerRole=SLAVE", "haMasterAddress="+p.masterAddr())
 	p.connect()
 	for range 10 {
 		p.master.send(message(orders, "m"))

@@ -9,11 +9,12 @@ import (
 )
 
 func TestAReplicaLeavesWritesToItsMaster(t *testing.T) {
-	c := start(t, "brokerRole=SLAVE")
+	c := start(t, "brokerRole=SLAVE", recalls)
 	st.WantError(t, c.sendError(message(orders, "m")), core.ErrUnavailable, "replica")
 	st.WantError(t, c.retry("g", 0, soon), core.ErrUnavailable, "replica")
 	st.WantError(t, c.admin().DeleteTopic(t.Context(), orders.Topic), core.ErrUnavailable, "at its master")
 	st.WantError(t, c.end(engine.Receipt{}, true), core.ErrNotMaster)
+	st.WantError(t, c.recall(orders.Topic, "h"), core.ErrNotMaster, "recalled at the master")
 }
 
 func TestAReplicaMovesNoConsumerThatIsAheadOfIt(t *testing.T) {

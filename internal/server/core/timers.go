@@ -112,3 +112,14 @@ func (c *Core) mayRecall(from Caller, topic string) error {
 	_, err := c.findTopic(topic)
 	return err
 }
+
+// TimerCheckpoint returns which timers have ended, for a replica. It syncs the log first, so
+// that a crash here can't bring back a timer that a replica counts as fired.
+func (a Admin) TimerCheckpoint(ctx context.Context) (timerlog.Checkpoint, error) {
+	store := a.core.store
+	checkpoint, err := store.Timers().Checkpoint(ctx)
+	if err == nil && checkpoint.MasterOffset > 0 {
+		err = store.FlushLog(ctx)
+	}
+	return checkpoint, err
+}

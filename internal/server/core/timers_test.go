@@ -37,6 +37,13 @@ func (c *client) recall(topic, handle string) error {
 	return st.ErrorOf(c.Recall(c.t.Context(), c.from, topic, handle))
 }
 
+// timers returns how many timers wait.
+func (c *client) timers() int64 {
+	c.t.Helper()
+	st.Must(c.t, engine.Of(c.Store).Timers().Refresh(c.t.Context()))
+	return c.Status().Store.Timers
+}
+
 // pass lets simulated time pass, and returns when all that is due has been done.
 func pass(d time.Duration) {
 	time.Sleep(d)
@@ -68,7 +75,7 @@ func TestWhatIsNotTimedHasNoHandle(t *testing.T) {
 	} {
 		st.WantEqual(t, "the handle", c.sendTimed(m), "")
 	}
-	st.WantEqual(t, "timers", engine.Of(c.Store).Timers().Count(), 0)
+	st.WantEqual(t, "timers", c.timers(), 0)
 	st.WantEqual(t, "the first message", string(c.await("g", orders, 2).Body()), "fired before")
 }
 
@@ -137,7 +144,7 @@ func TestTheLargestFiredMessageIsRetriedOnceAndBecomesADeadLetter(t *testing.T) 
 				for _, r := range c.pull(pullOf(group, deadQueue, 0)).wantStatus(core.PullFound, 3).records {
 					st.WantEqual(t, "the original topic", string(r.Properties().Get(core.PropertyRetryTopic)), q.Topic)
 				}
-				st.WantEqual(t, "timers", engine.Of(c.Store).Timers().Count(), 0)
+				st.WantEqual(t, "timers", c.timers(), 0)
 			})
 		})
 	}
@@ -185,8 +192,8 @@ func TestARefusedRecallNamesItsCause(t *testing.T) {
 
 	c = c.restart("brokerPermission=4", "allowRecallWhenBrokerNotWriteable=false")
 	st.WantError(t, c.recall(orders.Topic, handle), core.ErrUnavailable, "allowRecallWhenBrokerNotWriteable")
-	st.WantEqual(t, "timers", engine.Of(c.Store).Timers().Count(), 1)
+	st.WantEqual(t, "timers", c.timers(), 1)
 	c = c.restart("allowRecallWhenBrokerNotWriteable=true")
 	st.Must(t, c.recall(orders.Topic, handle))
-	st.WantEqual(t, "timers", engine.Of(c.Store).Timers().Count(), 0)
+	st.WantEqual(t, "timers", c.timers(), 0)
 }

@@ -42,3 +42,8 @@ func consumeStats(c call, name string) (reply, error) {
 	}
 	return jsonReply(object{"consumeTps": rate, "offsetTable": table}), err
 }
+
+func allRequestModes(c call) (reply, error) {
+	body, err := c.admin.RequestModes()
+	return reply{Body: body}, err
+}

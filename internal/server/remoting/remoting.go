@@ -79,6 +79,10 @@ var handlers = map[wire.Code]handler{
 	wire.AllGroups:           asAdmin(slow(allGroups)),
 	wire.AllOffsets:          asAdmin(slow(allOffsets)),
 	wire.AllDelayOffsets:     asAdmin(allDelayOffsets),
+	wire.AllRequestModes:     asAdmin(slow(allRequestModes)),
+
+	wire.TimerCheckpoint: asAdmin(slow(timerCheckpoint)),
+	wire.TimerMetrics:    asAdmin(timerMetrics),
 
 	wire.BrokerStatus: slow(brokerStatus),
 	wire.BrokerConfig: asAdmin(brokerConfig),

@@ -90,15 +90,6 @@ func sendReply(sent core.Sent, config *core.Config) (r reply, _ error) {
 	return r, nil
 }
 
-func recall(c call) (reply, error) {
-	topic, handle := c.Text("topic"), c.Text("recallHandle")
-	if err := c.Invalid(); err != nil {
-		return reply{}, err
-	}
-	uniqueKey, err := c.core.Recall(c.Context(), c.from, topic, handle)
-	return reply{Fields: wire.Fields{wire.Text("msgId", uniqueKey), wire.Text("MSG_REGION", c.core.Config().Region)}}, err
-}
-
 func sendBack(c call) (reply, error) {
 	retry := core.Retry{Group: c.Text("group"), LogOffset: c.Int64("offset"), DelayLevel: c.Int("delayLevel"), MaxRetries: c.optionalInt("maxReconsumeTimes")}
 	if err := c.Invalid(); err != nil {

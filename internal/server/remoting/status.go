@@ -41,7 +41,7 @@ func brokerStatus(c call) (reply, error) {
 
 		"siloReplicas": len(stats.Replication.Replicas), "siloFollowingMaster": stats.Replication.Following,
 		"siloConnections": status.Connections, "siloParkedPulls": status.ParkedPulls,
-		"siloDelayedMessages": stats.Delayed, "siloOpenTransactions": status.OpenTransactions,
+		"siloDelayedMessages": stats.Delayed, "siloTimers": stats.Timers, "siloOpenTransactions": status.OpenTransactions,
 	} {
 		table[name] = fmt.Sprint(value)
 	}

@@ -2,12 +2,16 @@ package remoting
 
 import (
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/test/wiretest"
 )
@@ -35,4 +39,34 @@ func TestRocketMQsCodesForTimersThatAreOff(t *testing.T) {
 	c := connect(t, "timerWheelEnable=false")
 	c.Ask(wiretest.Send(orders, "m", "properties", wiretest.Properties("TIMER_DELAY_SEC", "1"))).Want(wire.SystemError, "timerWheelEnable")
 	c.Ask(recallRequest("h")).Want(wire.NoPermission, "recallMessageEnable")
+}
+
+func TestWhatARocketMQReplicaAsksAboutTimers(t *testing.T) {
+	c := connect(t)
+	c.MustSend(orders, "m", "TIMER_DELAY_SEC", "3600")
+	before := time.Now().Unix() * 1000
+	body := c.Ask(wiretest.Request(wire.TimerCheckpoint, "")).WantSuccess().Body
+	var fields [7]int64
+	st.WantEqual(t, "the checkpoint's size", len(body), 56)
+	st.Must(t, st.ErrorOf(binary.Decode(body, binary.BigEndian, &fields)))
+	if readTime := fields[0]; readTime%1000 != 0 || readTime < before || readTime > time.Now().UnixMilli() {
+		t.Errorf("the read time is %d, and the request was made at %d", readTime, before)
+	}
+	st.WantEqual(t, "the other fields", fields[1:], []int64{0, 1, 1, 0, 0, 0})
+	if _, err := DecodeTimerCheckpoint(body[:31]); err == nil {
+		t.Error("a checkpoint that is cut short is accepted")
+	}
+	if metrics := string(c.Ask(wiretest.Request(wire.TimerMetrics, "")).WantSuccess().Body); !strings.Contains(metrics, `"timingCount":{}`) {
+		t.Errorf("the metrics are %s", metrics)
+	}
+}
+
+func TestAReplicaGetsTheRequestModesThatRocketMQHasSaved(t *testing.T) {
+	s := serve(t, coretest.Setup{})
+	c := s.dial("")
+	modes := func() string { return string(c.Ask(wiretest.Request(wire.AllRequestModes, "")).WantSuccess().Body) }
+	st.WantEqual(t, "the modes of a new store", modes(), `{"messageRequestModeMap":{}}`)
+	const saved = `{"messageRequestModeMap":{"orders":{"g":{"mode":"POP"}}}}`
+	st.WriteFile(t, filepath.Join(s.Setup.Dir, "config", "messageRequestMode.json"), saved)
+	st.WantEqual(t, "the saved modes", modes(), saved)
 }

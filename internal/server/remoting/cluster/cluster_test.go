@@ -87,6 +87,7 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 	for range 3 {
 		st.MustPut(t, master.Store, st.KeyedOrder)
 	}
+	st.MustPut(t, master.Store, silo.Message{Queue: st.Orders, DeliverAt: time.Now().Add(time.Hour)})
 	commit(master, "ahead", 1)
 	commit(master, "reset", 1)
 
@@ -102,7 +103,7 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 	}, nil, master.Advertised(nil), true)
 	st.Must(t, err)
 	st.Must(t, link.copy(ctx))
-	st.Eventually(t, "the log's copy", func() bool { return replica.Following() && replica.Store.Range(st.Orders).Max == 3 })
+	st.Eventually(t, "the log's copy", func() bool { return replica.Following() && replica.Store.Stats().Timers == 1 })
 
 	copyAndWant := func(want map[string]silo.QueueOffset) {
 		t.Helper()
@@ -119,6 +120,10 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 	st.Must(t, st.ErrorOf(adminOf(t, master).ResetOffsets(ctx, core.Reset{Group: "reset", Topic: st.Orders.Topic, Offset: 2})))
 	copyAndWant(map[string]silo.QueueOffset{"ahead": 3, "reset": 2})
 	st.WantEqual(t, "logged refusals", len(replica.Logs.Containing("the master refuses an offset")), 1)
+
+	timers, err := link.Timers(ctx)
+	st.Must(t, err)
+	st.WantEqual(t, "the master's offset in the timer queue", timers.MasterOffset, 1)
 
 	for topic, want := range map[string]bool{st.Orders.Topic: false, "fresh": true} {
 		empty, err := link.IsEmpty(ctx, record.Queue{Topic: topic})

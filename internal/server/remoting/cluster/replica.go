@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/offsets"
+	"github.com/silo/silo/internal/store/timerlog"
 )
 
 // mirrorInterval is how often a replica fetches what its master keeps beside the log.
@@ -100,6 +101,14 @@ func (m *masterLink) Offsets(ctx context.Context) (_ *core.MasterOffsets, err er
 		return nil, fmt.Errorf("the master does not say where its log ends: %w", err)
 	}
 	return &core.MasterOffsets{Consumers: documents[0].Object(offsets.Table), Delays: documents[1].Object(offsets.Table), LogEnd: logEnd}, nil
+}
+
+func (m *masterLink) Timers(ctx context.Context) (timerlog.Checkpoint, error) {
+	answer, err := m.ask(ctx, wire.Command{Code: wire.TimerCheckpoint})
+	if err != nil {
+		return timerlog.Checkpoint{}, err
+	}
+	return remoting.DecodeTimerCheckpoint(answer.Body)
 }
 
 func (m *masterLink) IsEmpty(ctx context.Context, q record.Queue) (bool, error) {

@@ -64,6 +64,8 @@ const (
 	BrokerStatus        Code = 28
 	AllOffsets          Code = 43
 	AllDelayOffsets     Code = 45
+	TimerCheckpoint     Code = 60
+	TimerMetrics        Code = 61
 	UpdateGroup         Code = 200
 	AllGroups           Code = 201
 	TopicStats          Code = 202
@@ -76,6 +78,7 @@ const (
 	GroupsOfTopic       Code = 300
 	TopicConfig         Code = 351
 	GroupConfig         Code = 352
+	AllRequestModes     Code = 402
 )
 
 // Requests of a broker to a client. The last two are relayed for an administrator.

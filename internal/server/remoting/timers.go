@@ -1,0 +1,46 @@
+package remoting
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/store/timerlog"
+)
+
+func recall(c call) (reply, error) {
+	topic, handle := c.Text("topic"), c.Text("recallHandle")
+	if err := c.Invalid(); err != nil {
+		return reply{}, err
+	}
+	uniqueKey, err := c.core.Recall(c.Context(), c.from, topic, handle)
+	return reply{Fields: wire.Fields{wire.Text("msgId", uniqueKey), wire.Text("MSG_REGION", c.core.Config().Region)}}, err
+}
+
+// checkpointBytes is the size of a timer checkpoint with its data version, which Silo leaves at zero.
+const checkpointBytes = 56
+
+func timerCheckpoint(c call) (reply, error) {
+	checkpoint, err := c.admin.TimerCheckpoint(c.Context())
+	if err != nil {
+		return reply{}, err
+	}
+	body := make([]byte, checkpointBytes)
+	_, err = binary.Encode(body, binary.BigEndian, checkpoint)
+	return reply{Body: body}, err
+}
+
+// DecodeTimerCheckpoint reads the response to [wire.TimerCheckpoint].
+func DecodeTimerCheckpoint(body []byte) (c timerlog.Checkpoint, err error) {
+	if _, err := binary.Decode(body, binary.BigEndian, &c); err != nil {
+		return timerlog.Checkpoint{}, fmt.Errorf("the timer checkpoint has only %d bytes", len(body))
+	}
+	return c, nil
+}
+
+// timerMetrics lists no topic, because Silo does not count its timers by topic. A RocketMQ
+// replica asks for these counts, and only shows them.
+func timerMetrics(call) (reply, error) {
+	return jsonReply(object{"timingCount": object{}, "dataVersion": catalog.DataVersion{}}), nil
+}
