@@ -63,11 +63,15 @@ func (from Caller) mayConsume(group, topic string) error {
 	return from.Account.Topic(topic, acl.Subscribe)
 }
 
-// mayRead returns an error if the caller may not see a record that it has named by its offset.
+// mayRead returns an error if the caller may not see a record that it has named by its offset,
+// or found in a retry topic.
 func (from Caller) mayRead(r record.Record) error {
 	topic := string(r.Topic())
 	if destination := r.Properties().Get(record.PropertyRealTopic); len(destination) > 0 && record.HoldsOthers(topic) {
 		topic = string(destination)
+	}
+	if owner, leased := leaseOf(r, topic); leased {
+		return from.mayConsume(owner.Group, owner.Topic)
 	}
 	return from.Account.Topic(topic, acl.Subscribe)
 }

@@ -109,8 +109,8 @@ func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, e
 	return c, nil
 }
 
-func (c *Core) saveTables(context.Context) error {
-	return errors.Join(c.topics.Save(), c.groups.Save())
+func (c *Core) saveTables(ctx context.Context) error {
+	return errors.Join(c.addLeaseTopics(ctx), c.topics.Save(), c.groups.Save())
 }
 
 func (c *Core) housekeeping(context.Context) error {

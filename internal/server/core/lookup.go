@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -105,6 +106,8 @@ type Matches struct {
 
 	store *engine.Engine
 	spans []record.Span
+	// reader is set if the topic can hold records that the caller may not see.
+	reader *Caller
 }
 
 // Query searches the key index. Finding nothing is no error.
@@ -123,6 +126,9 @@ func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error)
 		return Matches{}, c.logDamage(err)
 	}
 	matches, largest := Matches{LogEnd: c.store.LogEnd(), store: c.store, spans: spans}, 0
+	if strings.HasPrefix(q.Topic, record.RetryPrefix) {
+		matches.reader = &from
+	}
 	for _, span := range spans {
 		size := int(span.To - span.From)
 		matches.Bytes, largest = matches.Bytes+size, max(largest, size)
@@ -130,10 +136,16 @@ func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error)
 	return matches, from.Memory.Reserve(matches.Bytes + largest)
 }
 
-// Each lends the records to use, newest first. It leaves out those that have expired since the query.
+// Each lends the records to use, newest first. It leaves out those that have expired since
+// the query, and the retries of leases that the caller may not see.
 func (m Matches) Each(use func(record.Record)) error {
+	useIfAllowed := func(r record.Record) {
+		if m.reader == nil || m.reader.mayRead(r) == nil {
+			use(r)
+		}
+	}
 	for _, span := range slices.Backward(m.spans) {
-		if err := m.store.Lend(span, use); errors.Is(err, fault.ErrExpired) {
+		if err := m.store.Lend(span, useIfAllowed); errors.Is(err, fault.ErrExpired) {
 			break
 		} else if err != nil {
 			return err

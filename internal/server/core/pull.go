@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -195,6 +197,9 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 	var found, completed bool
 	options := engine.GetOptions{Group: p.Group, MaxCount: p.MaxCount, MaxBytes: p.MaxBytes, Tags: tags}
 	err = engine.ViewAs(p.from.reading(ctx), c.store, p.Queue, p.From, &options, engine.Unconverted, func(page engine.Page) error {
+		if strings.HasPrefix(p.Queue.Topic, record.RetryPrefix) {
+			page.Records = slices.DeleteFunc(page.Records, func(r record.Record) bool { return isOthersRetry(r, p.Group) || p.from.mayRead(r) != nil })
+		}
 		found = len(page.Records) > 0
 		if found {
 			use(page.Records)

@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/members"
+	"github.com/silo/silo/internal/store/offsets"
 )
 
 // redirectTime is how long pulls from other offsets are redirected to that of a reset.
@@ -64,7 +65,8 @@ type Reset struct {
 	Force bool
 }
 
-// ResetOffsets moves a group's offsets durably, and returns the new ones.
+// ResetOffsets moves a group's offsets durably, and returns the new ones. A group that
+// leases its messages gets all from there on again, even those that it has acknowledged.
 func (a Admin) ResetOffsets(ctx context.Context, r Reset) (map[record.Queue]int64, error) {
 	c := a.core
 	r.Millis = min(r.Millis, latestMillis)
@@ -95,8 +97,8 @@ func (a Admin) resetTargets(ctx context.Context, r Reset) (map[record.Queue]int6
 	if err != nil {
 		return nil, err
 	}
-	if _, found := c.groups.Get(r.Group); !found {
-		return nil, noGroup(r.Group)
+	if err := c.checkConsumes(ctx, r.Group, t.Name); err != nil {
+		return nil, err
 	}
 	if r.QueueID >= t.Queues() {
 		return nil, fault.Invalid("topic %s has no queue %d", t.Name, r.QueueID)
@@ -124,6 +126,19 @@ func (a Admin) resetTargets(ctx context.Context, r Reset) (map[record.Queue]int6
 	return targets, nil
 }
 
+// checkConsumes returns an error for an unknown group. One that consumes through the library
+// is not in the table, and is known by its offsets.
+func (c *Core) checkConsumes(ctx context.Context, group, topic string) error {
+	if _, found := c.groups.Get(group); found {
+		return nil
+	}
+	positions, err := c.store.Positions(ctx, offsets.Choice{Group: group, Topic: topic})
+	if err == nil && (len(positions) == 0 || group == "") { // "" chooses every group
+		return noGroup(group)
+	}
+	return err
+}
+
 func (a Admin) targetByTime(ctx context.Context, r Reset, q record.Queue) (int64, error) {
 	store := a.core.store
 	current, found, err := store.Committed(ctx, r.Group, q)
@@ -141,7 +156,7 @@ func (a Admin) targetByTime(ctx context.Context, r Reset, q record.Queue) (int64
 func (c *Core) reset(ctx context.Context, at GroupQueue, next int64, redirect bool) error {
 	c.resets.mu.Lock()
 	defer c.resets.mu.Unlock()
-	if err := c.store.Commit(ctx, at.Group, at.Queue, next); err != nil {
+	if err := c.store.Reset(ctx, at.Group, at.Queue, next); err != nil {
 		return err
 	}
 	c.resets.ever[at] = true

@@ -14,8 +14,8 @@ import (
 
 const (
 	// PropertyRetryTopic holds the original topic of a retried message or a dead letter.
-	PropertyRetryTopic = "RETRY_TOPIC"
-	propertyOriginID   = "ORIGIN_MESSAGE_ID"
+	PropertyRetryTopic = record.PropertyRetryTopic
+	propertyOriginID   = record.PropertyOriginID
 	// firstRetryLevel is 10 seconds in RocketMQ's table of delay levels.
 	firstRetryLevel = 3
 	// delayBytes is more than the store adds to the properties of a retry, not counting the group's name.
@@ -62,6 +62,8 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 	m := engine.MessageOf(failed)
 	if record.HoldsOthers(m.Queue.Topic) {
 		return Pending{}, fmt.Errorf("the message at log offset %d has not been delivered, and so can't be sent back", r.LogOffset)
+	} else if isOthersRetry(failed, g.Name) {
+		return Pending{}, fault.New(ErrDenied, "the message at log offset %d is a retry of another group, which leases its messages", r.LogOffset)
 	}
 
 	m.Properties[PropertyRetryTopic] = cmp.Or(m.Properties[PropertyRetryTopic], m.Queue.Topic)
@@ -89,6 +91,7 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 // routeRetry addresses a message to a group's retry topic or dead-letter topic. It
 // creates the group and the topic if they are new.
 func (c *Core) routeRetry(from Caller, m *engine.Message, g catalog.Group, dead bool) error {
+	disown(m)
 	t := retryTopic(g)
 	if dead {
 		if err := from.Account.DeadLetters(g.Name); err != nil {

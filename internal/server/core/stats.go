@@ -54,7 +54,9 @@ func (c *Core) GroupStats(ctx context.Context, from Caller, group, topic string)
 	}
 	topics, consumed := map[string]bool{topic: true}, map[record.Queue]int64{}
 	for _, p := range positions {
-		topics[p.Queue.Topic], consumed[p.Queue] = true, p.Next
+		if p.Dead == 0 || topic != "" { // tools would add the dead letters to the lag
+			topics[p.Queue.Topic], consumed[p.Queue] = true, p.Next
+		}
 	}
 	var readable []catalog.Topic
 	queues := 0

@@ -131,6 +131,9 @@ func (a Admin) DeleteTopic(ctx context.Context, name string) error {
 	if err := c.store.WriteError(); err != nil {
 		return writeError(err)
 	}
+	if err := c.checkHoldsNoJobs(ctx, name); err != nil {
+		return err
+	}
 	if _, already := c.deleting.LoadOrStore(name, true); already {
 		return fault.New(ErrBusy, "the topic %s is being deleted already", name)
 	}
