@@ -19,7 +19,7 @@ import (
 var errTimersOff = errors.New("the broker takes no timed messages (timerWheelEnable=false); use a delay level")
 
 // checkTimer refuses a message that asks for a timer, and can't have that one. alone is
-// false for a batch and its messages.
+// false for a batch and its messages. The store times any other by its properties.
 func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 	// As in RocketMQ, a delay level wins. A retry has had its timer already.
 	if m.DelayLevel > 0 || isRetried(m) {
@@ -45,8 +45,6 @@ func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 	case due.UnixMilli()-now > horizon.Milliseconds():
 		return illegal("the message is due in %d seconds, and the limit is %d; check the unit of its time, or raise timerMaxDelaySec in broker.conf",
 			(due.UnixMilli()-now+999)/1000, horizon/time.Second)
-	case due.UnixMilli() > now:
-		m.DeliverAt = due
 	}
 	return nil
 }
@@ -62,7 +60,7 @@ func (c *Core) recallHandle(m *engine.Message, stored engine.Receipt) string {
 	if stored.Queue != record.TimerQueue || !recallable(m.Queue.Topic) {
 		return ""
 	}
-	which := timer.Selector{Topic: m.Queue.Topic, Key: m.Properties[record.PropertyUniqueKey], Slot: timerlog.SecondOf(m.DeliverAt.UnixMilli() - 1)}
+	which := timer.Selector{Topic: m.Queue.Topic, Key: m.Properties[record.PropertyUniqueKey], Slot: stored.TimerSlot}
 	return handle{which, c.config.Name}.String()
 }
 

@@ -55,13 +55,16 @@ func TestEachPropertyTimesAMessageToItsMillisecond(t *testing.T) {
 		c := start(t)
 		pass(123 * time.Millisecond)
 		q, due := record.Queue{Topic: orders.Topic, ID: 2}, fmt.Sprint(time.Now().UnixMilli()+2000)
-		for i, value := range []string{"2", "2000", due, due} {
+		values := []string{"2", "2000", due, due}
+		for i, value := range values {
 			c.send(message(q, timerProperties[i], timerProperties[i], value))
 		}
 		pass(1999 * time.Millisecond)
 		c.pull(pullOf("g", q, 0)).wantBodies()
 		pass(time.Millisecond)
-		c.pull(pullOf("g", q, 0)).wantBodies(timerProperties...)
+		for i, r := range c.pull(pullOf("g", q, 0)).wantBodies(timerProperties...).records {
+			st.WantEqual(t, "the fired message's "+timerProperties[i], string(r.Properties().Get(timerProperties[i])), values[i])
+		}
 	})
 }
 
