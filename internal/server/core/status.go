@@ -30,7 +30,7 @@ type Status struct {
 }
 
 // Status returns the broker's statistics. Its cost grows with the number of queues. Like
-// [Core.Lag] and [Core.Health], it needs no rights.
+// [Core.Progress] and [Core.Health], it needs no rights.
 func (c *Core) Status() Status {
 	status := Status{Store: c.store.Stats(), Rates: c.rates.current(), Started: c.started, ParkedPulls: c.parked.Load(), OpenTransactions: c.transactions.Open()}
 	for _, frontEnd := range c.frontEnds {
@@ -48,14 +48,28 @@ func (c *Core) Health() error { return c.store.WriteError() }
 // GroupTopic names a group's consumption of a topic.
 type GroupTopic struct{ Group, Topic string }
 
-// Lag returns how many messages lie after each group's offsets, in the queues where it has one.
-func (c *Core) Lag(ctx context.Context) (map[GroupTopic]int64, error) {
+// Progress is the sums of all groups' positions.
+type Progress struct {
+	// Lag is how many messages a group has not handled, in the queues where it has an offset.
+	Lag map[GroupTopic]int64
+	// Jobs has the groups that lease their messages.
+	Jobs map[string]Jobs
+}
+
+// Jobs counts the messages that a group has leased, and has not acknowledged.
+type Jobs struct{ Leased, Retrying, Dead int64 }
+
+// Progress returns how far the groups have come.
+func (c *Core) Progress(ctx context.Context) (Progress, error) {
 	positions, err := c.store.Positions(ctx, offsets.Choice{})
-	lag := map[GroupTopic]int64{}
+	sums := Progress{map[GroupTopic]int64{}, map[string]Jobs{}}
 	for _, p := range positions {
-		lag[GroupTopic{p.Group, p.Queue.Topic}] += p.Lag
+		sums.Lag[GroupTopic{p.Group, p.Queue.Topic}] += p.Lag
+		if jobs := sums.Jobs[p.Group]; p.Leases {
+			sums.Jobs[p.Group] = Jobs{jobs.Leased + p.Leased, jobs.Retrying + p.Retrying, jobs.Dead + p.Dead}
+		}
 	}
-	return lag, err
+	return sums, err
 }
 
 // Settings returns [Config.Effective], which the caller must not change, and when it took effect.

@@ -67,13 +67,18 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	m.counter("broker_requests_total", "Requests received.", status.Requests)
 	m.counter("broker_refusals_total", "Requests answered with an error.", status.Refusals)
 
-	lag, err := c.core.Lag(context.Background())
+	progress, err := c.core.Progress(context.Background())
 	if err != nil {
 		desc, _ := describe("group_lag_messages", "", nil)
 		out <- prometheus.NewInvalidMetric(desc, err)
 	}
-	for of, messages := range lag {
-		m.gauge("group_lag_messages", "Messages after a group's offsets, in the queues where it has one.", messages, "group", of.Group, "topic", of.Topic)
+	for of, messages := range progress.Lag {
+		m.gauge("group_lag_messages", "Messages that a group has not handled, in the queues where it has an offset.", messages, "group", of.Group, "topic", of.Topic)
+	}
+	for group, jobs := range progress.Jobs {
+		m.gauge("group_leased_messages", "Messages that a group has leased now.", jobs.Leased, "group", group)
+		m.gauge("group_retrying_messages", "Messages whose lease has failed, and that will come again.", jobs.Retrying, "group", group)
+		m.gauge("group_dead_messages", "Dead letters of a group that leases, less those that were sent again.", jobs.Dead, "group", group)
 	}
 }
 
@@ -86,9 +91,10 @@ func (m metrics) store(s *engine.Stats) {
 	m.gauge("store_queues", "Queues that have had a message.", int64(s.Queues))
 	m.gauge("store_messages", "Messages that the queues hold.", s.Messages)
 	m.gauge("store_delayed_messages", "Delayed messages that wait.", s.Delayed)
+	m.gauge("store_timers", "Timers that wait, including the retries of leases.", s.Timers)
 	m.gauge("store_disk_used_bytes", "Bytes in use on the log's disk.", s.DiskUsed)
 	m.gauge("store_disk_free_bytes", "Bytes free on the log's disk.", s.DiskFree)
-	m.counter("store_undeliverable_total", "Delayed messages passed over as damaged.", s.Undeliverable)
+	m.counter("store_undeliverable_total", "Delayed, timed or leased messages that could not be delivered when their turn came.", s.Undeliverable)
 	m.counter("store_expired_bytes_total", "Bytes of log that retention has removed.", s.ExpiredBytes)
 	m.counter("store_forced_bytes_total", "Bytes of log removed early because the disk was full.", s.ForcedBytes)
 	m.counter("store_failed_puts_total", "Puts that failed.", s.FailedPuts)

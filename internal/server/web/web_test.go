@@ -8,9 +8,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
+	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/test/coretest"
@@ -61,6 +63,36 @@ func TestMetrics(t *testing.T) {
 		"silo_store_writable 1\n", "silo_store_messages 3\n",
 		"silo_broker_connections 1\n", "silo_broker_requests_total 7\n", "silo_broker_refusals_total 4\n",
 		`silo_group_lag_messages{group="g",topic="orders"} 2`, `silo_topic_put_messages_total{topic="orders"} 3`, `silo_group_got_messages_total{group="g"} 2`)
+}
+
+func TestMetricsOfTimersAndLeases(t *testing.T) {
+	ctx, b := t.Context(), coretest.Start(t, coretest.Setup{})
+	addr := serve(t, b, false)
+	st.MustPut(t, b.Store, silo.Message{Queue: st.Orders, DeliverAt: time.Now().Add(time.Hour)})
+	for range 10 {
+		st.MustPut(t, b.Store, st.KeyedOrder)
+	}
+	lease := func(attempts int) (job silo.Job) {
+		for job, err := range b.Store.Receive(ctx, "g", st.Orders.Topic, &silo.ReceiveOptions{Lease: time.Hour, MaxAttempts: attempts}) {
+			st.Must(t, err)
+			return job
+		}
+		return job
+	}
+	lease(2) // holds the group's offset at 0
+	st.Must(t, lease(2).Ack(ctx))
+	wantPage(t, addr, "/metrics", http.StatusOK, "silo_store_timers 1\n", `silo_group_lag_messages{group="g",topic="orders"} 9`, `silo_group_dead_messages{group="g"} 0`)
+
+	for _, attempts := range []int{2, 2, 1, 1, 1} {
+		st.Must(t, lease(attempts).Retry(ctx, time.Hour))
+	}
+	wantPage(t, addr, "/metrics", http.StatusOK, "silo_store_timers 3\n", `silo_group_lag_messages{group="g",topic="orders"} 4`,
+		`silo_group_leased_messages{group="g"} 1`, `silo_group_retrying_messages{group="g"} 2`, `silo_group_dead_messages{group="g"} 3`)
+
+	st.Must(t, b.Store.Commit(ctx, "pulls", st.Orders, 1))
+	progress, err := b.Progress(ctx)
+	st.Must(t, err)
+	st.WantEqual(t, "the groups that have counts of jobs", len(progress.Jobs), 1)
 }
 
 func TestProfilesAreServedOnlyOnRequest(t *testing.T) {
