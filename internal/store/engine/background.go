@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/periodic"
 	"github.com/silo/silo/internal/store/delay"
+	"github.com/silo/silo/internal/store/pop"
 	"github.com/silo/silo/internal/store/retention"
 )
 
@@ -37,7 +38,8 @@ func (e *Engine) assembleBackground() {
 	e.lifetime, e.stop = context.WithCancel(context.Background())
 	e.delivery = &delay.Service{Fetcher: e.fetcher, Dispatcher: e.dispatcher, Levels: e.options.DelayLevels, Now: e.now, Logger: e.options.Logger}
 	e.retention = retention.New(e.fetcher, e.dispatcher, e.lowestPin, e.now, e.options.Logger)
-	e.services.all.Store(&[]Service{e.delivery, e.leases, e.timers})
+	// RocketMQ's pops become retries of leases, before their timers can fire.
+	e.services.all.Store(&[]Service{e.delivery, e.leases, pop.Service{Leases: e.leases}, e.timers})
 	e.services.paused = e.options.Paused
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/lease"
+	"github.com/silo/silo/internal/store/pop"
 	"github.com/silo/silo/internal/store/recovery"
 	"github.com/silo/silo/internal/store/replay"
 	"github.com/silo/silo/internal/store/timer"
@@ -54,8 +55,12 @@ func (e *Engine) closeFollowers() error {
 	if !e.loaded {
 		return nil
 	}
-	// Leases come first, because a retry can add a timer.
-	err := e.leases.Close()
+	err := pop.Service{Leases: e.leases}.HandBack()
+	if err != nil {
+		err = fmt.Errorf("listing the retry topics for RocketMQ: %w", err)
+	}
+	// Leases come before timers, because a retry can add a timer.
+	err = errors.Join(err, e.leases.Close())
 	if timersErr := e.timers.Close(e.handsBack); timersErr != nil {
 		err = errors.Join(err, fmt.Errorf("saving the timers for RocketMQ: %w", timersErr))
 	}

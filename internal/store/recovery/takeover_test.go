@@ -12,8 +12,6 @@ import (
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
-var revive = silo.Queue{Topic: "rmq_sys_REVIVE_LOG_DefaultCluster", ID: 3}
-
 func withFiles(namesAndTexts ...string) func(*scenario) {
 	return func(s *scenario) {
 		for pair := range slices.Chunk(namesAndTexts, 2) {
@@ -35,10 +33,6 @@ func withRecords(q silo.Queue, tags []string, namesAndTexts ...string) func(*sce
 	}
 }
 
-func reviveOffsetFile(offset string) []string {
-	return []string{st.ConsumerOffsetFile, `{"offsetTable":{"` + revive.Topic + `@CID_RMQ_SYS_REVIVE_GROUP":{3:` + offset + `}}}`}
-}
-
 var unsupportedStates = map[string]func(*scenario){
 	"configManagerVersion=v2":     withFiles("config/rdb/CURRENT", "MANIFEST-000005\n"),
 	"groups and offsets in Rocks": withFiles("config/metadata/CURRENT", "x"),
@@ -51,9 +45,6 @@ var unsupportedStates = map[string]func(*scenario){
 	"key index in RocksDB":        withFiles("rocksdbstore/000012.log", "x"),
 	"transactions or":             withRecords(silo.Queue{Topic: "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"}, []string{""}, "rocksdbstore/000004.log", ""),
 	"POP state in RocksDB":        withFiles("kvStore/CURRENT", "x"),
-	"a group in POP mode":         withFiles("config/messageRequestMode.json", `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"},"b":{"mode":"POP"}}}}`),
-	"ordered POP":                 withFiles("config/consumerOrderInfo.json", `{"table":{"orders@g":{0:{"cm":1,"o":[5,1]}}}}`),
-	"POP messages":                withRecords(revive, []string{"ck", "ack", "ck"}, reviveOffsetFile("0")...),
 	"static topics":               withFiles("config/topicQueueMapping.json", `{"topicQueueMappingInfoMap":{"orders":{"totalQueues":4}}}`),
 	"SQL92":                       withFiles("config/consumerFilter.json", `{"filterDataByTopic":{"orders":{"groupFilterData":{"g":{}}}}}`),
 	"enableLmq":                   withFiles("config/lmqConsumerOffset.json", `{"lmqOffsetTable":{},"offsetTable":{"orders@g":{0:1}}}`),
@@ -82,15 +73,23 @@ func TestUnsupportedStateStopsOnlyAFirstTakeover(t *testing.T) {
 }
 
 func TestUnusedFeaturesDoNotStopATakeover(t *testing.T) {
-	runScenario(t, "unused", withoutState, withRecords(revive, []string{"ck", "ack", "ck", "ack"}, append(reviveOffsetFile("2"),
+	runScenario(t, "unused", withoutState, withFiles(
 		"rocksdbstore/CURRENT", "MANIFEST-000005\n", "rocksdbstore/MANIFEST-000005", "x", "rocksdbstore/000004.log", "",
 		"compaction/position-checkpoint", "{}",
 		"config/messageRequestMode.json", `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"}}}}`,
-		"config/consumerOrderInfo.json", `{"table":{"orders@g":{0:{"cm":3,"o":[5,1]}}}}`,
+		"config/consumerOrderInfo.json", `{"table":{"orders@g":{0:{"cm":1,"o":[5,1]}}}}`,
 		"config/topicQueueMapping.json", `{"dataVersion":{},"topicQueueMappingInfoMap":{}}`,
 		"config/consumerFilter.json", `{"filterDataByTopic":{}}`,
-	)...), func(s *scenario) {
+	), func(s *scenario) {
 		st.WantEqual(s, "findings", st.OpenStore(s.T, s.dir, nil).Recovery().Findings, nil)
+	})
+}
+
+func TestAGroupInPOPModeIsOnlyReported(t *testing.T) {
+	modes := `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"},"b":{"mode":"POP"}}}}`
+	runScenario(t, "pop", withoutState, withFiles("config/messageRequestMode.json", modes), func(s *scenario) {
+		s.verify("unsupported-state")
+		st.WantEqual(s, "findings", len(st.OpenStore(s.T, s.dir, nil).Recovery().Findings), 1)
 	})
 }
 

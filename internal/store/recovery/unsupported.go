@@ -2,9 +2,7 @@ package recovery
 
 import (
 	"context"
-	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
@@ -31,10 +29,8 @@ type sign struct {
 const (
 	rocksDBDir       = "rocksdbstore"
 	rocksDBHalfTopic = "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
-	reviveGroup      = "CID_RMQ_SYS_REVIVE_GROUP"
-	popTag           = "ck"
+	requestModeFile  = "messageRequestMode.json"
 	exportToJSON     = "export them to the JSON files with `mqadmin rocksDBConfigToJson`"
-	switchToPull     = "switch its consumers to pulling"
 	switchToACLOne   = "list the accounts in a plain_acl.yml for --acl"
 )
 
@@ -52,8 +48,6 @@ var signs = slices.Concat(configStores, []sign{
 	{"config/acls", hasFiles, "policies of ACL 2.0", switchToACLOne},
 	{rocksDBDir, rocksDBInUse, "timers, transactions or a key index in RocksDB", "let RocketMQ finish those timers and transactions"},
 	{"kvStore", hasFiles, "POP state in RocksDB (popConsumerKVServiceInit)", "let the POP consumers acknowledge what they hold"},
-	{"config/messageRequestMode.json", inJSON(hasPOPGroup), "a group in POP mode", switchToPull},
-	{"config/consumerOrderInfo.json", inJSON(hasOrderedPops), "messages of an ordered POP that are not acknowledged", switchToPull},
 	{"config/topicQueueMapping.json", inJSON(hasEntries("topicQueueMappingInfoMap")), "static topics", "move their clients to ordinary topics"},
 	{"config/consumerFilter.json", inJSON(hasEntries("filterDataByTopic")), "SQL92 filters of consumers", "switch those consumers to tags"},
 	{"config/lmqConsumerOffset.json", inJSON(hasEntries("lmqOffsetTable", offsets.Table)), "consumer offsets of a broker with enableLmq", "copy those of ordinary topics to " + offsets.ConsumerFile},
@@ -77,7 +71,12 @@ func (s *surveyor) findUnsupported(context.Context) error {
 			s.reportUnsupported(s.Dir.Join(sign.path), sign.what, sign.remedy+" and move "+sign.path+" away")
 		}
 	}
-	return s.findPops()
+	// Its messages are taken over, so this prevents nothing.
+	if hasPOPGroup(s.config.documents[requestModeFile]) {
+		s.plan.addFinding(kindUnsupported, "", s.Dir.Join(checkpoint.ConfigDir, requestModeFile), 0,
+			"the store has a group in POP mode; Store.Receive delivers its messages, but Silo's broker refuses POP requests, so switch its clients to pulling")
+	}
+	return nil
 }
 
 func (s *surveyor) reportUnsupported(path, what, remedy string) {
@@ -151,52 +150,4 @@ func hasPOPGroup(document *jsonfile.Object) bool {
 		mode, _ := group.String("mode")
 		return mode == "POP"
 	})
-}
-
-func hasOrderedPops(document *jsonfile.Object) bool {
-	return anyEntry(document.Object("table"), func(queue *jsonfile.Object) bool {
-		var pop struct {
-			Offsets      []int64 `json:"o"`
-			Acknowledged int64   `json:"cm"` // a bit for each
-		}
-		return queue.Decode(&pop) != nil || bits.OnesCount64(uint64(pop.Acknowledged)) < len(pop.Offsets)
-	})
-}
-
-// findPops looks for pops that RocketMQ has not finished processing. RocketMQ advances the
-// group's offset at the pop, so only these records can bring back a message that is never
-// acknowledged. Pops that are not due yet count as pending timers.
-func (s *surveyor) findPops() error {
-	table := s.config.documents[offsets.ConsumerFile].Object(offsets.Table)
-	for q, t := range s.tracks.byQueue {
-		if !strings.HasPrefix(q.Topic, record.RevivePrefix) {
-			continue
-		}
-		from := t.Min
-		if handled, ok := table.Object(offsets.Key(q.Topic, reviveGroup)).Int(strconv.Itoa(q.ID)); ok {
-			from = max(from, handled+1) // RocketMQ stores the last offset here, not the next
-		}
-		if found, err := s.hasPop(t, from); err != nil {
-			return err
-		} else if found {
-			s.reportUnsupported(s.Dir.Join(checkpoint.QueueDir, q.Topic), "POP messages that may not be acknowledged",
-				"stop the POP consumers and let RocketMQ run until it has retried those")
-			return nil
-		}
-	}
-	return nil
-}
-
-func (s *surveyor) hasPop(t *track, from int64) (found bool, err error) {
-	popCode := int64(record.Hash([]byte(popTag)))
-	for offset := from; offset < t.Max && !found && err == nil; offset++ {
-		switch entry := t.disk.At(offset); {
-		case t.Lost.Contains(offset):
-		case entry.Extended():
-			_, err = s.recordAt(entry.LogOffset, func(r record.Record) { found = string(r.Properties().Get(record.PropertyTags)) == popTag })
-		default:
-			found = entry.TagCode == popCode || !entry.Present() // an unwritten entry may be a pop
-		}
-	}
-	return found, err
 }
