@@ -123,6 +123,19 @@ func TestDeliverAt(t *testing.T) {
 	}
 }
 
+func TestTheTimerLedgerIsBounded(t *testing.T) {
+	ledger := newTimerLedger()
+	defer ledger.close()
+	ledger.noted = maxTimerLines - 1
+	next := parse(1, []byte(`{"topic":"rmq_sys_wheel_timer","properties":{"REAL_TOPIC":"t","REAL_QID":"0","TIMER_OUT_MS":"1000"}}`))
+	if taken, err := ledger.note(&next); !taken || err != nil {
+		t.Fatalf("the last timer that fits gave %v and %v", taken, err)
+	}
+	if _, err := ledger.note(&next); err == nil || !strings.Contains(err.Error(), "get --waiting") || len(ledger.held) != 1 {
+		t.Errorf("one more gave %v, and %d are held", err, len(ledger.held))
+	}
+}
+
 func TestNamesThatOnlyLookRepeated(t *testing.T) {
 	got := parse(1, []byte(`{"topic":"topic","properties":{"topic":"a","A":"1","a":"\\"},"keys":["k","k"],"body":"{\"body\":1,\"body\":2}"}`))
 	if got.err != nil || len(got.message.Properties) != 3 || string(got.message.Body) != `{"body":1,"body":2}` {
