@@ -1,11 +1,13 @@
 package silo_test
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -162,6 +164,152 @@ func TestFormat2KeepsItsJournals(t *testing.T) {
 	st.WantEqual(t, "queues, retries and groups", []int{fresh.ReadQueues, invoices.ReadQueues, mailer.MaxRetries, groups.Len()}, []int{2, 5, 3, 1})
 }
 
+// frozenJobStore is a store with timers and leases. Each body names what has happened to its message.
+type frozenJobStore struct {
+	name, digest string
+	exit         silo.Exit
+	fired        []string
+	waiting      map[string]int // alarms, by the milliseconds from frozenDue to their times
+	positions    []silo.Position
+	next         map[string]int // the jobs that can be received, with their attempts
+
+	dir string
+}
+
+var (
+	frozenDue    = time.Date(2200, 1, 1, 0, 0, 0, 250e6, time.UTC)
+	frozenAlarms = silo.Queue{Topic: "alarms", ID: 1}
+)
+
+// frozenRolledID is from the receipt of the timer "rolled", whose first record has expired.
+const frozenRolledID = "9826304:22AA7E41B2FF9B0997F8DEC58ED76005"
+
+var frozenJobStores = []frozenJobStore{
+	{
+		name: "v2-timers-leases-clean", digest: "de7e552060f074bd56729ba71e4b70a3fc292092514b76064393b12746723e35",
+		exit: silo.ExitClean, fired: []string{"fired"}, waiting: map[string]int{"rolled": 0, "waiting": 1, "recalled later": 2},
+		positions: []silo.Position{
+			{Group: "mailer", Queue: silo.Queue{Topic: "%DLQ%mailer"}, Dead: 1},
+			{Group: "mailer", Queue: silo.Queue{Topic: "%RETRY%mailer_jobs"}, Lag: 1, Retrying: 2},
+			{Group: "mailer", Queue: silo.Queue{Topic: "jobs"}, Lag: 2, Leased: 1},
+			{Group: "ordered", Queue: silo.Queue{Topic: "steps"}, Lag: 1, Retrying: 1},
+		},
+		next: map[string]int{"leased": 2, "new": 1, "resent": 1},
+	},
+	{
+		name: "v2-timers-leases-crashed", digest: "19ad534e69cb169cdec28cf32db91c9bc38d07b7b8a30a2a6addb683404782b1",
+		exit: silo.ExitCrashed, fired: []string{"fired", "fired later"}, waiting: map[string]int{"rolled": 0, "waiting": 1, "put later": 3},
+		positions: []silo.Position{
+			{Group: "mailer", Queue: silo.Queue{Topic: "%DLQ%mailer"}, Dead: 1},
+			{Group: "mailer", Queue: silo.Queue{Topic: "%RETRY%mailer_jobs"}, Lag: 1, Leased: 1, Retrying: 1},
+			{Group: "mailer", Queue: silo.Queue{Topic: "jobs"}, Lag: 1, Leased: 1},
+			{Group: "ordered", Queue: silo.Queue{Topic: "steps"}, Lag: 1, Retrying: 1},
+		},
+		next: map[string]int{"leased": 3, "resent": 2},
+	},
+}
+
+func TestFormat2ShowsItsTimersAndLeases(t *testing.T) {
+	eachFrozenJobStore(t, func(t *testing.T, f frozenJobStore) {
+		before := st.DigestTree(t, f.dir)
+		store := st.OpenStore(t, f.dir, &silo.Options{ReadOnly: true})
+		f.check(t, store)
+		positions, err := store.Positions(t.Context())
+		st.Must(t, err)
+		st.WantEqual(t, "positions", positions, f.positions)
+		st.WantEqual(t, "the files after reading", st.DigestTree(t, f.dir), before)
+	})
+}
+
+func TestFormat2ResumesItsTimersAndLeases(t *testing.T) {
+	eachFrozenJobStore(t, func(t *testing.T, f frozenJobStore) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		store := openFrozenAt(t, f.dir, time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))
+		f.check(t, store)
+		st.WantEqual(t, "jobs", ackFrozenJobs(ctx, t, store, "mailer", "jobs", len(f.next)), f.next)
+		st.Must(t, store.Recall(ctx, silo.Receipt{TimerID: frozenRolledID}))
+		st.Must(t, store.Close())
+
+		store = openFrozenAt(t, f.dir, frozenDue.Add(time.Hour))
+		st.WantEqual(t, "the retry", ackFrozenJobs(ctx, t, store, "mailer", "jobs", 1), map[string]int{"retrying": 2})
+		st.WantEqual(t, "the retry in place", ackFrozenJobs(ctx, t, store, "ordered", "steps", 1), map[string]int{"step": 2})
+		for letter, err := range store.DeadLetters(ctx, "mailer") {
+			st.Must(t, err)
+			st.Must(t, store.Resend(ctx, "mailer", letter))
+		}
+		st.WantEqual(t, "the dead letter", ackFrozenJobs(ctx, t, store, "mailer", "jobs", 1), map[string]int{"dead": 1})
+		st.Eventually(t, "all timers fire", func() bool { return store.Stats().Timers == 0 })
+		st.Must(t, store.Flush(ctx))
+		due := slices.SortedFunc(maps.Keys(f.waiting), func(a, b string) int { return f.waiting[a] - f.waiting[b] })
+		st.WantEqual(t, "alarms", frozenBodies(t, store, frozenAlarms), slices.Concat(f.fired, due[1:])) // the first was recalled
+		st.WantEqual(t, "the deleted group's retries", store.Range(silo.Queue{Topic: "%RETRY%gone_steps"}), silo.Range{})
+		positions, err := store.Positions(ctx)
+		st.Must(t, err)
+		for _, p := range positions {
+			st.WantEqual(t, "what is left in "+p.Queue.String(), p.Lag+p.Leased+p.Retrying+p.Dead, 0)
+		}
+	})
+}
+
+// eachFrozenJobStore runs a test with and without the files that are derived from the log.
+func eachFrozenJobStore(t *testing.T, test func(*testing.T, frozenJobStore)) {
+	for _, f := range frozenJobStores {
+		for variant, removed := range map[string][]string{
+			"whole": nil, "no pages": {"timers"}, "log alone": {"timers", "timers.snapshot", "leases.snapshot"},
+		} {
+			t.Run(f.name+"/"+variant, func(t *testing.T) {
+				f.dir = filepath.Join(unpackFrozen(t, f.name, f.digest), "store")
+				for _, name := range removed {
+					path := filepath.Join(f.dir, "silo", name)
+					st.Must(t, st.ErrorOf(os.Stat(path)))
+					st.Must(t, os.RemoveAll(path))
+				}
+				test(t, f)
+			})
+		}
+	}
+}
+
+func (f frozenJobStore) check(t *testing.T, store *silo.Store) {
+	t.Helper()
+	st.WantEqual(t, "exit", store.Recovery().Exit, f.exit)
+	st.WantEqual(t, "fired alarms", frozenBodies(t, store, frozenAlarms), f.fired)
+	st.WantEqual(t, "timers", store.Stats().Timers, int64(len(f.waiting)+1))
+	alarms, others := map[string]int{}, []string(nil)
+	for w, err := range store.Waiting(t.Context(), nil) {
+		st.Must(t, err)
+		if w.To == frozenAlarms {
+			alarms[string(w.Body)] = int(w.DeliverAt.Sub(frozenDue).Milliseconds())
+		} else {
+			others = append(others, fmt.Sprintf("%s for %s in %d", w.Body, w.To, w.DeliverAt.Year()))
+		}
+	}
+	st.WantEqual(t, "waiting alarms", alarms, f.waiting)
+	st.WantEqual(t, "other waiting messages", others, []string{"retrying for %RETRY%mailer_jobs/0 in 2176"})
+	var dead []string
+	for letter, err := range store.DeadLetters(t.Context(), "mailer") {
+		st.Must(t, err)
+		dead = append(dead, string(letter.Body)+" from "+letter.Property(record.PropertyRetryTopic))
+	}
+	st.WantEqual(t, "dead letters", dead, []string{"dead from jobs"})
+}
+
+// ackFrozenJobs acknowledges a number of jobs, and returns the attempt of each by its body.
+func ackFrozenJobs(ctx context.Context, t *testing.T, store *silo.Store, group, topic string, count int) map[string]int {
+	t.Helper()
+	attempts := map[string]int{}
+	for job, err := range store.Receive(ctx, group, topic, &silo.ReceiveOptions{Lease: time.Hour, Ordered: group == "ordered"}) {
+		st.Must(t, err)
+		st.Must(t, job.Ack(ctx))
+		attempts[string(job.Body)] = job.Attempt
+		if count--; count == 0 {
+			break
+		}
+	}
+	return attempts
+}
+
 func unpackFrozen(t *testing.T, name, digest string) (root string) {
 	archive, root := filepath.Join("testdata", "silo", name+".tar.gz"), t.TempDir()
 	data, err := os.ReadFile(archive)
@@ -189,12 +337,18 @@ func eachFrozenStore(t *testing.T, test func(*testing.T, frozenStore)) {
 // openAt opens the store some time after its last record was written, whatever today's date is.
 func (f frozenStore) openAt(t *testing.T, after time.Duration) *silo.Store {
 	t.Helper()
-	shift := time.Until(time.UnixMilli(f.log[len(f.log)-1].StoreTimestamp).Add(after))
-	store, err := silo.Open(hooks.WithClock(t.Context(), func() time.Time { return time.Now().Add(shift) }), f.dir, nil)
+	return openFrozenAt(t, f.dir, time.UnixMilli(f.log[len(f.log)-1].StoreTimestamp).Add(after))
+}
+
+// openFrozenAt opens a store whose clock starts at now.
+func openFrozenAt(t *testing.T, dir string, now time.Time) *silo.Store {
+	t.Helper()
+	shift := time.Until(now)
+	store, err := silo.Open(hooks.WithClock(t.Context(), func() time.Time { return time.Now().Add(shift) }), dir, nil)
 	st.Must(t, err)
 	t.Cleanup(func() {
 		st.Must(t, store.Close())
-		st.WantVerified(t, f.dir)
+		st.WantVerified(t, dir)
 	})
 	return store
 }
