@@ -102,18 +102,35 @@ func (s *Service) linkSnapshot() {
 func (m *machine) Apply(_ context.Context, r record.Record) error {
 	if r.Controls() == record.Leases {
 		to, ops, err := decodeOps(r.Body())
-		if err == nil {
-			m.apply(m.subscription(to), r.LogOffset(), ops...)
+		if err != nil {
+			return err
 		}
-		return err
+		return m.replay(to, r.LogOffset(), ops...)
 	}
 	if queue, offset, found := r.Settles(); found {
 		to := ownerOf(r)
 		if queue == deadQueue {
 			to.Topic, queue = DeadTopic(to.Group), 0
 		}
-		m.apply(m.subscription(to), r.LogOffset(), op{opSettle, queue, offset, 1})
+		return m.replay(to, r.LogOffset(), op{opSettle, queue, offset, 1})
 	}
+	return nil
+}
+
+// replay applies ops that it has read from the log, except those for an earlier use of a queue's offsets.
+func (m *machine) replay(to name, logOffset int64, ops ...op) error {
+	sub, kept := m.subscription(to), ops[:0]
+	for _, o := range ops {
+		if o.kind != opDrop && o.kind != opAbandon && sub.Cursors[o.queue] == nil {
+			if began, err := m.Began(to.queue(o.queue)); err != nil {
+				return err
+			} else if logOffset < began {
+				continue
+			}
+		}
+		kept = append(kept, o)
+	}
+	m.apply(sub, logOffset, kept...)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -35,6 +36,30 @@ type Store struct {
 
 // Room returns how many bytes of records fit one batch.
 func (s *Store) Room() int { return int(s.Log.Segments.Size - record.BlankSize) }
+
+// Began returns a log offset before which no record can be about a queue's messages.
+//
+// A replica does not have a queue whose messages had all expired when it joined. Once it is
+// promoted, it uses that queue's offsets again, though its log may still have records that
+// end or settle the old messages.
+func (s *Store) Began(q record.Queue) (int64, error) {
+	queue, extent := s.Extent(q)
+	if queue == nil || extent.Max == 0 {
+		return math.MaxInt64, nil
+	} else if extent.Min > 0 {
+		return 0, nil
+	}
+	reader := s.Log.Reader()
+	defer reader.Release()
+	first, err := queue.Entry(0)
+	if err == nil {
+		_, err = s.Of(&reader, queue, 0, first)
+	}
+	if err == nil || fault.Shortage(err) {
+		return first.LogOffset, err
+	}
+	return 0, nil // whoever needs the message reports that
+}
 
 // Machine is the state of a service. Its methods are called with the Follower's lock held.
 type Machine interface {

@@ -1,6 +1,8 @@
 package replication_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -117,4 +119,44 @@ func TestPromotionKeepsTimersAndLeasesExact(t *testing.T) {
 		st.Must(t, err)
 		st.WantEqual(t, "positions", positions, []silo.Position{{Group: "g", Queue: st.Orders, Next: 2}})
 	})
+}
+
+// takeJob returns the next job of the group g, which must have that body.
+func takeJob(t *testing.T, store *silo.Store, want string) (job silo.Job) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	for job, err := range store.Receive(ctx, "g", "orders", nil) {
+		st.Must(t, err)
+		st.WantEqual(t, "job", string(job.Body), want)
+		return job
+	}
+	return job
+}
+
+func TestAPromotedReplicaUsesTheOffsetsOfExpiredQueuesAgain(t *testing.T) {
+	ctx, opts, replicaDir := t.Context(), st.SmallOptions(silo.FlushAsync), t.TempDir()
+	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte("old")})
+	timer := silo.Message{Queue: silo.Queue{Topic: "reminders"}, DeliverAt: time.Now().Add(200 * time.Millisecond)}
+	st.MustPut(t, master, timer)
+	// The acknowledgement and the fired copy are in the second segment, and the first one expires.
+	for range 2 {
+		st.MustPut(t, master, silo.Message{Queue: silo.Queue{Topic: "filler"}, Body: make([]byte, st.SmallSegment/2)})
+	}
+	st.Must(t, takeJob(t, master, "old").Ack(ctx))
+	st.Eventually(t, "the timer has fired", func() bool { return master.Stats().Timers == 0 })
+	_, err := master.Expire(ctx, silo.Retention{MaxBytes: 1})
+	st.Must(t, err)
+
+	replica := st.OpenStore(t, replicaDir, asReplica(opts, master))
+	caughtUp(t, master, replica)
+	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
+	st.MustPut(t, replica, silo.Message{Queue: st.Orders, Body: []byte("new")})
+	takeJob(t, replica, "new")
+	timer.DeliverAt = time.Now().Add(time.Hour)
+	st.MustPut(t, replica, timer)
+	st.Must(t, replica.Close())
+	st.Must(t, errors.Join(os.Remove(replicaDir+"/silo/timers.snapshot"), os.Remove(replicaDir+"/config/timercheck")))
+	st.WantEqual(t, "timers", st.OpenStore(t, replicaDir, opts).Stats().Timers, 1)
 }

@@ -15,6 +15,7 @@ type machine struct {
 	*Service
 	// uncovered is the log offset of the first timer that is past Service.covered.
 	uncovered int64
+	began     int64 // see replay.Store.Began
 }
 
 func (m *machine) Reset() any {
@@ -22,7 +23,10 @@ func (m *machine) Reset() any {
 	return &m.index
 }
 
-func (m *machine) Prepare(ctx context.Context, end int64) error {
+func (m *machine) Prepare(ctx context.Context, end int64) (err error) {
+	if m.began, err = m.Began(record.TimerQueue); err != nil {
+		return err
+	}
 	ended := m.index.Next
 	for _, p := range m.index.Pages {
 		ended -= int64(p.Count)
@@ -30,7 +34,7 @@ func (m *machine) Prepare(ctx context.Context, end int64) error {
 	m.ended.Store(ended)
 	m.endMissing()
 	m.uncovered = m.firstUncovered()
-	_, err := m.read(ctx, end, unlimited)
+	_, err = m.read(ctx, end, unlimited)
 	return err
 }
 
@@ -48,7 +52,9 @@ func (m *machine) firstUncovered() int64 {
 }
 
 func (m *machine) Apply(ctx context.Context, r record.Record) error {
-	if r.Controls() == record.Timers {
+	if r.LogOffset() < m.began {
+		return nil
+	} else if r.Controls() == record.Timers {
 		for body := r.Body(); len(body) > 0; {
 			offset, n := binary.Varint(body)
 			if n <= 0 {
