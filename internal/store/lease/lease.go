@@ -15,6 +15,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -207,24 +208,30 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 	if !s.follower.Used() {
 		return s.Offsets.Forget(offsets.Choice{Group: group})
 	}
-	var dropped bool
+	var owned bool
 	if err := s.locked(ctx, func() error {
 		// The offsets go first. If that is all that happens, the cursors bring them back.
 		err := s.Offsets.Forget(offsets.Choice{Group: group})
+		owned = s.follower.Owned()
+		// There can be retries without a cursor: after a Resend, or if a retry has waited longer than the log keeps records.
+		for _, queue := range s.Queues.All() {
+			if topic, found := strings.CutPrefix(queue.Name.Topic, RetryTopic(group, "")); found && owned {
+				s.subscription(name{group, topic})
+			}
+		}
 		for _, sub := range s.subscriptionsOf(group) {
 			for _, c := range sub.Cursors {
 				s.moved[c] = true
 			}
-			if err == nil && s.follower.Owned() && len(sub.Cursors) > 0 {
+			if err == nil && owned && (len(sub.Cursors) > 0 || s.Queues.Get(sub.name.queue(retryQueue)) != nil) {
 				if _, err = s.log(ctx, sub, op{kind: opDrop}); errors.Is(err, writer.ErrTopicDeleted) {
 					s.noticeDeletions()
 					_, err = s.log(ctx, sub, op{kind: opDrop})
 				}
-				dropped = true
 			}
 		}
 		return err
-	}); err != nil || !dropped {
+	}); err != nil || !owned {
 		return err
 	}
 	before := s.Dispatcher.Writer.Appended()

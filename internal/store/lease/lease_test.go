@@ -652,3 +652,15 @@ func TestManyWorkersShareAGroup(t *testing.T) {
 		st.WantEqual(t, "jobs done", len(seen)+len(done), count)
 	})
 }
+
+func TestDeletingAGroupEndsRetriesThatHaveNoCursor(t *testing.T) {
+	withWorker(t, func(t *testing.T, w *worker) {
+		w.opts.MaxAttempts = 1
+		w.put("a")
+		w.retry(w.take("a")[0], 0)
+		st.Must(t, w.DeleteGroup(t.Context(), w.group))
+		st.Must(t, w.Resend(t.Context(), w.group, w.wantDead("a")[0]))
+		st.Must(t, w.DeleteGroup(t.Context(), w.group))
+		w.take("a") // from its topic, and not once more from the retry topic
+	})
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
+	"github.com/silo/silo/internal/store/offsets"
 )
 
 // This file is the state that follows from the log. Its exported fields are in snapshots.
@@ -126,6 +127,12 @@ func (m *machine) replay(to name, logOffset int64, ops ...op) error {
 				return err
 			} else if logOffset < began {
 				continue
+			}
+		}
+		// A master removes the consumer offsets itself, and a later commit must survive a replay.
+		if sharing := m.State().Sharing; o.kind == opDrop && m.Dispatcher != nil && sharing.Role == checkpoint.Replica && logOffset >= sharing.End {
+			if err := m.Offsets.Forget(offsets.Choice{Group: to.Group}); err != nil {
+				return err
 			}
 		}
 		kept = append(kept, o)

@@ -160,3 +160,19 @@ func TestAPromotedReplicaUsesTheOffsetsOfExpiredQueuesAgain(t *testing.T) {
 	st.Must(t, errors.Join(os.Remove(replicaDir+"/silo/timers.snapshot"), os.Remove(replicaDir+"/config/timercheck")))
 	st.WantEqual(t, "timers", st.OpenStore(t, replicaDir, opts).Stats().Timers, 1)
 }
+
+func TestADeletedGroupStartsAfreshOnAPromotedReplica(t *testing.T) {
+	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
+	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	replica := st.OpenStore(t, t.TempDir(), asReplica(opts, master))
+	st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte("job")})
+	st.Must(t, takeJob(t, master, "job").Ack(ctx))
+	st.Eventually(t, "the replica has the consumer offset", func() bool {
+		next, _, _ := replica.Committed(ctx, "g", st.Orders)
+		return next == 1
+	})
+	st.Must(t, master.DeleteGroup(ctx, "g"))
+	caughtUp(t, master, replica)
+	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
+	takeJob(t, replica, "job")
+}
