@@ -135,9 +135,10 @@ func (b *Broker) ReplicationAddr() string { return b.ports.replication }
 // HTTPAddr returns the address of [Config.HTTP], or "".
 func (b *Broker) HTTPAddr() string { return reachable(b.ports.http) }
 
-// Store returns the broker's store, to read or to put to. Only [Broker.Close] may
-// close it, and its role must stay the one that it was started with. A put does not
-// create its topic for clients until the next start, so name it in [Config.Topics].
+// Store returns the broker's store, to read, to put to or to receive jobs from. Only
+// [Broker.Close] may close it, and its role must stay the one that it was started with.
+// A put does not create its topic for clients until the next start, so name it in
+// [Config.Topics].
 func (b *Broker) Store() *silo.Store { return b.store }
 
 // Close answers the requests under way, ends every connection, and closes the

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"syscall"
@@ -33,6 +34,16 @@ func TestAFirstSendMakesARouteToItsMessage(t *testing.T) {
 func TestAMessageThatNoPullCouldGetIsRefused(t *testing.T) {
 	b := start(t, configured(t, "maxMessageSize=16777216", "mappedFileSizeCommitLog=33554432"))
 	wiretest.Dial(t, b.Addr()).Ask(wiretest.Send(orders, strings.Repeat("x", wire.MaxResponseBytes))).Want(wire.MessageIllegal, "the answer to a pull")
+}
+
+func TestWithoutAConfigFileATimerCanWaitAYearAndBeRecalled(t *testing.T) {
+	const year = 365 * 24 * 60 * 60
+	b := start(t, Config{Dir: t.TempDir(), Topics: []string{orders.Topic}})
+	c := wiretest.Dial(t, b.Addr())
+	c.Ask(wiretest.Send(orders, "m", "properties", wiretest.Properties("TIMER_DELAY_SEC", fmt.Sprint(year+1)))).Want(wire.MessageIllegal, "timerMaxDelaySec")
+	handle := c.MustSend(orders, "m", "TIMER_DELAY_SEC", fmt.Sprint(year)).Fields.Get("recallHandle")
+	c.Ask(wiretest.Request(wire.Recall, "", "topic", orders.Topic, "recallHandle", handle)).WantSuccess()
+	st.WantEqual(t, "timers", b.Store().Stats().Timers, 0)
 }
 
 func TestAReplicaCopiesTheLogFromReplicationAddr(t *testing.T) {

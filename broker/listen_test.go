@@ -208,9 +208,9 @@ func TestAccountsInRocketMQsHomeAreNamed(t *testing.T) {
 }
 
 func TestBrokerConfigShowsWhatIsHonoured(t *testing.T) {
-	lines := []string{"regionId=east", "maxMsgsNumBatch=5", "rejectTransactionMessage=true", "deleteWhen=04;16", "diskSpaceWarningLevelRatio=98"}
+	lines := []string{"regionId=east", "maxMsgsNumBatch=5", "rejectTransactionMessage=true", "deleteWhen=04;16", "diskSpaceWarningLevelRatio=98", "timerMaxDelaySec=60"}
 	got := wiretest.Dial(t, start(t, configured(t, lines...)).Addr()).Ask(wiretest.Request(wire.BrokerConfig, "")).WantSuccess()
-	for _, line := range append(lines, "maxTransferCountOnMessageInMemory=32") {
+	for _, line := range append(lines, "maxTransferCountOnMessageInMemory=32", "recallMessageEnable=false") {
 		got.WantText(line + "\n")
 	}
 }

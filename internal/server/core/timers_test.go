@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/test/coretest"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -175,6 +177,17 @@ func TestARecallEndsItsTimerAndNoOther(t *testing.T) {
 		c.pull(pullOf("g", other, 0)).wantBodies("elsewhere")
 		st.WantError(t, c.recall(orders.Topic, later), fault.ErrTooLate, "has fired")
 	})
+}
+
+func TestARecallThatIsNotSyncedFailsAlsoWhenRepeated(t *testing.T) {
+	disk, fail := coretest.FailingDisk(simfs.OpSync, syscall.EIO)
+	c := startWith(t, coretest.Setup{FS: disk, Conf: []string{recalls}})
+	handle := c.sendTimed(inAnHour(orders, "m"))
+	fail()
+	for range 2 {
+		st.WantError(t, c.recall(orders.Topic, handle), core.ErrUnavailable, "input/output error")
+	}
+	st.WantError(t, c.Stop(), syscall.EIO)
 }
 
 func TestARefusedRecallNamesItsCause(t *testing.T) {
