@@ -88,12 +88,17 @@ func (n *node) queues(topic string) int64 {
 // send puts a message in queue 0. Its body is the label and up to 2 KiB more, so that segments fill.
 func (n *node) send(topic, label string, properties ...string) wire.Code {
 	n.Helper()
+	return n.sendBody(topic, label, label+strings.Repeat(" ", 2000+len(label)), properties...).Code
+}
+
+func (n *node) sendBody(topic, label, body string, properties ...string) *wire.Command {
+	n.Helper()
 	text := "KEYS\x01" + label + "\x02"
 	for _, property := range properties {
 		text += strings.Replace(property, "=", "\x01", 1) + "\x02"
 	}
-	return ask(n.T, n.addr, wire.Send, label+strings.Repeat(" ", 2000+len(label)), "producerGroup", "senders", "topic", topic, "queueId", 0,
-		"defaultTopic", "TBW102", "defaultTopicQueueNums", 1, "sysFlag", 0, "flag", 0, "bornTimestamp", 1, "properties", text).Code
+	return ask(n.T, n.addr, wire.Send, body, "producerGroup", "senders", "topic", topic, "queueId", 0,
+		"defaultTopic", "TBW102", "defaultTopicQueueNums", 1, "sysFlag", 0, "flag", 0, "bornTimestamp", 1, "properties", text)
 }
 
 // sendMany does not wait for a replica. It returns the labels.
@@ -111,15 +116,20 @@ func (n *node) serves(topic string, from int, want []string) {
 	n.Helper()
 	end := int64(from + len(want))
 	await(n.T, fmt.Sprint(topic, " to end at ", end), func() bool { return n.queueEnd(topic) == end })
-	var got []string
-	for len(got) < len(want) {
+	equal(n.T, "the messages of "+topic, n.labels(topic, from, len(want)), want)
+}
+
+// labels returns at least count labels of queue 0, which must be there.
+func (n *node) labels(topic string, from, count int) (got []string) {
+	n.Helper()
+	for len(got) < count {
 		answer := n.do(wire.Pull, "", "consumerGroup", group, "topic", topic, "queueId", 0, "queueOffset", from+len(got), "maxMsgNums", 32,
 			"sysFlag", 4, "commitOffset", 0, "suspendTimeoutMillis", 0, "subscription", "*", "subVersion", 0, "expressionType", "TAG")
 		for _, m := range primitive.DecodeMessage(answer.Body) {
 			got = append(got, strings.TrimSpace(string(m.Body)))
 		}
 	}
-	equal(n.T, "the messages of "+topic, got, want)
+	return got
 }
 
 // awaitRoute waits until a name server has just these brokers for a topic, in any role.
