@@ -23,7 +23,8 @@ var scenarios = []string{
 	"clustering", "broadcasting", "orderly", "tags", "resume", "retries", "orderlyRetries",
 	"pull", "longPolling", "litePull", "liteSeek",
 	"commitAndRollback", "checkBack", "repeatedCommit", "retriedTransaction",
-	"sql92", "requestReply", "timers",
+	"timers", "badTimers",
+	"sql92", "requestReply",
 }
 
 func TestJavaClient(t *testing.T) {
@@ -38,7 +39,7 @@ func TestJavaClient(t *testing.T) {
 
 func testClient(t *testing.T, v rocketmq.Version, header, flush string) {
 	settings := quickSettings()
-	settings["flushDiskType"] = flush
+	settings["flushDiskType"], settings["recallMessageEnable"] = flush, "true"
 	cert, key := writeCertificate(t)
 	plain := serve(t, t.TempDir(), settings)
 	guarded := serve(t, t.TempDir(), settings, "--acl", "testdata/plain_acl.yml", "--topic", "aclAllowed:1,aclDenied:1")
@@ -54,7 +55,7 @@ func testClient(t *testing.T, v rocketmq.Version, header, flush string) {
 
 	shared := slices.Clone(scenarios)
 	if v == rocketmq.ServerV5 {
-		shared = append(shared, "pop")
+		shared = append(shared, "pop", "recall")
 	}
 	d.start(t, recovered.NamesrvAddr, "crash.after")
 	d.start(t, encrypted.NamesrvAddr, "tls")

@@ -20,7 +20,7 @@ import org.apache.rocketmq.common.message.MessageQueue;
 @SuppressWarnings("deprecation") // the pull consumer, and the producer's lookups
 final class Refusals {
     static final Map<String, ClientDriver.Scenario> ALL = Map.of(
-        "sql92", Refusals::sql92, "requestReply", Refusals::requestReply, "timers", Refusals::timers,
+        "sql92", Refusals::sql92, "requestReply", Refusals::requestReply,
         "aclAllowed", Refusals::aclAllowed, "aclDenied", Refusals::aclDenied, "tls", Refusals::tls);
 
     private Refusals() {}
@@ -53,16 +53,6 @@ final class Refusals {
             }
         }, Check.PATIENCE_MILLIS);
         refused("does not support request and reply", answer::get);
-        c.awaitQueue(c.queue(0), List.of());
-    }
-
-    private static void timers(Clients c) throws Exception {
-        c.createTopic(1);
-        for (String property : List.of("TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS")) {
-            Message m = c.message("timed");
-            m.getProperties().put(property, "60");
-            refused("does not support timed messages", () -> c.producer().send(m));
-        }
         c.awaitQueue(c.queue(0), List.of());
     }
 
