@@ -162,6 +162,10 @@ type siloReader struct {
 	store *silo.Store
 }
 
+func (r siloReader) Put(messages ...rocketmq.Message) ([]rocketmq.Receipt, error) {
+	return siloPut(r.ctx, r.store, messages...)
+}
+
 func (r siloReader) Queues() ([]rocketmq.Queue, error) {
 	var queues []rocketmq.Queue
 	for _, q := range r.store.Queues() {
