@@ -17,7 +17,7 @@ import (
 
 // This file pairs pops with their acknowledgements, and retries the messages that are left.
 
-// maxInMemory is how many popped messages are paired at a time, which takes about 60 MiB.
+// maxInMemory is how many popped messages are paired at a time, which takes about 100 MiB.
 // Tests lower it.
 var maxInMemory = 1 << 18
 
