@@ -36,8 +36,8 @@ type Position struct {
 // ended, use [context.WithoutCancel].
 //
 // If the group uses [Store.Receive], a commit that moves forward acknowledges the
-// messages before next. One that moves back ends the group's leases in the queue, and all
-// messages from next on come again.
+// messages before next. One that moves back waits for the disk. It ends the group's leases
+// in the queue and the retries of the messages from next on, which all come again.
 func (s *Store) Commit(ctx context.Context, group string, q Queue, next QueueOffset) error {
 	return exported(s.engine().Commit(ctx, group, record.Queue(q), int64(next)))
 }

@@ -3,9 +3,11 @@ package silo
 import (
 	"context"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/lease"
 )
 
@@ -20,17 +22,18 @@ type ReceiveOptions struct {
 	// Backoff is how long a job waits after its first failure, its second, and so on. The
 	// last one repeats. By default a job comes again at once.
 	Backoff []time.Duration
-	// MaxLeased makes the receiver wait while the group has this many jobs of the topic
-	// leased. The default is 1,024, and the limit 1,048,576.
-	MaxLeased int
 
 	// All of a group's receivers of one topic must agree on the rest.
 
+	// MaxLeased makes them wait while the group has this many jobs of the topic leased.
+	// The default is 1,024, and the limit 1,048,576.
+	MaxLeased int
 	// Tags, if any are given, selects the messages with one of them. The group skips the
 	// others for good.
 	Tags []string
 	// Ordered holds a message back until the earlier ones of its queue and
-	// [Message.MessageGroup] have been acknowledged or are dead letters.
+	// [Message.MessageGroup] have been acknowledged or are dead letters. Messages without
+	// a message group count as one. A queue waits once 16,384 of its messages are held back.
 	Ordered bool
 }
 
@@ -38,9 +41,10 @@ type ReceiveOptions struct {
 // goroutine. Once the lease has ended, each method returns [ErrLeaseEnded] and changes nothing.
 type Job struct {
 	// Record is the message. After a failure it can be a copy in the group's retry topic,
-	// whose properties RETRY_TOPIC and ORIGIN_MESSAGE_ID name the original.
+	// with another Queue and other offsets. [Job.ID] stays the same.
 	Record
-	// Attempt counts from 1, and includes the attempts that a crash or Close has ended.
+	// Attempt counts from 1, and includes the attempts that a crash or Close has ended. After
+	// one of those it can exceed [ReceiveOptions.MaxAttempts].
 	Attempt int
 
 	lease *lease.Lease
@@ -75,6 +79,14 @@ func (s *Store) Receive(ctx context.Context, group, topic string, opts *ReceiveO
 
 var errNoJob = fault.Invalid("the job is empty; use one that Receive has yielded without an error")
 
+// ID returns the offset message id of the original message, which is the same in every attempt.
+func (j Job) ID() string {
+	if strings.HasPrefix(j.Queue.Topic, record.RetryPrefix) && j.Property(record.PropertyOriginID) != "" {
+		return j.Property(record.PropertyOriginID)
+	}
+	return j.Receipt().ID()
+}
+
 // Ack records that the job is done, so that it never comes again. It returns when that is as
 // safe as a put, and [ErrMaybeStored] means the same as there. To acknowledge a job that was
 // finished while the context ended, use [context.WithoutCancel].
@@ -95,7 +107,8 @@ func (j Job) Retry(ctx context.Context, after time.Duration) error {
 	return exported(j.lease.Retry(ctx, after))
 }
 
-// Extend adds time to the job's lease. Retention keeps a message for as long as it is leased.
+// Extend adds time to the end of the job's lease. So to keep a long job, extend it by an
+// interval once in each such interval. Retention keeps a message for as long as it is leased.
 func (j Job) Extend(ctx context.Context, by time.Duration) error {
 	if j.lease == nil {
 		return errNoJob
@@ -105,7 +118,7 @@ func (j Job) Extend(ctx context.Context, by time.Duration) error {
 
 // DeadLetters yields the jobs that a group has given up, oldest first, except those that
 // have been sent again. They are the messages of the topic %DLQ%group, and expire like any
-// other. The property RETRY_TOPIC names each one's topic.
+// other. The property RETRY_TOPIC names each one's topic. It goes on after a damaged one.
 func (s *Store) DeadLetters(ctx context.Context, group string) iter.Seq2[Record, error] {
 	return exportedRecords(s.engine().DeadLetters(ctx, group), newRecord)
 }

@@ -69,13 +69,16 @@ func run(ctx context.Context, dir string, added []string, do func(job string) er
 	return pool.Wait()
 }
 
-func work(ctx context.Context, store *silo.Store, do func(job string) error) error {
+// work returns once Receive can't go on, or the context has ended.
+func work(ctx context.Context, store *silo.Store, do func(job string) error) (last error) {
 	finish := context.WithoutCancel(ctx) // an interrupt must not lose a job's outcome
 	for job, err := range store.Receive(ctx, "workers", "jobs", &options) {
 		if err != nil && ctx.Err() != nil {
-			break
+			return nil
 		} else if err != nil {
-			return err
+			log.Print(err) // such as a damaged message, which holds up no other
+			last = err
+			continue
 		}
 		if failure := do(string(job.Body)); failure != nil {
 			log.Printf("attempt %d of %d: %v", job.Attempt, options.MaxAttempts, failure)
@@ -83,9 +86,9 @@ func work(ctx context.Context, store *silo.Store, do func(job string) error) err
 		} else {
 			err = job.Ack(finish)
 		}
-		if err != nil && !errors.Is(err, silo.ErrLeaseEnded) { // a job that took too long comes again
-			return err
+		if err != nil {
+			log.Print(err) // the job comes again
 		}
 	}
-	return nil
+	return last
 }

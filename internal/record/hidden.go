@@ -23,13 +23,15 @@ const (
 	PropertyFirstTimer = "__ORG#"
 	// PropertyMoved holds, in the retry of a leased message, where the log ended when the retry was made.
 	PropertyMoved = "__MOV#"
+	// PropertyOrigin holds, in such a retry, the queue id and offset of the message that it stands for.
+	PropertyOrigin = "__FRM#"
 )
 
 // Hidden reports whether a property is reserved for the store. Such a property is not
 // shown to callers, and is removed from the messages that they put.
 func Hidden(name string) bool {
 	switch name {
-	case propertyCRC, propertySource, propertyDeleted, propertyService, propertyTimer, propertySettles, PropertyFirstTimer, PropertyMoved:
+	case propertyCRC, propertySource, propertyDeleted, propertyService, propertyTimer, propertySettles, PropertyFirstTimer, PropertyMoved, PropertyOrigin:
 		return true
 	}
 	return false

@@ -77,12 +77,22 @@ func (r Record) EndsTimer() (offset int64, found bool) {
 // AddSettles appends the property that names the leased message that a retry or a dead
 // letter replaces. It must be the last property.
 func (p Properties) AddSettles(queue int, offset int64) Properties {
-	return p.Add(propertySettles, strconv.Itoa(queue)+":"+strconv.FormatInt(offset, 10))
+	return p.AddPlace(propertySettles, queue, offset)
 }
 
 // Settles returns what AddSettles has recorded.
 func (r Record) Settles() (queue int, offset int64, found bool) {
-	first, second, _ := bytes.Cut(r.sealedHidden(propertySettles), []byte{':'})
+	return ParsePlace(r.sealedHidden(propertySettles))
+}
+
+// AddPlace appends a property whose value is a queue's id and an offset.
+func (p Properties) AddPlace(name string, queue int, offset int64) Properties {
+	return p.Add(name, strconv.Itoa(queue)+":"+strconv.FormatInt(offset, 10))
+}
+
+// ParsePlace reads a value that AddPlace has written.
+func ParsePlace(value []byte) (queue int, offset int64, found bool) {
+	first, second, _ := bytes.Cut(value, []byte{':'})
 	id, hasQueue := parseInt(first)
 	offset, hasOffset := parseInt(second)
 	return int(id), offset, hasQueue && hasOffset

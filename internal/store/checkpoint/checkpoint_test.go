@@ -92,7 +92,7 @@ func TestOnlyAStateWithSectionsHasVersion2(t *testing.T) {
 		}
 	}
 	state = sample
-	state.Uses[record.Leases] = Use{Used: true, Since: 700, Takeovers: 2}
+	state.Uses[record.Leases] = Use{Used: true, Since: 700, Generation: 2}
 	data := encodeState(state)
 	if got, err := decodeState(data); data[7] != 2 || err != nil || !reflect.DeepEqual(got, &state) {
 		t.Errorf("a state with leases is written as version %d, and read as %+v, %v", data[7], got, err)

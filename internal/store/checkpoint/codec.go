@@ -113,7 +113,7 @@ func (s *State) decodeSection(from section) error {
 	return nil
 }
 
-func (c *coder) use(u *Use) { number(c, &u.Since, &u.Takeovers) }
+func (c *coder) use(u *Use) { number(c, &u.Since, &u.Generation) }
 
 // valid range-checks the fields, so that a file with a correct checksum can't cause a
 // panic.

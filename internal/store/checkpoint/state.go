@@ -87,9 +87,19 @@ type State struct {
 type Use struct {
 	Used  bool
 	Since int64 // a record boundary; earlier records don't count
-	// Takeovers counts how often RocketMQ has had the directory since the first use. A
-	// snapshot of the service from before a takeover is not used.
-	Takeovers int64
+	// Generation grows whenever records change their meaning: after RocketMQ has had the
+	// directory, a repair has covered some, or a queue has been rewound. The state is then
+	// made again from the log.
+	Generation int64
+}
+
+// NextGeneration begins a new generation for each service that is used.
+func (s *State) NextGeneration() {
+	for i := range s.Uses {
+		if s.Uses[i].Used {
+			s.Uses[i].Generation++
+		}
+	}
 }
 
 // Sharing describes how much of the log other stores may have through replication.

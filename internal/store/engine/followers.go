@@ -23,7 +23,7 @@ func (e *Engine) assembleFollowers(plan *recovery.Plan, snapshots replay.Snapsho
 	e.timers = timer.New(store, plan.Timers, func(ctx context.Context, key string) ([]record.Span, error) {
 		return e.find(ctx, Search{Topic: record.TimerTopic, Key: key})
 	})
-	e.leases = lease.New(lease.Config{Store: store, Offsets: e.groups, Timers: e.timers, Acknowledge: e.acknowledge})
+	e.leases = lease.New(lease.Config{Store: store, Offsets: e.groups, Timers: e.timers, Crashed: plan.Exit == recovery.ExitCrashed, Acknowledge: e.acknowledge})
 	e.handsBack = !plan.TimersInRocksDB
 }
 

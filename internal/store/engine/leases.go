@@ -62,7 +62,12 @@ func (e *Engine) DeadLetters(ctx context.Context, group string) iter.Seq2[record
 					return
 				}
 			}
-			if err != nil && !errors.Is(err, fault.ErrExpired) {
+			if _, damage := errors.AsType[*fault.Corruption](err); damage {
+				if !yield(nil, err) {
+					return
+				}
+				page.Next++
+			} else if err != nil && !errors.Is(err, fault.ErrExpired) {
 				yield(nil, err)
 				return
 			} else if page.Next <= next {

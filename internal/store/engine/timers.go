@@ -40,7 +40,7 @@ func (e *Engine) Recall(ctx context.Context, r Receipt) error {
 	if err != nil {
 		return err
 	}
-	return e.acknowledge(ctx, span)
+	return e.acknowledgeRecall(ctx, span)
 }
 
 // RecallSelected is Recall for the timers that one of RocketMQ's recall handles names.
@@ -52,7 +52,13 @@ func (e *Engine) RecallSelected(ctx context.Context, which timer.Selector) error
 	if err != nil {
 		return err
 	}
-	return e.acknowledge(ctx, span)
+	return e.acknowledgeRecall(ctx, span)
+}
+
+func (e *Engine) acknowledgeRecall(ctx context.Context, span record.Span) error {
+	err := e.acknowledge(ctx, span)
+	_ = e.timers.Refresh(ctx) // only for the count, which includes the recall's record until that is read
+	return err
 }
 
 // maxCountedBytes is how much log a read-only store reads for Stats, to count its timers.

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/silo/silo/internal/record"
@@ -24,12 +25,20 @@ func ownerOf(r record.Record) name {
 	return name{Group: string(p.Get(record.PropertyOriginGroup)), Topic: string(p.Get(record.PropertyRetryTopic))}
 }
 
+// originOf returns the place of the message that a retry stands for.
+func originOf(r record.Record) (queue int, offset int64, found bool) {
+	return record.ParsePlace(r.Properties().Get(record.PropertyOrigin))
+}
+
 // owns reports whether a message of the retry topic is the subscription's to deliver.
 func (sub *subscription) owns(r record.Record) bool {
 	p := r.Properties()
 	moved, found := p.Int(record.PropertyMoved)
 	if !found {
 		moved = r.LogOffset()
+	}
+	if id, offset, found := originOf(r); found && slices.ContainsFunc(sub.Rewinds[id], func(w rewind) bool { return moved <= w.LogOffset && offset >= w.From }) {
+		return false
 	}
 	// The group and the retry topic's name determine the topic. Older RocketMQ names no group.
 	group := p.Get(record.PropertyOriginGroup)
@@ -61,6 +70,7 @@ func (s *Service) replace(c *cursor, r record.Record, t *terms, after time.Durat
 	const opBytes = 512
 	dead.Properties, dead.settles = record.Properties{}.AddExcept(r.Properties(), func(name []byte) bool { return record.Hidden(string(name)) }), false
 	if dead.Fits(s.Room() - opBytes) {
+		s.Logger.Warn("a dead letter has no room to name its topic, so it can't be sent again with Resend", "group", owner.Group, "topic", owner.Topic, "logOffset", r.LogOffset())
 		return dead
 	}
 	return nil
@@ -72,6 +82,11 @@ func (s *Service) retryOf(r record.Record, owner name, from, attempts int, after
 	retry := &replacement{Draft: copyOf(r, owner, from, attempts, after > 0), settles: true}
 	retry.Queue = owner.queue(retryQueue)
 	retry.Properties = retry.Properties.AddInt(record.PropertyMoved, s.Dispatcher.Writer.Appended())
+	if from >= 0 {
+		retry.Properties = retry.Properties.AddPlace(record.PropertyOrigin, from, r.QueueOffset())
+	} else if id, offset, found := originOf(r); found {
+		retry.Properties = retry.Properties.AddPlace(record.PropertyOrigin, id, offset)
+	}
 	if after > 0 && timer.Hold(&retry.Draft, s.dueAfter(after), s.Room(), nil) != nil {
 		return nil
 	}

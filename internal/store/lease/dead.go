@@ -29,8 +29,8 @@ func (s *Service) Resend(ctx context.Context, group string, r record.Record) err
 	letters, owner := deadLetters(group), name{group, ownerOf(r).Topic}
 	if !r.In(letters.queue(0)) {
 		return fault.Invalid("the message is in %s, and so is not a dead letter of group %s", r.Queue(), group)
-	} else if owner.validate() != nil {
-		return fault.Invalid("the dead letter does not name its topic in %s; put its Message to that topic instead", record.PropertyRetryTopic)
+	} else if ownerOf(r) != owner || owner.validate() != nil {
+		return fault.Invalid("the dead letter is not from Receive, or had no room to name its group and topic; put its Message to its topic instead")
 	}
 	var span record.Span
 	if err := s.locked(ctx, func() (err error) {

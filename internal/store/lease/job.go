@@ -15,11 +15,12 @@ import (
 
 // delivery is that part of a subscription.
 type delivery struct {
-	// turn is held by the one receiver that looks for a message, or waits for one. So a new
-	// message wakes one goroutine, however many share the group.
+	// turn is held by the one receiver that waits for a message, and the other idle ones wait
+	// for it. So a new message wakes one goroutine, however many share the group.
 	turn    chan struct{}
 	changed notify.Signal // a job may have become available
 
+	running   *suspects // the service's
 	receivers int
 	filter    filter // that all of them use
 	started   bool   // the jobs are those of filter
@@ -29,9 +30,9 @@ type delivery struct {
 	restoring []*cursor // those with tried messages that have not been scanned
 	lap       []*cursor // those that have yet to have their turn
 	ready     []*job
-	jobs      int  // in all cursors
-	leased    int  // of those
-	alone     *job // the leased job that nothing may run beside
+	suspects  []*job // the suspects that are ready, with those that must run alone first
+	jobs      int    // in all cursors
+	leased    int    // of those
 }
 
 // scan is that part of a cursor.
@@ -39,6 +40,7 @@ type scan struct {
 	triedEnd int64             // the offset after the last message that had been tried when the scan started
 	next     int64             // each earlier message is settled, or has a job
 	jobs     map[int64]*job    // by offset
+	leased   int               // of those
 	lines    map[string][]*job // in an ordered subscription, the jobs of each message group
 
 	// After a failed read, the scan pauses.
@@ -52,7 +54,9 @@ type job struct {
 	offset int64
 	entry  consumequeue.Entry
 	line   string // its message group, if that keeps its order
-	alone  bool   // see delivery.alone
+	// A suspect was leased when the process ended, and may have killed it. Its last attempt
+	// runs alone: beside no other suspect of the store, and no other job of its subscription.
+	suspect, alone bool
 
 	lease    *terms    // nil unless it is leased
 	until    time.Time // the end of its lease or of its wait, or zero
@@ -83,12 +87,26 @@ func (j *job) join(line string) bool {
 // makeReady offers a job to the receivers.
 func (j *job) makeReady() {
 	sub := j.cursor.sub
-	if j.until = (time.Time{}); j.alone {
-		sub.ready = slices.Insert(sub.ready, 0, j)
-	} else {
+	j.until = time.Time{}
+	switch {
+	case j.alone:
+		sub.suspects = slices.Insert(sub.suspects, 0, j)
+	case j.suspect:
+		sub.suspects = append(sub.suspects, j)
+	default:
 		sub.ready = append(sub.ready, j)
 	}
 	sub.changed.Notify()
+}
+
+// beginLease leases a job.
+func (j *job) beginLease(t *terms) {
+	j.lease = t
+	j.cursor.sub.leased++
+	j.cursor.leased++
+	if j.suspect {
+		j.cursor.sub.running.enter(j)
+	}
 }
 
 // endLease ends a job's lease or wait.
@@ -99,10 +117,12 @@ func (j *job) endLease() {
 	}
 	if j.lease != nil {
 		sub.leased--
+		j.cursor.leased--
+		if j.suspect {
+			sub.running.leave(j)
+		}
 	}
-	if sub.alone == j {
-		sub.alone = nil
-	}
+	j.suspect, j.alone = false, false
 	j.lease, j.until = nil, time.Time{}
 	sub.changed.Notify()
 }
@@ -129,9 +149,11 @@ func (j *job) end() {
 }
 
 func (c *cursor) endJobsIn(from, to int64) {
-	if to == from+1 {
-		if j := c.jobs[from]; j != nil {
-			j.end()
+	if to-from <= int64(len(c.jobs)) {
+		for offset := from; offset < to; offset++ {
+			if j := c.jobs[offset]; j != nil {
+				j.end()
+			}
 		}
 		return
 	}
@@ -147,7 +169,7 @@ func (c *cursor) endJobs() { c.rewind(func(*job) bool { return true }) }
 
 // rewind makes the scan start again, and ends the jobs that ends selects.
 func (c *cursor) rewind(ends func(*job) bool) {
-	c.scan = scan{jobs: c.jobs}
+	c.scan = scan{jobs: c.jobs, leased: c.leased}
 	for _, j := range c.jobs {
 		if j.line = ""; ends(j) {
 			j.end()
@@ -159,7 +181,7 @@ func (c *cursor) rewind(ends func(*job) bool) {
 // start makes the subscription deliver by its filter. Leases stay as they are.
 func (sub *subscription) start() {
 	sub.started = true
-	sub.ready, sub.lap, sub.restoring = nil, nil, nil
+	sub.ready, sub.suspects, sub.lap, sub.restoring = nil, nil, nil, nil
 	for _, id := range slices.Sorted(maps.Keys(sub.Cursors)) {
 		c := sub.Cursors[id]
 		c.rewind(func(j *job) bool { return j.lease == nil })
@@ -171,6 +193,41 @@ func (sub *subscription) start() {
 		}
 	}
 }
+
+// suspects tracks the store's suspects that are leased.
+type suspects struct {
+	leased int
+	alone  *job
+	left   notify.Signal // the lease of one has ended
+}
+
+func (s *suspects) enter(j *job) {
+	s.leased++
+	if j.alone {
+		s.alone = j
+	}
+}
+
+func (s *suspects) leave(j *job) {
+	s.leased--
+	if s.alone == j {
+		s.alone = nil
+	}
+	s.left.Notify()
+}
+
+// first returns the first job of a list that has not ended, and drops those before it.
+func first(jobs *[]*job) *job {
+	for len(*jobs) > 0 && (*jobs)[0].ended {
+		dropFirst(jobs)
+	}
+	if len(*jobs) == 0 {
+		return nil
+	}
+	return (*jobs)[0]
+}
+
+func dropFirst(jobs *[]*job) { (*jobs)[0], *jobs = nil, (*jobs)[1:] }
 
 // alarms collects the jobs whose time has come, for the service's goroutine.
 type alarms struct {

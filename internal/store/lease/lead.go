@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/writer"
 )
 
@@ -21,47 +20,54 @@ func pauseAfter(failures int) time.Duration { return retryPause << min(failures,
 func (s *Service) Lead(ctx context.Context) (run func(), err error) {
 	return func() { s.run(ctx) }, s.locked(ctx, func() error {
 		s.leading = true
-		for _, sub := range s.subscriptionsOf("") {
+		subs, open := s.subscriptionsOf(""), 0
+		for _, sub := range subs {
 			for _, c := range sub.Cursors {
 				s.moved[c] = true // a replica has had its master's file of offsets
 			}
-			s.inherit(sub)
+			count, _, _ := sub.openLeases()
+			open += count
 		}
+		for _, sub := range subs {
+			s.inherit(ctx, sub, open)
+		}
+		s.Crashed = false
 		return nil
 	})
 }
 
-// inherit decides about the leases that an earlier master has left open. Their messages come
-// again, as a further attempt. But if the only one was a last attempt, nothing else can
-// have killed the process, so its message goes to the dead letters.
-func (s *Service) inherit(sub *subscription) {
-	var open int
-	var last *cursor
-	var lastOffset int64
+// openLeases returns how many leases the log has left open, and one of them.
+func (sub *subscription) openLeases() (count int, in *cursor, at int64) {
 	for _, c := range sub.Cursors {
 		for offset, tried := range c.Tried {
 			if tried.Leased {
-				open++
-			}
-			if tried.Leased && tried.Last {
-				last, lastOffset = c, offset
+				count, in, at = count+1, c, offset
 			}
 		}
 	}
-	if sub.abandoned = open > 0; open != 1 || last == nil {
+	return count, in, at
+}
+
+// inherit decides about the leases that an earlier master has left open, of which the store
+// has inStore. Their messages come again, as a further attempt. But a last attempt goes to the
+// dead letters if no other job can be blamed for a crash, or it has had an extra one alone.
+func (s *Service) inherit(ctx context.Context, sub *subscription, inStore int) {
+	count, c, offset := sub.openLeases()
+	if count == 0 {
 		return
 	}
-	var entry consumequeue.Entry
-	if queue, extent := s.Extent(last.queue); extent.Min <= lastOffset && lastOffset < extent.Max {
-		entry, _ = queue.Entry(lastOffset)
+	tried := c.Tried[offset]
+	guilty := count == 1 && tried.Last && (s.Crashed && (inStore == 1 || tried.Alone) || tried.Alone && tried.Extra)
+	if queue, extent := s.Extent(c.queue); guilty && extent.Min <= offset && offset < extent.Max {
+		if entry, err := queue.Entry(offset); err == nil { // if not, a receiver meets the cause
+			j := c.newJob(offset, entry)
+			j.beginLease(&terms{attempt: tried.Number, last: true})
+			s.alarms.hold(j, time.Now())
+			return
+		}
 	}
-	if entry.Present() { // if not, a receiver meets the cause
-		j := last.newJob(lastOffset, entry)
-		j.lease = &terms{attempt: last.Tried[lastOffset].Number, last: true}
-		sub.leased++
-		sub.abandoned = false
-		s.alarms.hold(j, time.Now())
-	}
+	sub.abandoned = true
+	_, _ = s.log(ctx, sub, op{kind: opAbandon}) // if this fails, the next lease logs it
 }
 
 func (s *Service) run(ctx context.Context) {
@@ -112,7 +118,7 @@ func (s *Service) stepDown() {
 			for _, c := range sub.Cursors {
 				c.endJobs()
 			}
-			sub.started, sub.ready = false, nil
+			sub.started, sub.ready, sub.suspects = false, nil, nil
 			sub.changed.Notify()
 		}
 		return nil

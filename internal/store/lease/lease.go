@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -34,6 +35,8 @@ type Config struct {
 	*replay.Store
 	Offsets *offsets.Groups
 	Timers  *timer.Service
+	// Crashed is set if the last process did not close the store.
+	Crashed bool
 	// Acknowledge waits until records that have been appended are as safe as a put.
 	Acknowledge func(context.Context, record.Span) error
 }
@@ -51,6 +54,7 @@ type Service struct {
 	follower *replay.Follower
 	table    table
 	leading  bool
+	suspects suspects
 	moved    map[*cursor]bool  // those whose Floor is not in Offsets yet
 	noticed  *checkpoint.State // see noticeDeletions
 	body     []byte            // a buffer
@@ -176,14 +180,14 @@ func (s *Service) Close() error {
 
 // Move applies a commit, or with reset a reset, to a queue that the group receives from,
 // unless valid returns an error. A commit that moves forward settles the messages before
-// its offset. One that moves back, and any reset, forgets all leases and acknowledgements
-// in the queue. Move reports false if the queue has no cursor, or the store is a replica.
-// It does not wait for the sync.
+// its offset. One that moves back, and any reset, forgets all leases, acknowledgements
+// and retries from its offset on. Move reports false if the queue has no cursor, or the store is a replica.
 func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, valid func() error) (moved bool, err error) {
 	key := groupQueue{to.Group, to.Queue}
 	if _, found := s.cursors.Load(key); !found {
 		return false, nil
 	}
+	var rewound *subscription
 	err = s.locked(ctx, func() error {
 		found, _ := s.cursors.Load(key)
 		c, _ := found.(*cursor)
@@ -194,25 +198,58 @@ func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, val
 		switch {
 		case err != nil:
 		case reset || to.Next < c.Floor:
-			_, err = s.log(ctx, c.sub, op{kind: opReset, queue: c.id, offset: to.Next})
+			rewound, err = c.sub, s.rewind(ctx, c, to.Next)
 		case to.Next > c.Floor:
 			_, err = s.log(ctx, c.sub, op{opSettle, c.id, c.Floor, to.Next - c.Floor})
 		}
 		return err
 	})
-	return moved, err
+	if err != nil || rewound == nil {
+		return moved, err
+	}
+	return true, s.discardRewound(ctx, rewound.name, to)
+}
+
+// rewind makes a queue's messages come again from an offset on. The caller holds the lock.
+func (s *Service) rewind(ctx context.Context, c *cursor, to int64) error {
+	// A message that has expired does not come again, so its retry must stay.
+	_, extent := s.Extent(c.queue)
+	if _, err := s.log(ctx, c.sub, op{opRewind, c.id, to, max(to, extent.Min)}); err != nil {
+		return err
+	}
+	// The retries that are not leased are filtered out when their turn comes.
+	var ops []op
+	if retries := c.sub.Cursors[retryQueue]; retries != nil {
+		for _, offset := range slices.Sorted(maps.Keys(retries.jobs)) {
+			if r, err := s.read(retries.jobs[offset]); err == nil && !c.sub.owns(r) {
+				ops = append(ops, op{opSettle, retryQueue, offset, 1})
+			}
+		}
+	}
+	_, err := s.log(ctx, c.sub, ops...)
+	return err
+}
+
+// discardRewound ends the timers of the retries that a rewind has made needless.
+func (s *Service) discardRewound(ctx context.Context, owner name, to offsets.Position) error {
+	before := s.Dispatcher.Writer.Appended()
+	if s.Timers.Count() == 0 && s.Log.End() == before {
+		return nil
+	}
+	_, extent := s.Extent(to.Queue)
+	return s.discardRetries(ctx, before, func(r record.Record) bool {
+		id, offset, found := originOf(r)
+		return ownerOf(r) == owner && found && owner.queue(id) == to.Queue && offset >= max(to.Next, extent.Min)
+	})
 }
 
 // DeleteGroup durably removes a group's consumer offsets, leases and retries.
 func (s *Service) DeleteGroup(ctx context.Context, group string) error {
-	if !s.follower.Used() {
-		return s.Offsets.Forget(offsets.Choice{Group: group})
-	}
 	var owned bool
 	if err := s.locked(ctx, func() error {
 		// The offsets go first. If that is all that happens, the cursors bring them back.
 		err := s.Offsets.Forget(offsets.Choice{Group: group})
-		owned = s.follower.Owned()
+		owned = s.follower.Owned() && s.follower.Used()
 		// There can be retries without a cursor: after a Resend, or if a retry has waited longer than the log keeps records.
 		for _, queue := range s.Queues.All() {
 			if topic, found := strings.CutPrefix(queue.Name.Topic, RetryTopic(group, "")); found && owned {
@@ -222,6 +259,10 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 		for _, sub := range s.subscriptionsOf(group) {
 			for _, c := range sub.Cursors {
 				s.moved[c] = true
+			}
+			if len(sub.Cursors) == 0 {
+				sub.drops++ // its receivers end, though there may be nothing to log
+				sub.changed.Notify()
 			}
 			if err == nil && owned && (len(sub.Cursors) > 0 || s.Queues.Get(sub.name.queue(retryQueue)) != nil) {
 				if _, err = s.log(ctx, sub, op{kind: opDrop}); errors.Is(err, writer.ErrTopicDeleted) {
@@ -235,7 +276,7 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 		return err
 	}
 	before := s.Dispatcher.Writer.Appended()
-	return s.discardRetries(ctx, before, func(owner name) bool { return owner.Group == group })
+	return s.discardRetries(ctx, before, func(r record.Record) bool { return ownerOf(r).Group == group })
 }
 
 // DiscardRetries durably ends the timers of a deleted topic's retries.
@@ -243,18 +284,18 @@ func (s *Service) DiscardRetries(ctx context.Context, topic string) error {
 	if !s.follower.Used() {
 		return nil
 	}
-	return s.discardRetries(ctx, s.State().DeletedBefore(topic), func(owner name) bool { return owner.Topic == topic })
+	return s.discardRetries(ctx, s.State().DeletedBefore(topic), func(r record.Record) bool { return ownerOf(r).Topic == topic })
 }
 
 // discardRetries only keeps the counts true. A timer that a crash saves from it still
-// fires, but its message is filtered out because of subscription.Since.
-func (s *Service) discardRetries(ctx context.Context, before int64, concerns func(owner name) bool) error {
+// fires, but its message is filtered out: see subscription.owns.
+func (s *Service) discardRetries(ctx context.Context, before int64, concerns func(record.Record) bool) error {
 	if err := s.Dispatcher.Flush(ctx); err != nil { // with sync flush, that makes the timers visible
 		return err
 	}
 	if err := s.Timers.Discard(ctx, timer.Retry, func(r record.Record) bool {
 		moved, found := r.Properties().Int(record.PropertyMoved)
-		return found && moved < before && concerns(ownerOf(r))
+		return found && moved < before && concerns(r)
 	}); err != nil {
 		return err
 	}

@@ -196,7 +196,9 @@ func TestEveryCopyKeepsTheMessage(t *testing.T) {
 		first := w.take("job")[0]
 		copy(first.Body, "own") // the receiver's bytes are its own
 		w.retry(first, 0)
-		w.retry(w.take("job#2")[0], time.Millisecond)
+		second := w.take("job#2")[0]
+		st.WantEqual(t, "ids", []string{first.ID(), second.ID()}, []string{receipt.ID(), receipt.ID()})
+		w.retry(second, time.Millisecond)
 		w.Advance(time.Second)
 		w.retry(w.take("job#3")[0], 0)
 
@@ -266,6 +268,7 @@ func TestBadReceiversAreRefused(t *testing.T) {
 		"shorten":      func(w *worker) { w.group = strings.Repeat("g", 250) },
 		"other topics": func(w *worker) { w.topic = record.TimerTopic },
 		"Paused":       func(w *worker) { w.Stop(); w.Options.Paused = true; w.Open() },
+		"own dead":     func(w *worker) { w.topic = "%DLQ%g" },
 		"other Tags": func(w *worker) {
 			other := *w
 			other.opts.Tags = []string{"paid"}
@@ -361,11 +364,11 @@ func TestTagsFilterForGood(t *testing.T) {
 func TestAMessageGroupKeepsItsOrder(t *testing.T) {
 	withWorker(t, func(_ *testing.T, w *worker) {
 		w.opts.Ordered, w.opts.MaxAttempts = true, 3
-		w.put("a:1", "a:2", "b:1", "free", "b:2", "a:3")
-		jobs := w.take("a:1", "b:1", "free")
+		w.put("a:1", "a:2", "b:1", "none", "b:2", "a:3", "none either")
+		jobs := w.take("a:1", "b:1", "none")
 		w.retry(jobs[0], time.Hour)
 		w.ack(jobs[1:]...)
-		w.ack(w.take("b:2")...)
+		w.ack(w.take("b:2", "none either")...)
 		w.kill()
 		w.take()
 		w.wantCounts(counts{Lag: 3, Retrying: 1})
@@ -662,5 +665,101 @@ func TestDeletingAGroupEndsRetriesThatHaveNoCursor(t *testing.T) {
 		st.Must(t, w.Resend(t.Context(), w.group, w.wantDead("a")[0]))
 		st.Must(t, w.DeleteGroup(t.Context(), w.group))
 		w.take("a") // from its topic, and not once more from the retry topic
+	})
+}
+
+func TestAJobThatKillsItsProcessSparesOtherTopics(t *testing.T) {
+	withWorker(t, func(_ *testing.T, w *worker) {
+		w.opts.MaxAttempts = 2
+		mail := *w
+		mail.group, mail.topic = "mailer", "mail"
+		w.put("poison")
+		mail.put("slow")
+		w.take("poison")
+		mail.take("slow")
+		w.kill()
+		w.take("poison#2")
+		mail.put("fresh")
+		mail.ack(mail.take("fresh")...)
+		w.kill()
+		w.take()
+		w.wantDead("poison")
+		mail.take("slow#2")
+	})
+}
+
+func TestCloseMakesADeadLetterOnlyOfAnExtraAttempt(t *testing.T) {
+	withWorker(t, func(_ *testing.T, w *worker) {
+		w.opts.MaxAttempts = 1
+		w.put("job")
+		for _, want := range [][]string{{"job"}, {"job#2"}, nil} {
+			w.take(want...)
+			w.Stop()
+			w.Open()
+		}
+		w.wantDead("job")
+	})
+}
+
+func TestARewindEndsTheRetriesOfWhatComesAgain(t *testing.T) {
+	for name, restart := range st.Restarts {
+		t.Run(name, func(t *testing.T) {
+			withWorker(t, func(t *testing.T, w *worker) {
+				w.put("earlier", "leased", "waits", "ready")
+				jobs := w.take("earlier", "leased", "waits", "ready")
+				w.retry(jobs[1], 0)
+				leased := w.take("leased#2")[0]
+				w.retry(jobs[0], time.Second)
+				w.retry(jobs[2], time.Second)
+				w.retry(jobs[3], 0)
+				w.MustCommit("g", st.Orders, 1)
+				st.WantError(t, leased.Ack(t.Context()), silo.ErrLeaseEnded)
+				st.WantEqual(t, "timers", w.Stats().Timers, 1)
+				restart(w.Rig)
+				w.Open()
+				w.Advance(2 * time.Second)
+				w.retry(w.take("earlier#2", "leased", "waits", "ready")[1], 0)
+				w.take("leased#2")
+			})
+		})
+	}
+}
+
+func TestARepairBringsBackAJobWhoseCopyIsLost(t *testing.T) {
+	withWorker(t, func(t *testing.T, w *worker) {
+		w.opts.MaxAttempts = 1
+		w.put("lost", "listed")
+		for _, job := range w.take("lost", "listed") {
+			w.retry(job, 0)
+		}
+		lost := w.wantDead("lost", "listed")[0]
+		w.Stop()
+		w.PatchFile(st.SegmentAt(0), int64(lost.LogOffset)+90, []byte("harm"))
+		w.Open()
+		var listed []string
+		for dead, err := range w.DeadLetters(t.Context(), "g") {
+			listed = append(listed, fmt.Sprint(string(dead.Body), err == nil))
+		}
+		st.WantEqual(t, "dead letters", listed, []string{"false", "listedtrue"})
+		w.Stop()
+		st.Must(t, st.ErrorOf(silo.Repair(w.NewProcess(), st.RigDir, nil)))
+		w.Open()
+		w.take("lost#2")
+	})
+}
+
+func TestExpiryIsReportedWithoutTheSnapshotToo(t *testing.T) {
+	withWorker(t, func(t *testing.T, w *worker) {
+		w.opts.MaxLeased = 1
+		w.put("acked", "missed")
+		job := w.take("acked")[0]
+		w.Fill(silo.Queue{Topic: "filler"}, st.PerSegment)
+		w.ack(job)
+		w.WantExpiry(st.AllButLastSegment, 1)
+		w.Stop()
+		w.Remove("silo/leases.snapshot")
+		w.Open()
+		_, errs := w.available()
+		st.WantError(t, errors.Join(errs...), silo.ErrExpired, "offset 1")
 	})
 }

@@ -19,8 +19,8 @@ type op struct {
 type opKind int64
 
 const (
-	// opReset makes the queue's cursor start afresh at offset.
-	opReset opKind = iota + 1
+	// opBegin makes the queue's cursor start afresh at offset.
+	opBegin opKind = iota + 1
 	// opSettle settles value messages from offset on.
 	opSettle
 	// opLease leases the message at offset, for attempt number value.
@@ -33,6 +33,8 @@ const (
 	opAbandon
 	// opDrop deletes the subscription, with its retries.
 	opDrop
+	// opRewind is opBegin, and also ends the retries of the queue's messages from offset value on.
+	opRewind
 )
 
 // opsPerRecord keeps a control record within the smallest segment.
@@ -71,7 +73,7 @@ func decodeOps(body []byte) (to name, ops []op, err error) {
 	}
 	for len(body) > 0 {
 		o := op{kind: opKind(number()), queue: int(number()), offset: number(), value: number()}
-		if o.kind < opReset || o.kind > opDrop || o.queue < retryQueue {
+		if o.kind < opBegin || o.kind > opRewind || o.queue < retryQueue {
 			return to, nil, errUnknownOp
 		}
 		ops = append(ops, o)

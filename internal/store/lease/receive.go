@@ -72,6 +72,8 @@ func (n name) validate() error {
 	switch {
 	case record.HoldsOthers(n.Topic) || strings.HasPrefix(n.Topic, record.RetryPrefix):
 		return fault.Invalid("the topic %s holds messages for other topics, and can't be received from; name one of those", n.Topic)
+	case n == deadLetters(n.Group):
+		return fault.Invalid("a group can't receive its own dead letters, since a failure would put them there again; use DeadLetters and Resend, or another group")
 	case len(RetryTopic(n.Group, n.Topic)) > record.MaxRetryTopicBytes:
 		return fault.Invalid("the names of group and topic have %d characters together, and that of their retry topic has room for %d; shorten the group's",
 			len(n.Group)+len(n.Topic), record.MaxRetryTopicBytes-len(RetryTopic("", "")))
@@ -133,7 +135,7 @@ func (s *Service) join(ctx context.Context, n name, opts Options) (r *receiver, 
 		sub, wanted := s.subscription(n), newFilter(opts)
 		if !sub.filter.equal(wanted) {
 			if sub.receivers > 0 {
-				return fault.Invalid("group %s already receives %s with other Tags or another Ordered, and would lose messages; use the same options, or another group", n.Group, n.Topic)
+				return fault.Invalid("group %s already receives %s with other Tags, Ordered or MaxLeased; use the same options, or another group", n.Group, n.Topic)
 			}
 			sub.filter, sub.started = wanted, false
 		}
@@ -154,13 +156,11 @@ func (r *receiver) leave() {
 
 // next waits for a message, and leases it.
 func (r *receiver) next(ctx context.Context) (*Lease, error) {
-	select {
-	case r.sub.turn <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	found, err := r.look(ctx)
+	lease := found.lease
+	if lease == nil && err == nil {
+		lease, err = r.await(ctx)
 	}
-	lease, err := r.await(ctx)
-	<-r.sub.turn
 	if err != nil {
 		return nil, err
 	}
@@ -172,37 +172,44 @@ func (r *receiver) next(ctx context.Context) (*Lease, error) {
 	return lease, nil
 }
 
-// await is next for the receiver whose turn it is.
-func (r *receiver) await(ctx context.Context) (*Lease, error) {
-	var changed, topicGrown, retriesGrown, logGrown <-chan struct{}
+// look searches until it has a lease, or there is nothing to do but wait.
+func (r *receiver) look(ctx context.Context) (search, error) {
 	for {
 		var found search
 		err := r.locked(ctx, func() error { return r.search(ctx, &found) })
-		switch {
-		case errors.Is(err, writer.ErrTopicDeleted):
-			continue
-		case err != nil || found.lease != nil:
+		if !errors.Is(err, writer.ErrTopicDeleted) && (err != nil || found.lease != nil || !found.more) {
+			return found, err
+		}
+	}
+}
+
+// await waits for the receiver's turn, and then for a message.
+func (r *receiver) await(ctx context.Context) (*Lease, error) {
+	sub := r.sub
+	select {
+	case sub.turn <- struct{}{}:
+		defer func() { <-sub.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	topic, retries := r.Queues.TopicGrown(sub.name.Topic), r.Queues.TopicGrown(sub.name.queue(retryQueue).Topic)
+	for {
+		// The signals are taken before the search, or a change in between would be missed.
+		changed, suspectLeft, topicGrown, retriesGrown, logGrown := sub.changed.Next(), r.suspects.left.Next(), topic.Next(), retries.Next(), r.Log.Grown.Next()
+		found, err := r.look(ctx)
+		if err != nil || found.lease != nil {
 			return found.lease, err
-		case found.more:
-			continue
-		case changed != nil:
-			if !found.unsynced {
-				logGrown = nil
-			}
-			select {
-			case <-changed:
-			case <-topicGrown:
-			case <-retriesGrown:
-			case <-logGrown:
-			case <-found.resume():
-			case <-ctx.Done():
-			}
-			changed = nil
-		default:
-			// Subscribing costs the writers, so it is done only after a search has found nothing.
-			// The search is then repeated, or a change in between would be missed.
-			changed, logGrown = r.sub.changed.Next(), r.Log.Grown.Next()
-			topicGrown, retriesGrown = r.Queues.TopicGrown(r.sub.name.Topic).Next(), r.Queues.TopicGrown(r.sub.name.queue(retryQueue).Topic).Next()
+		} else if !found.unsynced {
+			logGrown = nil
+		}
+		select {
+		case <-changed:
+		case <-suspectLeft:
+		case <-topicGrown:
+		case <-retriesGrown:
+		case <-logGrown:
+		case <-found.resume():
+		case <-ctx.Done():
 		}
 	}
 }
@@ -239,25 +246,28 @@ func (r *receiver) search(ctx context.Context, found *search) error {
 		found.more = true
 		return r.restore(ctx)
 	}
-	if sub.leased >= r.MaxLeased || sub.alone != nil {
+	alone := r.suspects.alone
+	if sub.leased >= r.MaxLeased || alone != nil && alone.cursor.sub == sub {
 		return nil
 	}
-	for len(sub.ready) > 0 && sub.ready[0].ended {
-		sub.ready[0], sub.ready = nil, sub.ready[1:]
+	switch j := first(&sub.suspects); {
+	case j == nil || alone != nil:
+	case !j.alone || r.suspects.leased == 0 && sub.leased == 0:
+		return r.offer(ctx, &sub.suspects, found)
+	case r.suspects.leased == 0:
+		return nil // it runs once the subscription's other jobs have ended
 	}
-	if len(sub.ready) == 0 {
+	if first(&sub.ready) == nil {
 		return r.scanNext(ctx, found)
 	}
-	if j := sub.ready[0]; !j.alone || sub.leased == 0 {
-		found.more = true
-		return r.offer(ctx, j, found)
-	}
-	return nil
+	return r.offer(ctx, &sub.ready, found)
 }
 
-// offer leases the first job that is ready, unless its message is not for the receivers.
-func (r *receiver) offer(ctx context.Context, j *job, found *search) error {
-	c, sub := j.cursor, r.sub
+// offer leases the first job of a list, unless its message is not for the receivers.
+func (r *receiver) offer(ctx context.Context, from *[]*job, found *search) error {
+	j, sub := (*from)[0], r.sub
+	c := j.cursor
+	found.more = true
 	message, err := r.read(j)
 	if errors.Is(err, fault.ErrExpired) {
 		if err := r.dropExpired(c); err != nil || j.ended {
@@ -265,13 +275,13 @@ func (r *receiver) offer(ctx context.Context, j *job, found *search) error {
 		}
 	}
 	if err != nil {
-		sub.ready = sub.ready[1:]
+		dropFirst(from)
 		r.alarms.hold(j, time.Now().Add(pauseAfter(j.failures)))
 		j.failures++
 		return r.reportUnreadable(j.failures, err)
 	}
 	tried, wasTried := c.Tried[j.offset]
-	if !wasTried && !c.wants(message) {
+	if !c.wants(message) {
 		_, err := r.log(ctx, sub, op{opSettle, c.id, j.offset, 1})
 		return err
 	} else if !wasTried && c.id == retryQueue {
@@ -292,12 +302,8 @@ func (r *receiver) offer(ctx context.Context, j *job, found *search) error {
 		return err
 	}
 	found.lease = &Lease{Record: message, Attempt: number, service: r.Service, job: j, terms: t, logEnd: span.To}
-	sub.ready[0], sub.ready = nil, sub.ready[1:]
-	j.lease = t
-	sub.leased++
-	if j.alone {
-		sub.alone = j
-	}
+	dropFirst(from)
+	j.beginLease(t)
 	r.alarms.hold(j, time.Now().Add(r.Lease))
 	return nil
 }

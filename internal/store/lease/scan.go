@@ -20,19 +20,21 @@ const (
 	jobsPerStep = 32
 	// One step with a filter reads this many entries.
 	entriesPerStep = 512
-	// The scan waits while this many jobs are held back, behind their message group or for a retry.
-	maxHeldBack = 1 << 14
+	// A queue's scan waits while this many of its jobs are held back, behind their message
+	// group or for a retry. All scans wait while the subscription has maxHeldBackInAll.
+	maxHeldBack, maxHeldBackInAll = 1 << 14, 1 << 16
 )
 
 // filter is the options that all receivers of a subscription must share.
 type filter struct {
-	tags    []string // sorted
-	codes   []int64  // their hashes
-	ordered bool
+	tags      []string // sorted
+	codes     []int64  // their hashes
+	ordered   bool
+	maxLeased int
 }
 
 func newFilter(o Options) filter {
-	f := filter{tags: o.Tags, ordered: o.Ordered}
+	f := filter{tags: o.Tags, ordered: o.Ordered, maxLeased: o.MaxLeased}
 	for _, tag := range o.Tags {
 		f.codes = append(f.codes, int64(record.Hash([]byte(tag))))
 	}
@@ -40,7 +42,7 @@ func newFilter(o Options) filter {
 }
 
 func (f filter) equal(other filter) bool {
-	return f.ordered == other.ordered && slices.Equal(f.tags, other.tags)
+	return f.ordered == other.ordered && f.maxLeased == other.maxLeased && slices.Equal(f.tags, other.tags)
 }
 
 // mayWant reports whether an entry's message could be for the receivers, and so must be read.
@@ -49,10 +51,14 @@ func (c *cursor) mayWant(entry consumequeue.Entry) bool {
 	return len(codes) == 0 || c.id == retryQueue || slices.Contains(codes, entry.TagCode) || !entry.Present() || entry.Extended()
 }
 
-// wants reports whether a message is for the receivers. A retry has passed the filter before.
+// wants reports whether a message is for the receivers. One that has been tried has passed
+// the filter before.
 func (c *cursor) wants(r record.Record) bool {
 	if c.id == retryQueue {
 		return c.sub.owns(r)
+	}
+	if _, tried := c.Tried[r.QueueOffset()]; tried {
+		return true
 	}
 	tags := c.sub.filter.tags
 	return len(tags) == 0 || slices.Contains(tags, string(r.Properties().Get(record.PropertyTags)))
@@ -73,7 +79,7 @@ func (r *receiver) restore(ctx context.Context) error {
 // scanNext scans the next queue that has messages. The queues take turns.
 func (r *receiver) scanNext(ctx context.Context, found *search) error {
 	sub := r.sub
-	if sub.jobs-sub.leased >= maxHeldBack {
+	if sub.jobs-sub.leased >= maxHeldBackInAll {
 		return nil
 	}
 	for fresh := false; ; sub.lap = sub.lap[1:] {
@@ -89,6 +95,7 @@ func (r *receiver) scanNext(ctx context.Context, found *search) error {
 		c := sub.lap[0]
 		queue, extent := r.Extent(c.queue)
 		switch next := max(c.next, c.Floor); {
+		case len(c.jobs)-c.leased >= maxHeldBack:
 		case c.failures > 0 && time.Now().Before(c.pausedUntil):
 			if found.paused.IsZero() || c.pausedUntil.Before(found.paused) {
 				found.paused = c.pausedUntil
@@ -142,7 +149,7 @@ func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) erro
 		if err := s.setOffset(sub.name.Group, q, next, deleted); err != nil {
 			return err
 		}
-		ops = append(ops, op{kind: opReset, queue: id, offset: min(next, extent.Max)})
+		ops = append(ops, op{kind: opBegin, queue: id, offset: min(next, extent.Max)})
 	}
 	if len(ops) == 0 {
 		return nil
@@ -235,7 +242,7 @@ func (r *receiver) admit(c *cursor, offset int64, entry consumequeue.Entry) erro
 		if err != nil {
 			return err
 		}
-		line = string(message.Properties().Get(record.PropertyMessageGroup))
+		line = ":" + string(message.Properties().Get(record.PropertyMessageGroup)) // no group is a group too
 	}
 	c.next = offset + 1
 	j := c.jobs[offset]
@@ -247,7 +254,8 @@ func (r *receiver) admit(c *cursor, offset int64, entry consumequeue.Entry) erro
 	}
 	tried := c.Tried[offset]
 	if j.lease == nil {
-		j.alone = (tried.Abandoned || tried.Leased) && tried.Number+1 >= r.MaxAttempts
+		j.suspect = tried.Abandoned || tried.Leased
+		j.alone = j.suspect && tried.Number+1 >= r.MaxAttempts
 	}
 	switch wait := time.UnixMilli(tried.NotBefore).Sub(r.Now()); {
 	case !j.join(line) || j.lease != nil:

@@ -120,7 +120,6 @@ func (s *Service) giveBack(ctx context.Context, j *job, after time.Duration) (re
 	span, err := s.log(ctx, c.sub, op{opRelease, c.id, j.offset, s.dueAfter(after)})
 	if err == nil {
 		j.endLease()
-		j.alone = false
 		s.alarms.hold(j, time.Now().Add(after))
 	}
 	return span, err

@@ -39,11 +39,19 @@ type subscription struct {
 	// Since is the log offset of the last deletion of the group or the topic. Retries that
 	// were made before it are not delivered.
 	Since   int64
-	Cursors map[int]*cursor // by queue id
+	Cursors map[int]*cursor  // by queue id
+	Rewinds map[int][]rewind // by queue id, oldest first
 
 	name name
 	delivery
 }
+
+// A rewind is a reset or a backward commit. The messages from its offset on come again,
+// so their earlier retries are not delivered.
+type rewind struct{ LogOffset, From int64 }
+
+// maxRewinds bounds the rewinds that are kept for a queue. Forgetting one can only repeat a job.
+const maxRewinds = 16
 
 // A cursor is a group's progress in one queue. A message is settled once it has been
 // acknowledged, moved to another topic or filtered out.
@@ -65,6 +73,8 @@ type cursor struct {
 type attempt struct {
 	Number       int
 	Last, Leased bool
+	// Alone is set for a last attempt that follows an abandoned one, and Extra if that was a last one too.
+	Alone, Extra bool
 	Abandoned    bool  // its lease ended with the process, which it may have killed
 	NotBefore    int64 // in Unix milliseconds
 }
@@ -76,7 +86,9 @@ type machine struct {
 }
 
 func (m *machine) Reset() any {
-	m.table = table{Subscriptions: map[name]*subscription{}}
+	m.table, m.linked, m.noticed = table{Subscriptions: map[name]*subscription{}}, false, nil
+	m.cursors.Clear()
+	clear(m.moved)
 	return &m.table
 }
 
@@ -154,7 +166,7 @@ func (s *Service) subscription(n name) *subscription {
 
 // link fills in what a snapshot does not hold.
 func (s *Service) link(n name, sub *subscription) {
-	sub.name, sub.turn = n, make(chan struct{}, 1)
+	sub.name, sub.turn, sub.running = n, make(chan struct{}, 1), &s.suspects
 	if sub.Cursors == nil {
 		sub.Cursors = map[int]*cursor{}
 	}
@@ -192,13 +204,17 @@ func (s *Service) apply(sub *subscription, logOffset int64, ops ...op) {
 }
 
 // cursorFor returns the cursor for an op at a log offset, or nil if its topic has been
-// deleted since. If the op that began the cursor has expired, so have the messages that it skipped.
+// deleted since. If the op that began the cursor has expired, so have the messages that
+// it skipped. The consumer offset then shows whether the group has missed some.
 func (s *Service) cursorFor(sub *subscription, id int, logOffset int64) *cursor {
 	c := sub.Cursors[id]
 	if c == nil {
 		queue := sub.name.queue(id)
 		_, extent := s.Extent(queue)
 		c = &cursor{Floor: extent.Min, Deleted: s.State().DeletedBefore(queue.Topic)}
+		if saved, found, _ := s.Offsets.Get(sub.name.Group, queue); found {
+			c.Floor = min(c.Floor, saved)
+		}
 		if logOffset >= c.Deleted {
 			s.linkCursor(sub, id, c)
 		}
@@ -211,20 +227,33 @@ func (s *Service) cursorFor(sub *subscription, id int, logOffset int64) *cursor 
 
 func (s *Service) applyTo(c *cursor, o op) {
 	switch o.kind {
-	case opReset:
+	case opBegin, opRewind:
+		if o.kind == opRewind {
+			c.noteRewind(o.value)
+		}
 		c.endJobs()
 		c.Floor, c.Settled, c.Tried, s.moved[c] = o.offset, nil, map[int64]attempt{}, true
 	case opSettle:
 		s.settle(c, o.offset, o.offset+o.value)
 	case opLease, opLeaseLast:
 		if !c.settled(o.offset) {
-			c.Tried[o.offset] = attempt{Number: int(o.value), Last: o.kind == opLeaseLast, Leased: true}
+			before, last := c.Tried[o.offset], o.kind == opLeaseLast
+			c.Tried[o.offset] = attempt{Number: int(o.value), Last: last, Leased: true, Alone: last && before.Abandoned, Extra: last && before.Last}
 		}
 	case opRelease:
 		if tried, found := c.Tried[o.offset]; found {
 			c.Tried[o.offset] = attempt{Number: tried.Number, NotBefore: o.value}
 		}
 	}
+}
+
+func (c *cursor) noteRewind(from int64) {
+	sub := c.sub
+	if sub.Rewinds == nil {
+		sub.Rewinds = map[int][]rewind{}
+	}
+	kept := slices.DeleteFunc(sub.Rewinds[c.id], func(r rewind) bool { return r.From >= from })
+	sub.Rewinds[c.id] = append(kept[max(len(kept)+1-maxRewinds, 0):], rewind{c.LastOp, from})
 }
 
 func (c *cursor) settled(offset int64) bool { return offset < c.Floor || c.Settled.Contains(offset) }
@@ -249,7 +278,7 @@ func (sub *subscription) abandon() {
 	for _, c := range sub.Cursors {
 		for offset, tried := range c.Tried {
 			if tried.Leased {
-				c.Tried[offset] = attempt{Number: tried.Number, Abandoned: true}
+				c.Tried[offset] = attempt{Number: tried.Number, Last: tried.Last, Abandoned: true}
 			}
 		}
 	}
@@ -257,7 +286,7 @@ func (sub *subscription) abandon() {
 
 // clear empties a subscription whose group or topic was deleted at a log offset.
 func (s *Service) clear(sub *subscription, logOffset int64) {
-	sub.Since = logOffset
+	sub.Since, sub.Rewinds = logOffset, nil
 	for _, c := range sub.Cursors {
 		s.remove(c)
 	}

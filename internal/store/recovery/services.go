@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"context"
+	"time"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
@@ -13,8 +14,11 @@ import (
 // Timers and leases load their state from the recovered log. This file prepares what they
 // need for that.
 
+// crashMargin is more of its timers' time than RocketMQ fires between two syncs of the log.
+const crashMargin = 10 * time.Minute
+
 // planTimers limits RocketMQ's checkpoint for timers to what the log bears out. A crash
-// can leave it ahead, and a timer that it wrongly counted as fired would be lost.
+// or a slave's lag can leave it ahead, and a timer that it wrongly counted as fired would be lost.
 func (s *surveyor) planTimers(context.Context) error {
 	var saved timerlog.Checkpoint
 	if err := s.Dir.ReadFields(timerlog.CheckpointFile, &saved); err != nil {
@@ -26,9 +30,14 @@ func (s *surveyor) planTimers(context.Context) error {
 		s.plan.addFinding(kindOffsetAhead, fault.CureRecover, s.Dir.Join(timerlog.CheckpointFile), 0,
 			"RocketMQ's timers are at offset %d of their queue, which ends at %d, and are moved back", max(saved.QueueOffset, saved.MasterOffset), end)
 	}
-	if !s.trusted && s.crashed() {
-		// The log has no fired copy of a timer that was due after its last record.
-		believed.ReadTime = min(saved.ReadTime, timerlog.SecondOf(s.plan.Tip.Time))
+	if !s.trusted && end > 0 {
+		// The log has no fired copy of a timer that was due after its last record, and may
+		// lack some from just before. Whether those have fired is then found from the log.
+		believed.ReadTime = min(saved.ReadTime, timerlog.SecondOf(s.plan.Tip.Time-time.Second.Milliseconds()))
+		if s.crashed() {
+			believed.ReadTime -= crashMargin.Milliseconds()
+		}
+		believed.ReadTime = max(believed.ReadTime, 0)
 	}
 	s.plan.Timers, s.plan.fixTimerCheckpoint = believed, believed != saved
 	return nil
@@ -54,7 +63,7 @@ func (s *surveyor) planUses(context.Context) error {
 			*use = checkpoint.Use{Used: true, Since: s.start}
 		}
 		if s.plan.Writer == "rocketmq" {
-			use.Since, use.Takeovers = s.start, use.Takeovers+1
+			use.Since = s.start
 			if record.Service(service) == record.Leases {
 				// RocketMQ may have moved any consumer offset, so only its file counts.
 				use.Since = s.plan.Tip.End
@@ -64,6 +73,9 @@ func (s *surveyor) planUses(context.Context) error {
 			use.Since = hole.To
 		}
 		use.Since = min(use.Since, s.plan.Tip.End)
+	}
+	if s.plan.Writer == "rocketmq" || len(s.plan.covers) > 0 {
+		s.plan.State.NextGeneration()
 	}
 	return nil
 }

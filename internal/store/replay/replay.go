@@ -11,6 +11,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -78,14 +79,14 @@ type Follower struct {
 	machine Machine
 
 	// lock is a channel so that a caller can stop waiting. It guards the rest, and the machine.
-	lock   chan struct{}
-	state  any            // from Machine.Reset; nil until the first Lock
-	seen   checkpoint.Tip // the end of what the machine has seen; not kept up while it is owned
-	owned  bool
-	closed bool
+	lock       chan struct{}
+	state      any            // from Machine.Reset; nil until the first Lock
+	seen       checkpoint.Tip // the end of what the machine has seen; not kept up while it is owned
+	generation int64          // of the state; see checkpoint.Use
+	owned      bool
+	closed     bool
 
-	// The log offset and size of the last snapshot. After the load, only Save and Close use them.
-	savedAt, savedBytes int64
+	savedAt, savedBytes atomic.Int64 // the log offset and size of the last snapshot
 }
 
 // NewFollower returns a follower that reads nothing until it is first locked.
@@ -139,9 +140,11 @@ func (f *Follower) Backlog(ctx context.Context) (int64, error) {
 // resume loads the snapshot if that has not been done, and returns where to continue in the log.
 func (f *Follower) resume() int64 {
 	use := f.store.State().Uses[f.service]
-	if f.state == nil && !f.load(use) {
-		f.state = f.machine.Reset()
+	if stale := f.state != nil && f.generation != use.Generation; stale || f.state == nil && !f.load(use) {
+		f.state, f.seen = f.machine.Reset(), checkpoint.Tip{}
+		f.savedAt.Store(0)
 	}
+	f.generation = use.Generation
 	return max(f.seen.End, use.Since, f.store.Log.Start())
 }
 
@@ -207,8 +210,8 @@ func (f *Follower) Append(ctx context.Context, batch *writer.Batch) error {
 	return f.store.Dispatcher.Append(ctx, batch, f.store.Now().UnixMilli())
 }
 
-// Close calls last with the lock held, if the log has records of the service, and saves a
-// snapshot. Lock fails from then on.
+// Close saves a snapshot and calls last with the lock held, if the log has records of the
+// service. Lock fails from then on.
 func (f *Follower) Close(last func() error) error {
 	ctx := context.Background()
 	if err := f.Lock(ctx); err != nil {
@@ -219,11 +222,8 @@ func (f *Follower) Close(last func() error) error {
 	if !f.Used() {
 		return nil
 	}
-	if err := last(); err != nil {
-		return err
-	}
 	if err := f.write(ctx, f.encode()); err != nil {
 		f.store.Logger.Warn("a snapshot can't be saved, so the next start reads more of the log", "of", f.service, "error", err)
 	}
-	return nil
+	return last()
 }

@@ -73,7 +73,9 @@ func (f *Follower) load(use checkpoint.Use) bool {
 	if gob.NewDecoder(bytes.NewReader(data[n:end])).Decode(state) != nil {
 		return false
 	}
-	f.state, f.seen, f.savedAt, f.savedBytes = state, h.Tip, h.Tip.End, int64(len(data))
+	f.state, f.seen = state, h.Tip
+	f.savedAt.Store(h.Tip.End)
+	f.savedBytes.Store(int64(len(data)))
 	return true
 }
 
@@ -95,7 +97,7 @@ func (f *Follower) Save(ctx context.Context) error {
 		return err
 	}
 	var s *snapshot
-	if f.store.Log.End()-f.savedAt >= max(min(minGrowth, f.store.Log.Segments.Size/4), growthFactor*f.savedBytes) {
+	if f.store.Log.End()-f.savedAt.Load() >= max(min(minGrowth, f.store.Log.Segments.Size/4), growthFactor*f.savedBytes.Load()) {
 		s = f.encode()
 	}
 	f.Unlock()
@@ -105,10 +107,11 @@ func (f *Follower) Save(ctx context.Context) error {
 // encode returns nil if the last snapshot is up to date. The caller holds the lock.
 func (f *Follower) encode() *snapshot {
 	s := &snapshot{header: header{Version: snapshotVersion, Use: f.store.State().Uses[f.service], Tip: f.seen}}
+	s.Use.Generation = f.generation // a replica may have begun the next one just now
 	if f.owned {
 		s.Tip = f.store.Dispatcher.Tip()
 	}
-	if s.Tip.End <= f.savedAt || s.Tip.Last < f.store.Log.Start() {
+	if s.Tip.End <= f.savedAt.Load() || s.Tip.Last < f.store.Log.Start() {
 		return nil
 	}
 	s.err = gob.NewEncoder(&s.state).Encode(f.state)
@@ -141,6 +144,7 @@ func (f *Follower) write(ctx context.Context, s *snapshot) (err error) {
 	}); err != nil {
 		return err
 	}
-	f.savedAt, f.savedBytes = s.Tip.End, int64(len(data))
+	f.savedAt.Store(s.Tip.End)
+	f.savedBytes.Store(int64(len(data)))
 	return nil
 }

@@ -176,3 +176,21 @@ func TestADeletedGroupStartsAfreshOnAPromotedReplica(t *testing.T) {
 	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
 	takeJob(t, replica, "job")
 }
+
+func TestTheOldMasterFollowsTimersAtOffsetsThatItHasUsed(t *testing.T) {
+	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
+	first := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	timer := silo.Message{Queue: st.Orders, DeliverAt: time.Now().Add(time.Hour)}
+	st.Must(t, first.Recall(ctx, st.MustPut(t, first, timer)))
+	st.PutQuarterSegments(t, first, 4)
+	st.Must(t, st.ErrorOf(first.Expire(ctx, st.AllButLastSegment)))
+	second := st.OpenStore(t, t.TempDir(), asReplica(opts, first))
+	caughtUp(t, first, second)
+
+	st.Must(t, second.SetReplication(ctx, asMaster(opts, silo.RoleMaster).Replication))
+	st.Must(t, first.SetReplication(ctx, replicaOf(second)))
+	st.WantEqual(t, "the new timer's offset", st.MustPut(t, second, timer).QueueOffset, 0)
+	caughtUp(t, second, first)
+	st.Must(t, first.SetReplication(ctx, silo.Replication{}))
+	st.WantEqual(t, "timers", first.Stats().Timers, 1)
+}

@@ -174,11 +174,11 @@ func (f *firing) takePage(rest item) error {
 		f.schedule.push(rest)
 		return nil
 	}
-	entries, rebuilt, err := f.load(p)
+	entries, changed, err := f.load(p)
 	if err != nil {
 		f.schedule.push(rest)
 		return err
-	} else if rebuilt {
+	} else if changed {
 		f.schedule.drop(p, f.waits)
 		rest.entry = entries[0]
 	}

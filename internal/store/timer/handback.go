@@ -2,15 +2,18 @@ package timer
 
 import (
 	"context"
+	"errors"
 	"slices"
 
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/timerlog"
 )
 
 const (
-	day = 24 * 60 * 60 * second
-	// RocketMQ's wheel spans 14 days, and it rolls a timer that is this far ahead.
+	day       = 24 * 60 * 60 * second
+	wheelSpan = 14 * day
+	// RocketMQ rolls a timer that is this far ahead.
 	rollWindow = 2 * day
 )
 
@@ -124,10 +127,10 @@ func (s *Service) eachUnit(pages []int64, now, readTime int64, yield func(timerl
 		for _, e := range entries {
 			if !e.known() {
 				r, err := s.recordOf(&reader, e)
-				if err != nil {
+				if isDamage(err) || err == nil && isRecall(r) {
+					continue // damage needs a repair, which hands back afresh
+				} else if err != nil {
 					return err
-				} else if isRecall(r) {
-					continue
 				}
 				e = entryOf(r)
 			}
@@ -145,13 +148,30 @@ func (s *Service) eachUnit(pages []int64, now, readTime int64, yield func(timerl
 			continue
 		}
 		r, err := s.recordOf(&reader, unreadable(offset))
-		if err != nil {
+		if isDamage(err) {
+			continue
+		} else if err != nil {
 			return err
 		}
-		yield(timerlog.Unit{Time: max(readTime-1, 0), LogOffset: r.LogOffset(), Size: int32(len(r)), TopicHash: entryOf(r).topicHash})
+		yield(timerlog.Unit{Time: firedSlot(now, readTime), LogOffset: r.LogOffset(), Size: int32(len(r)), TopicHash: entryOf(r).topicHash})
 		break
 	}
 	return nil
+}
+
+func isDamage(err error) bool {
+	_, damaged := errors.AsType[*fault.Corruption](err)
+	return damaged
+}
+
+// firedSlot returns a time before readTime that is half a turn of the wheel away from now,
+// and so does not share its place with a waiting timer.
+func firedSlot(now, readTime int64) int64 {
+	slot := now - wheelSpan/2
+	if slot >= readTime {
+		slot -= ((slot-readTime)/wheelSpan + 1) * wheelSpan
+	}
+	return max(slot, 0)
 }
 
 // unitOf returns the unit of a timer. now is a whole second.

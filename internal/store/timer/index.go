@@ -89,9 +89,10 @@ func (s *Service) writePage(p *page, entries []entry) {
 func (s *Service) pages() []int64 { return slices.Sorted(maps.Keys(s.index.Pages)) }
 
 // load returns the waiting timers of a page, sorted by due time. They are valid until the
-// next call of load or read. If it has rebuilt the page's file, some due times may have
-// changed, so the page's items in the schedule no longer fit it.
-func (s *Service) load(p *page) (entries []entry, rebuilt bool, err error) {
+// next call of load or read. changed is set if it has rebuilt the page's file with other
+// entries, which the page's items in the schedule may no longer fit.
+func (s *Service) load(p *page) (entries []entry, changed bool, err error) {
+	sum := p.Sum
 	if p.Number == s.index.Next/pageSize {
 		s.entries = p.decode(s.entries[:0], s.index.Open)
 		slices.SortFunc(s.entries, byDue)
@@ -101,11 +102,9 @@ func (s *Service) load(p *page) (entries []entry, rebuilt bool, err error) {
 		return nil, false, err
 	} else if err := s.rebuild(p); err != nil {
 		return nil, false, err
-	} else {
-		rebuilt = true
 	}
 	p.Earliest = s.entries[0].due
-	return s.entries, rebuilt, nil
+	return s.entries, p.Sum != sum, nil
 }
 
 // rebuild makes a page's file again, and leaves its entries in s.entries.

@@ -24,7 +24,7 @@ type Selector struct {
 }
 
 func (which Selector) selects(r record.Record) bool {
-	return Slot(r) == which.Slot && string(r.Properties().Get(record.PropertyRealTopic)) == which.Topic
+	return Slot(r)/second == which.Slot/second && string(r.Properties().Get(record.PropertyRealTopic)) == which.Topic
 }
 
 // eachWithKey calls visit with each record of the timer queue whose UNIQ_KEY is key, in log order.
@@ -52,14 +52,14 @@ func (s *Service) eachWithKey(ctx context.Context, key string, visit func(record
 // RecallID ends the timer that [ID] has named. It returns the records that say so, which
 // the caller must wait for.
 func (s *Service) RecallID(ctx context.Context, id string) (record.Span, error) {
-	putAt, key, err := parseID(id)
+	putAt, which, err := parseID(id)
 	if err != nil {
 		return record.Span{}, err
-	} else if key == "" {
+	} else if which.Key == "" {
 		return record.Span{}, fault.New(fault.ErrUnsupported, "the timer has no %s, without which it can't be recalled", record.PropertyUniqueKey)
 	}
-	return s.recall(ctx, key, func(r record.Record) bool {
-		return first(r) == putAt || first(r) == unknownFirst
+	return s.recall(ctx, which.Key, func(r record.Record) bool {
+		return which.selects(r) && (first(r) == putAt || first(r) == unknownFirst)
 	})
 }
 

@@ -161,17 +161,25 @@ func first(r record.Record) int64 {
 }
 
 // ID returns the name of a timer, which is the same for all its rolled copies. The key in
-// it finds them, and the log offset tells them from other timers with that key.
+// it finds them, and the rest tells them from other timers with that key.
 func ID(r record.Record) string {
-	return strconv.FormatInt(first(r), 10) + ":" + string(r.Properties().Get(record.PropertyUniqueKey))
+	p := r.Properties()
+	id := append(strconv.AppendInt(make([]byte, 0, 96), first(r), 10), ':')
+	id = append(strconv.AppendInt(id, Slot(r)/second, 10), ':')
+	id = append(append(id, p.Get(record.PropertyRealTopic)...), '/')
+	return string(append(id, p.Get(record.PropertyUniqueKey)...))
 }
 
-func parseID(id string) (first int64, key string, err error) {
-	offset, key, found := strings.Cut(id, ":")
-	if first, err = strconv.ParseInt(offset, 10, 64); err != nil || !found {
-		return 0, "", fault.Invalid("%.80q is not the id of a timer; pass the receipt as it was returned", id)
+func parseID(id string) (first int64, which Selector, err error) {
+	offset, rest, _ := strings.Cut(id, ":")
+	seconds, rest, _ := strings.Cut(rest, ":")
+	topic, key, found := strings.Cut(rest, "/")
+	first, badOffset := strconv.ParseInt(offset, 10, 64)
+	slot, badSlot := strconv.ParseInt(seconds, 10, 64)
+	if badOffset != nil || badSlot != nil || !found {
+		return 0, which, fault.Invalid("%.80q is not the id of a timer; pass the receipt as it was returned", id)
 	}
-	return first, key, nil
+	return first, Selector{Topic: topic, Key: key, Slot: slot * second}, nil
 }
 
 // fired returns the record that delivers a timer to its queue. RocketMQ's timers leave no
@@ -193,7 +201,7 @@ func fired(r record.Record, to record.Queue, now int64, room int, scratch record
 
 // isStale reports whether a hidden property describes only the record that has it.
 func isStale(name []byte) bool {
-	return record.Hidden(string(name)) && string(name) != record.PropertyMoved
+	return record.Hidden(string(name)) && string(name) != record.PropertyMoved && string(name) != record.PropertyOrigin
 }
 
 // rolled returns the copy that replaces a timer in the timer queue.

@@ -91,6 +91,8 @@ func (m *machine) applyRocketMQ(ctx context.Context, r record.Record) error {
 		return m.applyRoll(ctx, r, which, overdue)
 	case inQueue || p.Get(propertyDequeued) == nil || r.StoreTime() < which.Slot:
 		return nil
+	case m.State().Encoded.Contains(r.LogOffset()):
+		return nil // Silo wrote it, so it is a fired message that has been put again
 	}
 	which.Topic = string(r.Topic())
 	found := false

@@ -60,7 +60,7 @@ func (f *foreignLog) leave(seconds, offset int64) {
 
 func TestTakeoverFiresWhatRocketMQHasNot(t *testing.T) {
 	inForeignLog(t, func(_ *testing.T, f *foreignLog) {
-		f.timer("covered", -20)
+		f.timer("covered", -2000)
 		f.timer("fired since", -5)
 		f.timer("overdue", -5)
 		f.timer("rolled", 100)
@@ -70,10 +70,10 @@ func TestTakeoverFiresWhatRocketMQHasNot(t *testing.T) {
 		f.timer("recalled and rolled", 100)
 		f.timer("twin", -4)
 		f.timer("twin", -4)
-		f.timer("rolled late", -20)
+		f.timer("rolled late", -2000)
 		covered := f.ends[record.TimerQueue]
-		f.timer("not taken", -20)
-		f.timer("rolled late", -20, "TIMER_ROLL_TIMES", "1")
+		f.timer("not taken", -2000)
+		f.timer("rolled late", -2000, "TIMER_ROLL_TIMES", "1")
 		f.fired("fired since", -5)
 		f.fired("twin", -4)
 		f.timer("rolled", 100, "TIMER_ROLL_TIMES", "1")
@@ -117,6 +117,34 @@ func TestACheckpointAheadOfTheLogLosesNoTimer(t *testing.T) {
 		f.Open()
 		f.Advance(time.Second)
 		wantFired(f.Rig, "at an offset that was counted", "its copy was cut off")
+	})
+}
+
+func TestTakeoverFiresTheRestOfASlotThatTheLogEndsIn(t *testing.T) {
+	for _, crashed := range []bool{true, false} { // or it is a slave that lags
+		inForeignLog(t, func(_ *testing.T, f *foreignLog) {
+			f.timer("a", 0)
+			f.timer("b", 0)
+			f.fired("a", 0)
+			f.leave(5, 2)
+			if !crashed {
+				f.Remove("abort")
+			}
+			f.Open()
+			f.Advance(time.Second)
+			wantFired(f.Rig, "a", "b")
+		})
+	}
+}
+
+func TestRecallOfATimerThatRocketMQHasRolledEndsNoOther(t *testing.T) {
+	inForeignLog(t, func(t *testing.T, f *foreignLog) {
+		f.timer("same", 100, "TIMER_ROLL_TIMES", "1")
+		f.timer("same", 200, "TIMER_ROLL_TIMES", "1")
+		f.leave(0, 0)
+		f.Open()
+		st.Must(t, f.Recall(t.Context(), st.ReadQueue(t, f.Store, silo.Queue(record.TimerQueue))[0].Receipt()))
+		wantWaiting(f.Rig, "same")
 	})
 }
 

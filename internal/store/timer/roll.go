@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/writer"
 )
 
@@ -16,7 +17,7 @@ const (
 	// is more. The copies take space before any is freed.
 	minRollBytes = 64 << 20
 	// A round that rolls more than this, and more than half of what it frees, is followed by
-	// a pause. Otherwise a log that is mostly timers would be rewritten without end.
+	// a pause. Otherwise a log that is mostly timers would be rewritten at the disk's full speed.
 	denseRollBytes = 16 << 20
 	// The pause is a second for this many bytes.
 	denseBytesPerSecond = 1 << 20
@@ -56,27 +57,43 @@ func (r *rolling) page(ctx context.Context, entries []entry) error {
 	slices.SortFunc(entries, byOffset)
 	reader := r.Log.Reuser()
 	defer reader.Release()
+	began := r.bytes
 	for _, e := range entries {
+		if r.bytes-began >= batchBytes {
+			return errPageAgain // so that other timers are not late
+		}
 		timer, err := r.recordOf(&reader, e)
-		if err != nil && !e.known() {
-			return err
-		} else if err == nil {
-			e.logOffset = timer.LogOffset()
-		}
-		if e.logOffset >= r.wanted || !r.mayRoll() {
-			r.pin = e.logOffset
-			return errDone
-		}
 		if err == nil {
-			err = r.roll(ctx, timer)
+			e = entryOf(timer)
+		} else if !e.known() {
+			e.logOffset = r.lowerBound(&reader, e.offset)
 		}
-		if err != nil {
+		switch {
+		case e.logOffset >= r.wanted:
+		case !r.follower.Owned() && e.known() && e.due < r.Dispatcher.Tip().Time-day:
+			r.Logger.Warn("a timer that the master has not fired for a day holds back retention; if a repair has lost it there, seed this replica again", "logOffset", e.logOffset)
+		case r.mayRoll():
+			if err == nil {
+				err = r.roll(ctx, timer)
+			}
+			if err == nil {
+				continue
+			}
 			r.Logger.Error("a timer can't be rolled forward, and holds back retention", "logOffset", e.logOffset, "error", err)
-			r.pin = e.logOffset
-			return errDone
 		}
+		r.pin = e.logOffset
+		return errDone
 	}
 	return nil
+}
+
+// lowerBound returns a log offset that an unreadable timer does not lie before. Its own
+// queue entry can't be trusted, so it goes by the record before it.
+func (r *rolling) lowerBound(reader *commitlog.Reader, offset int64) int64 {
+	if previous, err := r.recordOf(reader, unreadable(offset-1)); err == nil {
+		return previous.LogOffset()
+	}
+	return r.Log.Start()
 }
 
 func (r *rolling) mayRoll() bool {

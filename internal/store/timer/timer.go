@@ -6,11 +6,12 @@
 //
 // The index has a bit for each waiting timer. Due times are in files, one for each page of
 // the timer queue and sorted by time, and the schedule holds only the first few of each.
-// So memory grows by less than a byte for each timer, wherever their times lie.
+// So memory grows by about a byte for each timer in the log, wherever their times lie.
 package timer
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -82,6 +83,9 @@ func (s *Service) locked(ctx context.Context, do func() error) error {
 	return do()
 }
 
+// errPageAgain makes eachPage release the lock, and then visit what is left of the page.
+var errPageAgain = errors.New("the page is not finished")
+
 // eachPage calls visit with the waiting timers of each page that wanted selects, in the
 // order of the pages. It holds the lock for one page at a time, so that timers keep firing.
 func (s *Service) eachPage(ctx context.Context, wanted func(*page) bool, visit func([]entry) error) error {
@@ -93,7 +97,11 @@ func (s *Service) eachPage(ctx context.Context, wanted func(*page) bool, visit f
 		return err
 	}
 	for _, number := range numbers {
-		if err := s.locked(ctx, func() error { return s.visitPage(number, visit) }); err != nil {
+		err := errPageAgain
+		for errors.Is(err, errPageAgain) {
+			err = s.locked(ctx, func() error { return s.visitPage(number, visit) })
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -105,10 +113,10 @@ func (s *Service) visitPage(number int64, visit func([]entry) error) error {
 	if p == nil {
 		return nil
 	}
-	entries, rebuilt, err := s.load(p)
+	entries, changed, err := s.load(p)
 	if err != nil {
 		return err
-	} else if rebuilt {
+	} else if changed {
 		s.schedule.unload(p, s.waits)
 	}
 	return visit(entries)

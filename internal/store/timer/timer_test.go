@@ -269,6 +269,7 @@ func TestRecallEndsOnlyItsTimer(t *testing.T) {
 		r.CutPower()
 		r.Open()
 		st.Must(t, r.Recall(t.Context(), receipts[1]))
+		wantWaiting(r, "a", "c")
 		st.WantError(t, r.Recall(t.Context(), receipts[1]), silo.ErrTooLate, "already been recalled")
 		r.CutPower()
 		r.Open()
@@ -464,4 +465,60 @@ func TestPagesAreMergedByTimeAndRebuiltFromTheLog(t *testing.T) {
 	files, err := os.ReadDir(dir + "/silo/timers")
 	st.Must(t, err)
 	st.WantEqual(t, "page files left", len(files), 0)
+}
+
+func TestPuttingAFiredMessageAgainEndsNoTimer(t *testing.T) {
+	inRig(t, func(t *testing.T, r *st.Rig) {
+		for _, millis := range []time.Duration{100, 900} {
+			st.MustPut(t, r.Store, silo.Message{
+				Queue: st.Orders, Body: fmt.Append(nil, int(millis)), DeliverAt: r.Now().Add(millis * time.Millisecond), Properties: map[string]string{"UNIQ_KEY": "same"},
+			})
+		}
+		r.Advance(200 * time.Millisecond)
+		st.MustPut(t, r.Store, st.ReadQueue(t, r.Store, st.Orders)[0].Message())
+		r.CutPower()
+		r.Open()
+		wantWaiting(r, "900")
+	})
+}
+
+func TestAnUnreadableTimerHoldsBackOnlyTheLogFromThereOn(t *testing.T) {
+	inRig(t, func(t *testing.T, r *st.Rig) {
+		r.Fill(filler, st.PerSegment+1)
+		st.Must(t, r.Recall(t.Context(), put(r, "recalled", time.Hour)))
+		put(r, "unreadable", time.Hour)
+		put(r, "last", time.Hour) // Open checks the last entry
+		r.Fill(filler, 2*st.PerSegment)
+		r.Stop()
+		r.Remove("silo/timers.snapshot")
+		r.PatchFile("consumequeue/"+record.TimerTopic+"/0/"+st.FirstFile, 2*20+4, []byte{9})
+		r.Open()
+		r.WantExpiry(st.AllButLastSegment, 1)
+		r.Stop()
+		st.Must(t, st.ErrorOf(silo.Repair(r.NewProcess(), st.RigDir, nil)))
+		r.Open()
+		wantWaiting(r, "unreadable", "last")
+	})
+}
+
+// More timers are unreadable than the schedule takes at once, so their page is loaded twice.
+func TestAPageThatCantBeWrittenStallsNoTimer(t *testing.T) {
+	const count, damaged = 1<<14 + 1, 300
+	opts := &silo.Options{Flush: silo.FlushAsync, SegmentBytes: 1 << 19, QueueFileBytes: 20 * count, IndexSlots: 1 << 10, IndexEntries: 4 * count}
+	st.InRig(t, opts, func(t *testing.T, r *st.Rig) {
+		timers := slices.Repeat([]silo.Message{{Queue: st.Orders, DeliverAt: r.Now().Add(time.Minute)}}, count)
+		for some := range slices.Chunk(timers, 500) {
+			st.Must(t, st.ErrorOf(r.PutBatch(t.Context(), some)))
+		}
+		r.Stop()
+		r.Remove("silo/timers")
+		intact := r.ReadFile(st.SegmentAt(0))
+		r.WriteFile(st.SegmentAt(0), strings.Replace(intact, "REAL_QID", "harm____", damaged))
+		r.FailCalls(simfs.OpCreate, "silo/timers/", syscall.EACCES)
+		r.Open()
+		r.Advance(time.Minute + time.Second)
+		st.WantEqual(t, "fired", r.Range(st.Orders).Max, count-damaged)
+		r.Stop()
+		r.WriteFile(st.SegmentAt(0), intact)
+	})
 }

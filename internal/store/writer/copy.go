@@ -239,6 +239,7 @@ func (d *Dispatcher) finishRewind() error {
 	if err := d.update(func(state *checkpoint.State) {
 		state.Rebuilding, state.Queues, state.Ends = false, queues.Extents(state.Derived.End), nil
 		state.Delivered = movedBack(state.Delivered, item)
+		state.NextGeneration()
 	}); err != nil {
 		return err
 	}
