@@ -142,13 +142,14 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 		return err
 	}
 
-	if err := e.dispatcher.Promote(); err != nil {
-		return err
-	}
+	// This comes first, because the last records must still be applied as copied ones.
 	for _, f := range e.followers() {
 		if err := f.Own(ctx); err != nil {
 			return err
 		}
+	}
+	if err := e.dispatcher.Promote(); err != nil {
+		return err
 	}
 	listener, err := r.listen(ctx)
 	if err != nil {
