@@ -182,11 +182,11 @@ var (
 )
 
 // frozenRolledID is from the receipt of the timer "rolled", whose first record has expired.
-const frozenRolledID = "9826304:22AA7E41B2FF9B0997F8DEC58ED76005"
+const frozenRolledID = "9805824:7258118400:alarms/325985F404C869C022CA315A8B8FD323"
 
 var frozenJobStores = []frozenJobStore{
 	{
-		name: "v2-timers-leases-clean", digest: "de7e552060f074bd56729ba71e4b70a3fc292092514b76064393b12746723e35",
+		name: "v2-timers-leases-clean", digest: "aa5924ba10a86df2e2e4b4b068f50bbf8093407ea819bb0e8de7431c8cfb0fca",
 		exit: silo.ExitClean, fired: []string{"fired"}, waiting: map[string]int{"rolled": 0, "waiting": 1, "recalled later": 2},
 		positions: []silo.Position{
 			{Group: "mailer", Queue: silo.Queue{Topic: "%DLQ%mailer"}, Dead: 1},
@@ -197,7 +197,7 @@ var frozenJobStores = []frozenJobStore{
 		next: map[string]int{"leased": 2, "new": 1, "resent": 1},
 	},
 	{
-		name: "v2-timers-leases-crashed", digest: "19ad534e69cb169cdec28cf32db91c9bc38d07b7b8a30a2a6addb683404782b1",
+		name: "v2-timers-leases-crashed", digest: "93857416696229335a2273b8eb8ce929a911dc19923a33eed3379ca5b518d8e4",
 		exit: silo.ExitCrashed, fired: []string{"fired", "fired later"}, waiting: map[string]int{"rolled": 0, "waiting": 1, "put later": 3},
 		positions: []silo.Position{
 			{Group: "mailer", Queue: silo.Queue{Topic: "%DLQ%mailer"}, Dead: 1},

@@ -1,12 +1,12 @@
 package timer
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"hash/crc32"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
@@ -37,17 +37,21 @@ type entry struct {
 
 func entryOf(r record.Record) entry {
 	topic := r.Properties().Get(record.PropertyRealTopic)
-	e := entry{due: Due(r), offset: r.QueueOffset(), logOffset: r.LogOffset(), size: int32(len(r)), topicHash: record.Hash(topic), kind: Ordinary}
-	if strings.HasPrefix(string(topic), record.RetryPrefix) {
-		e.kind = Retry
-	} else if strings.HasPrefix(string(topic), record.RevivePrefix) {
-		e.kind = Pop
+	return entry{due: Due(r), offset: r.QueueOffset(), logOffset: r.LogOffset(), size: int32(len(r)), topicHash: record.Hash(topic), kind: kindFor(topic)}
+}
+
+func kindFor(topic []byte) Kind {
+	switch {
+	case bytes.HasPrefix(topic, []byte(record.RetryPrefix)):
+		return Retry
+	case bytes.HasPrefix(topic, []byte(record.RevivePrefix)):
+		return Pop
 	}
-	return e
+	return Ordinary
 }
 
 // unreadable returns the entry of a timer that can't be read. It counts as due, so that
-// the record is tried again.
+// the record is tried again. It may be of any kind, which only its record can tell.
 func unreadable(offset int64) entry { return entry{offset: offset, kind: AnyKind} }
 
 func (e entry) known() bool { return e.size > 0 }

@@ -151,7 +151,7 @@ func (s *Service) Discard(ctx context.Context, kinds Kind, selects func(record.R
 			if e.kind&kinds == 0 {
 				continue
 			}
-			if r, err := s.recordOf(&reader, e); err == nil && selects(r) {
+			if r, err := s.recordOf(&reader, e); err == nil && entryOf(r).kind&kinds != 0 && selects(r) {
 				offsets = append(offsets, e.offset)
 			} else if fault.Shortage(err) {
 				return err

@@ -52,7 +52,7 @@ func (s *Service) yieldWaiting(ctx context.Context, entries []entry, kinds Kind,
 		reader := s.Log.Reader()
 		r, err := s.recordOf(&reader, e)
 		reader.Release() // the caller may take long, or close the store
-		if errors.Is(err, fault.ErrExpired) || err == nil && !s.isFor(r, topic) {
+		if errors.Is(err, fault.ErrExpired) || err == nil && (entryOf(r).kind&kinds == 0 || !s.isFor(r, topic)) {
 			continue
 		}
 		if !yield(r, err) {
