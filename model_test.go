@@ -2,6 +2,7 @@ package silo_test
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"flag"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -25,13 +27,17 @@ var (
 	modelHosts = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("[::1]:2")}
 )
 
-// For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=1000
-func TestStoreAgreesWithModel(t *testing.T) {
+func setRapidDefaults(t *testing.T) {
 	defaults := map[string]string{"rapid.seed": "1", "rapid.checks": "8", "rapid.steps": "80", "rapid.nofailfile": "true"}
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
 	for name, value := range defaults {
 		st.Must(t, flag.Set(name, value))
 	}
+}
+
+// For a longer search: go test -run Model -rapid.seed=0 -rapid.checks=1000
+func TestStoreAgreesWithModel(t *testing.T) {
+	setRapidDefaults(t)
 	newDir := t.TempDir
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{newDir: newDir, dir: newDir()}
@@ -224,17 +230,21 @@ func (m *model) open(t *rapid.T) {
 	m.store = store
 }
 
-func (m *model) reopen(t *rapid.T) {
+func (m *model) reopen(t *rapid.T) { m.reopenAndCheck(t, m.checkReadOnly) }
+
+// reopenAndCheck calls check before the store is opened again. It reports whether the store was closed at all.
+func (m *model) reopenAndCheck(t *rapid.T, check func(*rapid.T)) bool {
 	switch rapid.SampledFrom([]string{"beside the writer", "closed", "crashed"}).Draw(t, "how") {
 	case "beside the writer":
-		m.checkReadOnly(t)
-		return
+		check(t)
+		return false
 	case "crashed":
 		m.dir = m.copyLive(t)
 	}
 	st.Must(t, m.store.Close())
-	m.checkReadOnly(t)
+	check(t)
 	m.open(t)
+	return true
 }
 
 // copyLive returns a copy of the directory as killing the process would leave it. The
@@ -280,5 +290,126 @@ func (m *model) checkMessages(t *rapid.T) {
 	for i, q := range modelQueues {
 		st.WantEqual(t, q.String(), st.StoredOf(st.ReadQueue(t, m.store, q)...), m.queue(q))
 		m.checkQuery(t, q.Topic, modelWords[i], silo.QueryOptions{})
+	}
+}
+
+// The crash simulation has the full model of timers and leases. This one adds the real file
+// system, and a second store that reads beside the writer.
+func TestTimersAndLeasesAgreeWithModel(t *testing.T) {
+	setRapidDefaults(t)
+	newDir := t.TempDir
+	rapid.Check(t, func(t *rapid.T) {
+		m := &jobModel{model: model{newDir: newDir, dir: newDir()}, attempts: map[string]int{}, leased: map[string]silo.Job{}}
+		m.open(t)
+		defer func() { _ = m.store.Close() }() // after a failure
+		t.Repeat(map[string]func(*rapid.T){
+			"time": m.putTimer, "recall": m.recall, "put": m.putJob, "receive": m.receive, "settle": m.settle,
+			"reopen": m.reopen, "": func(t *rapid.T) { m.checkCounts(t, m.store) },
+		})
+		st.Must(t, m.store.Close())
+		st.WantVerified(t, m.dir)
+	})
+}
+
+// jobModel is a store with timers that are never due, and one group that receives.
+type jobModel struct {
+	model
+	timers   []silo.Receipt // that wait
+	jobs     int
+	attempts map[string]int // of each job that has not been acknowledged, by its body
+	leased   map[string]silo.Job
+}
+
+func (m *jobModel) putTimer(t *rapid.T) {
+	message := anyMessage.Draw(t, "message") // whose UNIQ_KEY others may have too
+	message.DeliverAt = time.Now().AddDate(0, 0, rapid.IntRange(1, 400).Draw(t, "days"))
+	receipt, err := m.store.Put(t.Context(), message)
+	st.Must(t, err)
+	m.timers = append(m.timers, receipt)
+}
+
+func (m *jobModel) recall(t *rapid.T) {
+	if len(m.timers) == 0 {
+		t.Skip()
+	}
+	i := rapid.IntRange(0, len(m.timers)-1).Draw(t, "timer")
+	st.Must(t, m.store.Recall(t.Context(), m.timers[i]))
+	st.WantError(t, m.store.Recall(t.Context(), m.timers[i]), silo.ErrTooLate)
+	m.timers = slices.Delete(m.timers, i, i+1)
+}
+
+func (m *jobModel) putJob(t *rapid.T) {
+	m.jobs++
+	body := strconv.Itoa(m.jobs)
+	_, err := m.store.Put(t.Context(), silo.Message{Queue: silo.Queue{Topic: "jobs", ID: m.jobs % 2}, Body: []byte(body)})
+	st.Must(t, err)
+	m.attempts[body] = 0
+}
+
+func (m *jobModel) receive(t *rapid.T) {
+	if len(m.leased) == len(m.attempts) {
+		t.Skip()
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	for job, err := range m.store.Receive(ctx, "g", "jobs", &silo.ReceiveOptions{Lease: time.Hour, MaxAttempts: 1 << 20}) {
+		st.Must(t, err)
+		body := string(job.Body)
+		before, owed := m.attempts[body]
+		if _, leased := m.leased[body]; leased || !owed || job.Attempt != before+1 {
+			t.Fatalf("job %s comes as attempt %d; the attempts so far are %v", body, job.Attempt, m.attempts)
+		}
+		m.attempts[body], m.leased[body] = job.Attempt, job
+		break
+	}
+}
+
+func (m *jobModel) settle(t *rapid.T) {
+	if len(m.leased) == 0 {
+		t.Skip()
+	}
+	body := rapid.SampledFrom(slices.Sorted(maps.Keys(m.leased))).Draw(t, "job")
+	job := m.leased[body]
+	delete(m.leased, body)
+	if rapid.Bool().Draw(t, "fails") {
+		st.Must(t, job.Retry(t.Context(), 0))
+	} else {
+		st.Must(t, job.Ack(t.Context()))
+		delete(m.attempts, body)
+	}
+	st.WantError(t, job.Ack(t.Context()), silo.ErrLeaseEnded)
+}
+
+func (m *jobModel) reopen(t *rapid.T) {
+	if rapid.IntRange(0, 3).Draw(t, "rarely") < 3 { // a hand-back has many syncs
+		return
+	}
+	if m.reopenAndCheck(t, func(t *rapid.T) {
+		store, err := silo.Open(t.Context(), m.dir, &silo.Options{ReadOnly: true})
+		st.Must(t, err)
+		defer func() { st.Must(t, store.Close()) }()
+		m.checkCounts(t, store)
+	}) {
+		clear(m.leased)
+	}
+}
+
+func (m *jobModel) checkCounts(t *rapid.T, store *silo.Store) {
+	var waiting []silo.Receipt
+	for w, err := range store.Waiting(t.Context(), nil) {
+		st.Must(t, err)
+		waiting = append(waiting, w.Receipt())
+	}
+	if !slices.Equal(waiting, m.timers) || int(store.Stats().Timers) != len(m.timers) {
+		t.Fatalf("%d timers are counted, and %+v listed, want %+v", store.Stats().Timers, waiting, m.timers)
+	}
+	positions, err := store.Positions(t.Context())
+	st.Must(t, err)
+	lag := 0
+	for _, p := range positions {
+		lag += int(p.Lag)
+	}
+	if len(positions) > 0 { // the group has received
+		st.WantEqual(t, "lag", lag, len(m.attempts))
 	}
 }

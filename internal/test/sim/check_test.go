@@ -22,7 +22,7 @@ import (
 // accident left it, so that the next life has to recover it.
 func (w *world) inspect() error {
 	process := w.disk.Clone().Start(nil)
-	ctx := hooks.WithFS(context.Background(), process)
+	ctx := w.context(process)
 	if err := w.noteIntact(ctx, process); err != nil {
 		return err
 	}
@@ -38,11 +38,11 @@ func (w *world) inspect() error {
 	} else if w.rand.IntN(4) == 0 {
 		readOnly := *options
 		readOnly.ReadOnly = true
-		if _, err := w.inspectOpen(ctx, &readOnly); err != nil && !errors.Is(err, silo.ErrNoStore) {
+		if _, _, err := w.inspectOpen(ctx, &readOnly); err != nil && !errors.Is(err, silo.ErrNoStore) {
 			return fmt.Errorf("read-only: %w", err)
 		}
 	}
-	present, err := w.inspectOpen(ctx, options)
+	log, present, err := w.inspectOpen(ctx, options)
 	if err != nil {
 		return err
 	}
@@ -57,6 +57,11 @@ func (w *world) inspect() error {
 	if w.services && w.rand.IntN(4) == 0 {
 		if err := w.inspectDelivery(ctx); err != nil {
 			return fmt.Errorf("delivering: %w", err)
+		}
+	}
+	if w.hasJobs() {
+		if err := w.inspectJobs(ctx, checkpoint.Dir{FS: process, Path: dir}, log); err != nil {
+			return err
 		}
 	}
 	if n := process.OpenFiles(); n != 0 {
@@ -148,24 +153,27 @@ func (w *world) ofDeletedTopic(e *entry, fsys vfs.FS) bool {
 	return err == nil && !log.current(e.receipt)
 }
 
-func (w *world) inspectOpen(ctx context.Context, options *silo.Options) (present map[*entry]bool, err error) {
+func (w *world) inspectOpen(ctx context.Context, options *silo.Options) (log *shown, present map[*entry]bool, err error) {
 	store, err := silo.Open(ctx, dir, options)
 	if err != nil {
-		return nil, fmt.Errorf("opening: %w", err)
+		return nil, nil, fmt.Errorf("opening: %w", err)
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	log, err := w.readLog(ctx, store.Recovery().LogStart, store.Recovery().LogEnd, options.ReadOnly)
-	if err != nil {
-		return nil, err
+	if log, err = w.readLog(ctx, store.Recovery().LogStart, store.Recovery().LogEnd, options.ReadOnly); err != nil {
+		return nil, nil, err
 	}
 	if present, err = w.checkLog(log); err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	if log.model, err = w.modelOf(log); err != nil {
+		return nil, nil, err
 	}
 	for _, e := range w.entries {
 		present[e] = present[e] || log.expired(e)
 	}
-	current := slices.DeleteFunc(slices.Clone(log.records), func(r silo.Record) bool { return !log.current(r.Receipt()) })
-	return present, errors.Join(w.checkQueues(ctx, store, log, current), w.checkKeys(ctx, store, current), w.checkDelivery(log, false), w.checkOffsets(ctx, store))
+	current := slices.DeleteFunc(slices.Clone(log.all), func(r silo.Record) bool { return !log.queues(r) })
+	return log, present, errors.Join(w.checkQueues(ctx, store, log, current), w.checkKeys(ctx, store, current), w.checkDelivery(log, false), w.checkOffsets(ctx, store),
+		log.model.checkCounts(ctx, store, false))
 }
 
 // readLog returns a part of the log, from its files alone.
@@ -177,10 +185,14 @@ func (w *world) readLog(ctx context.Context, start, end silo.LogOffset, mayBeTor
 		case err != nil:
 			return nil, fmt.Errorf("dumping: %w", err)
 		case r.LogOffset >= end || isCover(r):
+			continue
 		case deletes(r) != "":
 			log.deleted[deletes(r)] = r.LogOffset
-		default:
+		case !ofServices(r):
 			log.records = append(log.records, r)
+		}
+		if err == nil && r.LogOffset >= start {
+			log.all = append(log.all, r)
 		}
 	}
 	return log, nil
@@ -200,6 +212,14 @@ func (w *world) checkQueues(ctx context.Context, store *silo.Store, log *shown, 
 			ends[q] = max(ends[q], e.receipt.QueueOffset+1)
 			if e.harmed && e.receipt.QueueOffset >= store.Range(q).Min {
 				lost[q] = append(lost[q], e.receipt.QueueOffset)
+			}
+		}
+	}
+	for _, r := range w.missing(log) {
+		if ofServices(r) && log.queues(r) {
+			ends[r.Queue] = max(ends[r.Queue], r.QueueOffset+1)
+			if _, destroyed := w.destroyed[r.LogOffset]; destroyed && r.QueueOffset >= store.Range(r.Queue).Min {
+				lost[r.Queue] = append(lost[r.Queue], r.QueueOffset)
 			}
 		}
 	}
@@ -281,7 +301,10 @@ func (w *world) dumpFiles(ctx context.Context, fsys vfs.FS, dir string, found ma
 	files, err := vfs.List(fsys, dir)
 	for _, file := range files {
 		for r, err := range silo.Dump(ctx, filepath.Join(dir, file.Name), nil) {
-			if e, wrong := w.identify(r); err == nil && wrong == nil && e.source == nil {
+			if err != nil || ofServices(r) {
+				continue
+			}
+			if e, wrong := w.identify(r); wrong == nil && e.source == nil {
 				found[e] = true
 			}
 		}

@@ -25,9 +25,15 @@ func (w *world) decay() error {
 	}
 	defer w.disk.Sync()
 	log := segment.Layout{FS: fsys, Dirs: w.logDirs(), Size: w.sizes.SegmentBytes}
+	// A message whose put was cut short may be in the log without the ledger knowing where.
+	before, err := w.locate(fsys)
+	if err != nil {
+		return err
+	}
 	// Only in what Silo knows that it encoded can it notice every change.
-	synced := slices.DeleteFunc(w.placed(), func(e *entry) bool {
-		return int64(e.end()) > state.Mark.End || int64(e.receipt.LogOffset) < state.LogStart || !state.Encoded.Contains(log.Floor(int64(e.receipt.LogOffset)))
+	synced := slices.DeleteFunc(slices.Clone(before), func(r silo.Record) bool {
+		at := int64(r.LogOffset)
+		return at+int64(len(r.Bytes())) > state.Mark.End || at < state.LogStart || !state.Encoded.Contains(log.Floor(at))
 	})
 	switch kind := w.rand.IntN(8); {
 	case kind == 0:
@@ -38,10 +44,11 @@ func (w *world) decay() error {
 		return removeAll(fsys, home.Join(checkpoint.IndexDir))
 	case kind == 2 && state.Clean:
 		w.tracef("RocketMQ starts and stops")
+		w.takeovers = append(w.takeovers, silo.LogOffset(state.Mark.End))
 		return vfs.Replace(fsys, home.Join(checkpoint.LockFile), []byte("lock"))
 	case kind == 3 && w.exit == cleanExit && w.repairs == 0:
 		w.tracef("the store is copied to another disk, without Silo's own files and without a sync")
-		w.disk, w.foreign, w.cold = simfs.New(w.rand.Uint64()), true, false
+		w.disk, w.foreign, w.copiedTimerLog, w.cold = simfs.New(w.rand.Uint64()), true, true, false
 		clear(w.intact)
 		return copyAll(fsys, w.disk.Start(nil), "/")
 	case len(synced) == 0:
@@ -50,18 +57,28 @@ func (w *world) decay() error {
 		w.tracef("the last segment loses its unused end")
 		return vfs.With(fsys, log.Path(state.Mark.End), vfs.Create, func(file vfs.File) error { return file.Truncate(state.Mark.End % log.Size) })
 	}
-	return w.destroy(log, state, synced[w.rand.IntN(len(synced))])
+	return w.destroy(log, state, before, synced[w.rand.IntN(len(synced))].Receipt())
 }
 
-// destroy harms a synced message, and perhaps its neighbours.
-func (w *world) destroy(log segment.Layout, state *checkpoint.State, victim *entry) error {
-	fsys := log.FS
-	// A message whose put was cut short may be in the log without the ledger knowing where.
-	before, err := w.locate(fsys)
-	if err != nil {
-		return err
+// loseDerivedFile deletes or spoils a snapshot, or a page file of the timers.
+func (w *world) loseDerivedFile() error {
+	home := checkpoint.Dir{FS: w.disk.Start(nil), Path: dir}
+	path := home.Join(checkpoint.SiloDir, oneOf(w.rand, "timers.snapshot", "leases.snapshot", "timers/"+segment.Name(0)))
+	info, err := home.FS.Stat(path)
+	if vfs.Missing(err) {
+		return nil
 	}
-	at := int64(victim.receipt.LogOffset) + w.rand.Int64N(int64(victim.receipt.Size))
+	w.tracef("%s is lost", path)
+	if info.Size == 0 || w.rand.IntN(2) == 0 {
+		return home.FS.Remove(path)
+	}
+	return vfs.With(home.FS, path, vfs.ReadWrite, writeGarbageAt(w.rand.Int64N(info.Size)))
+}
+
+// destroy harms a synced record, and perhaps its neighbours. before is all the records.
+func (w *world) destroy(log segment.Layout, state *checkpoint.State, before []silo.Record, victim silo.Receipt) (err error) {
+	fsys := log.FS
+	at := int64(victim.LogOffset) + w.rand.Int64N(int64(victim.Size))
 	garbage := make([]byte, min(1+w.rand.Int64N([]int64{1, 100, 3000}[w.rand.IntN(3)]), state.Mark.End-at, log.Size-at%log.Size))
 	for i := range garbage {
 		garbage[i] = byte(w.rand.Uint32())
@@ -93,7 +110,12 @@ func (w *world) destroy(log segment.Layout, state *checkpoint.State, victim *ent
 		}); err != nil && !vfs.Missing(err) {
 			return err
 		}
-		if e, _ := w.identify(r); !bytes.Equal(remains, r.Bytes()) {
+		if bytes.Equal(remains, r.Bytes()) {
+			continue
+		}
+		w.destroyed[r.LogOffset] = r
+		if !ofServices(r) {
+			e, _ := w.identify(r)
 			e.placed, e.receipt, e.fate, e.harmed, e.remains = true, r.Receipt(), gone, true, bytes.Trim(remains, "\x00")
 			w.unreported = append(w.unreported, e)
 		}
@@ -109,7 +131,7 @@ func (w *world) locate(fsys vfs.FS) (found []silo.Record, err error) {
 		if err != nil || isCover(r) {
 			continue // a torn tail
 		}
-		if _, err := w.identify(r); err != nil && deletes(r) == "" {
+		if _, err := w.identify(r); err != nil && deletes(r) == "" && !ofServices(r) {
 			return nil, err
 		}
 		found = append(found, r)
@@ -129,15 +151,25 @@ func copyAll(from, to vfs.FS, path string) error {
 			err = errors.Join(to.Mkdir(path), copyAll(from, to, path))
 		default:
 			err = vfs.With(to, path, vfs.Create, func(file vfs.File) error {
-				data, err := vfs.ReadFile(from, path, 1<<20)
-				if err == nil {
-					_, err = file.WriteAt(data, 0)
-				}
-				return err
+				return vfs.With(from, path, vfs.ReadOnly, func(original vfs.File) error { return copySparse(original, file) })
 			})
 		}
 	}
 	return err
+}
+
+// copySparse copies a file whose first 64 KiB hold all its data.
+func copySparse(from, to vfs.File) error {
+	size, err := from.Size()
+	if err != nil {
+		return err
+	}
+	data := make([]byte, min(size, 64<<10))
+	if err := vfs.ReadPadded(from, data, 0); err != nil {
+		return err
+	}
+	_, err = to.WriteAt(data, 0)
+	return errors.Join(err, to.Truncate(size))
 }
 
 func removeAll(fsys vfs.FS, path string) error {

@@ -46,8 +46,6 @@ func (e *entry) String() string {
 	return fmt.Sprintf("message %d (%v; placed %v at log offset %d, %v offset %d)", e.id, e.fate, e.placed, e.receipt.LogOffset, e.receipt.Queue, e.receipt.QueueOffset)
 }
 
-func (e *entry) end() silo.LogOffset { return e.receipt.LogOffset + silo.LogOffset(e.receipt.Size) }
-
 // A ledger is what the store has promised so far.
 type ledger struct {
 	entries []*entry
@@ -138,12 +136,6 @@ func (l *ledger) placed() (entries []*entry) {
 	return entries
 }
 
-func madeDurable(entries []*entry) {
-	for _, e := range entries {
-		e.fate = survivesPower
-	}
-}
-
 // loseCache takes back what was promised only while the page cache lasts.
 func (l *ledger) loseCache() {
 	for _, e := range l.entries {
@@ -165,9 +157,14 @@ func (l *ledger) forgetDeliveries() {
 // shown is what a store's log holds.
 type shown struct {
 	start, end silo.LogOffset
-	records    []silo.Record             // the messages
+	records    []silo.Record             // the ledger's messages
+	all        []silo.Record             // every record but the covers
 	deleted    map[string]silo.LogOffset // each topic's newest tombstone
+	model      *model                    // set by inspectOpen
 }
+
+// queues reports whether a record has a place in a queue that has not been deleted.
+func (s *shown) queues(r silo.Record) bool { return raw(r).Queued() && s.current(r.Receipt()) }
 
 func (s *shown) expired(e *entry) bool {
 	return e.placed && e.fate != gone && e.receipt.LogOffset < s.start

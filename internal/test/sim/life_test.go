@@ -13,7 +13,6 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/store/checkpoint"
-	"github.com/silo/silo/internal/test/hooks"
 	"github.com/silo/silo/internal/test/simfs"
 )
 
@@ -33,6 +32,12 @@ type life struct {
 	removals  bool           // messages may go at any time
 	deletions map[string]int // begun, by topic
 	committed map[string]silo.QueueOffset
+
+	held        []*held
+	disturbs    bool // clients may end leases by commits, deletions and changes of role
+	disturbed   bool // one has begun to
+	roleChanges int
+	expiring    int // calls of Expire that are under way
 
 	struck        bool // by a crash or a fault, so errors are to be expected
 	died, faulted bool
@@ -76,6 +81,9 @@ func (w *world) newLife() *life {
 		l.faultCalls = oneOf(w.rand, 1, 1, 20, math.MaxInt)
 		l.errno = oneOf(w.rand, syscall.EIO, syscall.EIO, syscall.EIO, syscall.ENOSPC, syscall.ENOSPC, syscall.EROFS, syscall.EMFILE, syscall.EMFILE)
 	}
+	if w.hasJobs() {
+		l.disturbs, l.crash.left = w.rand.IntN(2) == 0, oneOf(w.rand, 1, 5, 20)*(l.crash.left+1)
+	}
 	if len(w.story) == 0 && w.rand.IntN(20) == 0 {
 		w.story = oneOf(w.rand, stories...)
 	}
@@ -88,7 +96,7 @@ func (w *world) newLife() *life {
 
 // classOf returns the kind of file or directory that a path names.
 func classOf(path string) string {
-	for _, class := range []string{checkpoint.LogDir, checkpoint.QueueDir, checkpoint.IndexDir, checkpoint.QuarantineDir, checkpoint.StateFile, checkpoint.ConfigDir} {
+	for _, class := range []string{checkpoint.LogDir, checkpoint.QueueDir, checkpoint.IndexDir, checkpoint.QuarantineDir, checkpoint.StateFile, checkpoint.ConfigDir, timerLogDir} {
 		if strings.Contains(path, "/"+class) {
 			return class
 		}
@@ -157,7 +165,7 @@ func (l *life) die() {
 // live repairs the store if it needs that, and else opens and uses it.
 func (l *life) live() {
 	l.process = l.disk.Start(l.hook)
-	ctx, cancel := context.WithCancel(hooks.WithFS(context.Background(), l.process))
+	ctx, cancel := context.WithCancel(l.context(l.process))
 	defer cancel()
 	l.cancel = cancel
 	options := l.options()
@@ -180,7 +188,7 @@ func (l *life) live() {
 	}
 	l.tracef("it ends with: %v", err)
 	if err == nil {
-		l.exit, l.recovered, l.foreign = cleanExit, true, false
+		l.exit, l.recovered, l.foreign, l.copiedTimerLog = cleanExit, true, false, false
 	} else if !l.struck && !errors.Is(err, silo.ErrNoStore) {
 		l.fail(fmt.Errorf("on a sound disk: %w", err))
 	}
@@ -198,15 +206,22 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 	l.tracef("recovery: %+v", store.Recovery())
 	l.exit, l.recovered, l.foreign = uncleanExit, true, false
 	// A second process reads, so that this one gets no further meanwhile.
-	log, err := l.readLog(hooks.WithFS(context.Background(), l.disk.Start(nil)), store.Recovery().LogStart, store.Recovery().LogEnd, false)
+	log, err := l.readLog(l.context(l.disk.Start(nil)), store.Recovery().LogStart, store.Recovery().LogEnd, l.struck)
 	if err == nil {
 		err = l.adopt(log, max(acknowledged[l.mode], survivesKill))
+	}
+	if err == nil && l.hasJobs() {
+		err = l.adoptCalls(log, max(acknowledged[l.mode], survivesKill))
 	}
 	var resumed bool
 	if err != nil {
 		l.fail(err)
 	} else {
 		l.work(ctx, store)
+		if l.hasJobs() && !l.struck && l.rand.IntN(3) == 0 {
+			l.fail(l.audit(ctx, store))
+			l.work(ctx, store)
+		}
 		resumed = l.resume(ctx, store)
 	}
 	if l.rand.IntN(2) == 0 {
@@ -214,10 +229,13 @@ func (l *life) use(ctx context.Context, options *silo.Options) error {
 		l.die()
 	} else {
 		l.exit = unknownExit
+		if l.hasJobs() && l.rand.IntN(2) == 0 {
+			l.crash = trigger{left: l.rand.IntN(40)} // while the timers are handed back
+		}
 	}
-	before := l.placed()
+	madeDurable := l.pending()
 	if err = store.Close(); err == nil {
-		madeDurable(before)
+		madeDurable()
 		maps.Copy(l.flushed, l.committed)
 	} else if resumed && !l.died {
 		l.fail(fmt.Errorf("after a shortage has passed: %w", err))

@@ -48,6 +48,10 @@ func TestSimulationCanFail(t *testing.T) {
 		"state sync":      syncOf(checkpoint.StateFile),
 		"quarantine sync": syncOf(checkpoint.QuarantineDir),
 		"directory sync":  func(call simfs.Call) bool { return call.Op == simfs.OpSyncDir },
+		"timer log":       func(call simfs.Call) bool { return call.Op == simfs.OpWrite && classOf(call.Path) == timerLogDir },
+		"timer checkpoint": func(call simfs.Call) bool {
+			return call.Op == simfs.OpWrite && strings.HasSuffix(call.Path, timerCheckFile)
+		},
 		"zeroing": func(call simfs.Call) bool {
 			return call.Op == simfs.OpWrite && classOf(call.Path) == checkpoint.LogDir && vfs.IsZero(call.Data)
 		},
@@ -83,7 +87,8 @@ func siteOf(call simfs.Call) site {
 			continue
 		}
 		// Skip the helpers that several sites share.
-		if function := path.Base(frame.Function); !strings.HasPrefix(function, "vfs.") && !strings.Contains(function, "syncDirs") && !strings.Contains(function, ".change") {
+		function := path.Base(frame.Function)
+		if !slices.ContainsFunc([]string{"vfs.", "syncDirs", ".change", ".WriteFields", ".writeCheckpoint"}, func(helper string) bool { return strings.Contains(function, helper) }) {
 			s.caller = function + ":" + strconv.Itoa(frame.Line)
 			break
 		}

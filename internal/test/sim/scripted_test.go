@@ -35,6 +35,7 @@ type script struct {
 
 	acknowledged  silo.QueueOffset // how many calls of put have succeeded
 	logEnd        int64            // after the last of them
+	timers        []silo.Receipt   // that wait
 	noDescriptors atomic.Bool      // the log's directories can't be synced
 }
 
@@ -208,6 +209,7 @@ var scriptedStories = []func(*script, context.Context) error{
 	(*script).cleanClose, (*script).separateLogDir, (*script).killedAfterPut, (*script).expiry,
 	(*script).recordedSegment, (*script).unusedSegment, (*script).unsyncedSlots,
 	(*script).tornTail, (*script).unsyncedZeros, (*script).emptySegment, (*script).shortSegment, (*script).takeover, (*script).repair,
+	(*script).handBack, (*script).handBackThenDie, (*script).mixedTimerLog, (*script).timerCheckAhead, (*script).wholeSnapshot,
 }
 
 // huntScripted is hunt for scripted stories.

@@ -22,19 +22,22 @@ var delayLevels = []time.Duration{300 * time.Millisecond, 2 * time.Second, time.
 
 func (c *client) expire(ctx context.Context) error {
 	c.removals, c.mayExpire = true, true
+	c.expiring++
 	_, err := c.store.Expire(ctx, oneOf(c.rand, silo.Retention{MaxBytes: 2 * c.sizes.SegmentBytes}, silo.Retention{MaxAge: time.Second}))
+	c.step()
+	c.expiring--
 	return err
 }
 
 func (c *client) deleteTopic(ctx context.Context) error {
-	topic, before := oneOf(c.rand, topics...), c.placed()
+	topic, before, madeDurable := oneOf(c.rand, topics...), c.placed(), c.pending()
 	c.removals, c.deletions[topic] = true, c.deletions[topic]+1
 	delete(c.committed, topic)
 	delete(c.flushed, topic)
 	err := c.store.DeleteTopic(ctx, topic)
 	c.step()
 	if err == nil {
-		madeDurable(before)
+		madeDurable()
 		for _, e := range before {
 			e.deleted = e.deleted || e.message.Queue.Topic == topic && e.receipt.Queue.Topic == topic
 		}
@@ -87,9 +90,12 @@ func (w *world) noteExpired() error {
 			break
 		}
 		for r, err := range silo.Dump(hooks.WithFS(context.Background(), fsys), file.Path, nil) {
+			if err == nil && !isCover(r) {
+				w.expired[r.LogOffset] = r
+			}
 			if topic := deletes(r); topic != "" {
 				w.deleted[topic] = max(w.deleted[topic], r.LogOffset)
-			} else if err == nil && !isCover(r) {
+			} else if err == nil && !isCover(r) && !ofServices(r) {
 				if err := w.saw(r, survivesPower); err != nil {
 					return err
 				}

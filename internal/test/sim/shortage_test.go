@@ -25,6 +25,13 @@ func (l *life) resume(ctx context.Context, store *silo.Store) bool {
 	if l.services {
 		operations = append(operations, c.commit, c.expire, c.deleteTopic, c.put, c.flush)
 	}
+	if l.hasJobs() {
+		lead := func(ctx context.Context) error { return store.SetReplication(ctx, silo.Replication{}) }
+		if l.roleChanges > 0 { // the last one may have failed
+			operations = append([]func(context.Context) error{lead}, operations...)
+		}
+		operations = append(operations, c.putJobs, c.receive, c.recall, c.expire, c.receive, c.flush)
+	}
 	for _, operation := range operations {
 		c.step()
 		if err := operation(ctx); l.died {
@@ -32,6 +39,12 @@ func (l *life) resume(ctx context.Context, store *silo.Store) bool {
 		} else if err != nil {
 			l.fail(fmt.Errorf("writing does not resume after a shortage (%w): %w", l.errno, err))
 		}
+	}
+	if l.hasJobs() {
+		// Timers and leases that met the shortage try again within this time.
+		l.struck = false
+		time.Sleep(5 * time.Second)
+		l.fail(l.audit(ctx, store))
 	}
 	l.shortages++
 	return true

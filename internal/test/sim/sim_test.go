@@ -74,6 +74,7 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Logf("up to seed %d: %d crashes, %d power cuts, %d lives with I/O faults, %d shortages that passed, %d damaged logs",
 		seed-1, total.crashes, total.powerCuts, total.faults, total.shortages, total.repairs)
+	t.Logf("%d timers fired, %d rolled, %d jobs acknowledged, %d dead letters, %d replicas promoted", total.fired, total.rolled, total.acked, total.dead, total.promotions)
 }
 
 func TestASeedReplays(t *testing.T) {

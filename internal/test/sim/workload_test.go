@@ -40,12 +40,17 @@ func (c *client) run(ctx context.Context) {
 	if c.services {
 		operations = slices.Concat(operations, operations, []func(context.Context) error{c.commit, c.commit, c.expire, c.deleteTopic})
 	}
-	for range c.rand.IntN(16) {
+	count := c.rand.IntN(16)
+	if c.hasJobs() {
+		operations, count = c.jobOperations(), 2*count
+	}
+	for range count {
 		c.step()
 		if ctx.Err() != nil {
 			return
 		}
-		if err := operations[c.rand.IntN(len(operations))](ctx); err != nil && !c.struck {
+		err := operations[c.rand.IntN(len(operations))](ctx)
+		if refused := c.roleChanges > 0 && errors.Is(err, silo.ErrReadOnly); err != nil && !c.struck && !refused {
 			c.fail(fmt.Errorf("%s, on a sound disk: %w", c.name, err))
 		}
 	}
@@ -56,8 +61,8 @@ func (c *client) run(ctx context.Context) {
 func (c *client) step() { c.scheduler.wait("client", c.name, 0) }
 
 func (c *client) pause(ctx context.Context) error {
-	before, length := c.placed(), time.Duration(c.rand.Int64N(int64(1500*time.Millisecond)))
-	if c.services && c.rand.IntN(8) == 0 {
+	madeDurable, length := c.pending(), time.Duration(c.rand.Int64N(int64(1500*time.Millisecond)))
+	if (c.services || c.hasJobs()) && c.rand.IntN(8) == 0 {
 		length *= 10 // long enough for the periodic tasks
 	}
 	select {
@@ -67,7 +72,7 @@ func (c *client) pause(ctx context.Context) error {
 	// The disk takes no time here, so one interval is enough.
 	c.step()
 	if !c.struck && length > max(c.sizes.FlushInterval, 500*time.Millisecond) {
-		madeDurable(before)
+		madeDurable()
 	}
 	return nil
 }
@@ -167,11 +172,11 @@ func (c *client) take(records []silo.Record, err error) error {
 }
 
 func (c *client) flush(ctx context.Context) error {
-	before, committed := c.placed(), maps.Clone(c.committed)
+	madeDurable, committed := c.pending(), maps.Clone(c.committed)
 	err := c.store.Flush(ctx)
 	c.step()
 	if err == nil {
-		madeDurable(before)
+		madeDurable()
 		for topic, next := range committed {
 			if c.deletions[topic] == 0 {
 				c.flushed[topic] = max(c.flushed[topic], next)

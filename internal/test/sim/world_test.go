@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/store/checkpoint"
+	"github.com/silo/silo/internal/test/hooks"
 	"github.com/silo/silo/internal/test/simfs"
+	"github.com/silo/silo/internal/vfs"
 )
 
 const (
@@ -19,6 +22,7 @@ const (
 // A world is one disk and the processes that follow one another on it.
 type world struct {
 	ledger
+	history
 	rand      *rand.Rand
 	disk      *simfs.Disk
 	scheduler *scheduler
@@ -27,6 +31,15 @@ type world struct {
 	story     []func(*life)         // the steps left of the story under way
 	omit      func(simfs.Call) bool // the calls that a mutant does not make
 	tracef    func(format string, args ...any)
+
+	// These are for a world with timers and leases. Any other has no subscriptions.
+	subscriptions  []receiver
+	calls          calls
+	jobCount       int
+	aged           bool          // see age
+	stepsClock     bool          // clients change skew
+	copiedTimerLog bool          // RocketMQ's files of timers are foreign until Silo has replaced them
+	skew           time.Duration // of the wall clock
 
 	intact     map[*entry]bool // seen whole on the device
 	cold       bool            // reads see what the device holds
@@ -49,11 +62,17 @@ const (
 	uncleanExit
 )
 
-// tally counts what has gone wrong so far.
-type tally struct{ crashes, powerCuts, faults, shortages, repairs int }
+// tally counts what has happened so far.
+type tally struct {
+	crashes, powerCuts, faults, shortages, repairs, promotions int
+	events
+}
 
 func (t *tally) add(more tally) {
-	*t = tally{t.crashes + more.crashes, t.powerCuts + more.powerCuts, t.faults + more.faults, t.shortages + more.shortages, t.repairs + more.repairs}
+	*t = tally{
+		t.crashes + more.crashes, t.powerCuts + more.powerCuts, t.faults + more.faults, t.shortages + more.shortages, t.repairs + more.repairs, t.promotions + more.promotions,
+		events{t.fired + more.fired, t.rolled + more.rolled, t.acked + more.acked, t.dead + more.dead},
+	}
 }
 
 func newWorld(seed uint64) *world {
@@ -69,14 +88,30 @@ func newWorld(seed uint64) *world {
 		},
 	}
 	w.deleted, w.flushed = map[string]silo.LogOffset{}, map[string]silo.QueueOffset{}
-	w.sizes.DelayLevels, w.services = delayLevels, r.IntN(3) > 0
-	if w.services && r.IntN(3) == 0 {
+	w.expired, w.destroyed = map[silo.LogOffset]silo.Record{}, map[silo.LogOffset]silo.Record{}
+	w.sizes.DelayLevels = delayLevels
+	if seed%2 == 0 {
+		w.subscriptions, w.aged, w.stepsClock = newReceivers(r), r.IntN(2) == 0, r.IntN(2) == 0
+		w.sizes.SegmentBytes *= 2
+	} else {
+		w.services = r.IntN(3) > 0
+	}
+	if (w.services || w.hasJobs()) && r.IntN(3) == 0 {
 		w.sizes.Retention.MaxBytes, w.mayExpire = 2*w.sizes.SegmentBytes, true
 	}
 	if r.IntN(6) == 0 {
 		w.sizes.LogDirs = []string{"/a/commitlog", "/b/commitlog"}
 	}
 	return w
+}
+
+func (w *world) hasJobs() bool { return len(w.subscriptions) > 0 }
+
+func (w *world) now() time.Time { return time.Now().Add(w.skew) }
+
+// context returns a context under which a store is opened on fsys, with the world's clock.
+func (w *world) context(fsys vfs.FS) context.Context {
+	return hooks.WithClock(hooks.WithFS(context.Background(), fsys), w.now)
 }
 
 func (w *world) options() *silo.Options {
@@ -99,6 +134,11 @@ func (w *world) fail(err error) {
 
 // run returns the first promise that is broken.
 func (w *world) run() error {
+	if w.aged {
+		if err := w.age(); err != nil {
+			return fmt.Errorf("making an old store: %w", err)
+		}
+	}
 	for i := range livesPerSeed {
 		l := w.newLife()
 		w.scheduler.run(l.live)
@@ -106,6 +146,7 @@ func (w *world) run() error {
 			w.fail(w.aftermath(l))
 		}
 		if w.failure != nil {
+			w.traceHistory()
 			return fmt.Errorf("life %d: %w", i+1, w.failure)
 		}
 	}
@@ -122,6 +163,7 @@ func (w *world) aftermath(l *life) error {
 	}
 	if w.syncFailed {
 		w.loseCache()
+		w.calls.loseCache()
 	}
 	w.cold = l.cutsPower
 	switch {
@@ -130,6 +172,7 @@ func (w *world) aftermath(l *life) error {
 		w.powerCuts++
 		w.disk.CutPower()
 		w.loseCache()
+		w.calls.loseCache()
 		w.syncFailed = false
 	case w.syncFailed && w.rand.IntN(2) == 0:
 		w.tracef("the page cache is dropped")
@@ -138,6 +181,11 @@ func (w *world) aftermath(l *life) error {
 	w.forgetDeliveries()
 	if err := w.noteExpired(); err != nil {
 		return err
+	}
+	if w.hasJobs() && w.rand.IntN(5) == 0 {
+		if err := w.loseDerivedFile(); err != nil {
+			return err
+		}
 	}
 	if err := w.inspect(); err != nil || !w.cold || w.damaged || w.rand.IntN(6) > 0 {
 		return err
