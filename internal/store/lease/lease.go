@@ -188,6 +188,7 @@ func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, val
 		return false, nil
 	}
 	var rewound *subscription
+	var before int64 // read under the lock, because a retry that is made after that must stay
 	err = s.locked(ctx, func() error {
 		found, _ := s.cursors.Load(key)
 		c, _ := found.(*cursor)
@@ -199,6 +200,7 @@ func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, val
 		case err != nil:
 		case reset || to.Next < c.Floor:
 			rewound, err = c.sub, s.rewind(ctx, c, to.Next)
+			before = s.Dispatcher.Writer.Appended()
 		case to.Next > c.Floor:
 			_, err = s.log(ctx, c.sub, op{opSettle, c.id, c.Floor, to.Next - c.Floor})
 		}
@@ -207,7 +209,7 @@ func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, val
 	if err != nil || rewound == nil {
 		return moved, err
 	}
-	return true, s.discardRewound(ctx, rewound.name, to)
+	return true, s.discardRewound(ctx, rewound.name, to, before)
 }
 
 // rewind makes a queue's messages come again from an offset on. The caller holds the lock.
@@ -231,9 +233,8 @@ func (s *Service) rewind(ctx context.Context, c *cursor, to int64) error {
 }
 
 // discardRewound ends the timers of the retries that a rewind has made needless.
-func (s *Service) discardRewound(ctx context.Context, owner name, to offsets.Position) error {
-	before := s.Dispatcher.Writer.Appended()
-	if s.Timers.Count() == 0 && s.Log.End() == before {
+func (s *Service) discardRewound(ctx context.Context, owner name, to offsets.Position, before int64) error {
+	if s.Timers.Count() == 0 && s.Log.End() >= before {
 		return nil
 	}
 	_, extent := s.Extent(to.Queue)
@@ -246,6 +247,7 @@ func (s *Service) discardRewound(ctx context.Context, owner name, to offsets.Pos
 // DeleteGroup durably removes a group's consumer offsets, leases and retries.
 func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 	var owned bool
+	var before int64 // as in Move
 	if err := s.locked(ctx, func() error {
 		// The offsets go first. If that is all that happens, the cursors bring them back.
 		err := s.Offsets.Forget(offsets.Choice{Group: group})
@@ -271,11 +273,11 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 				}
 			}
 		}
+		before = s.Dispatcher.Writer.Appended()
 		return err
 	}); err != nil || !owned {
 		return err
 	}
-	before := s.Dispatcher.Writer.Appended()
 	return s.discardRetries(ctx, before, func(r record.Record) bool { return ownerOf(r).Group == group })
 }
 
