@@ -57,8 +57,8 @@ func (e *Engine) Committed(ctx context.Context, group string, q record.Queue) (n
 	if err := e.checkOpen(ctx); err != nil {
 		return 0, false, err
 	}
-	if e.dispatcher == nil && e.leases.Follower().Used() { // the saved offset can be behind the log, or ahead
-		if err := e.leases.Refresh(ctx); err != nil {
+	if e.dispatcher == nil || e.leases.HasCursor(group, q) { // a read-only store has not loaded its cursors yet
+		if err := e.leases.Publish(ctx); err != nil {
 			return 0, false, err
 		}
 	}

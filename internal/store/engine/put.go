@@ -163,6 +163,9 @@ func (e *Engine) Flush(ctx context.Context) error {
 	if err := e.FlushLog(ctx); err != nil {
 		return err
 	}
+	if err := e.leases.Publish(ctx); err != nil {
+		return err
+	}
 	return e.groups.Save()
 }
 

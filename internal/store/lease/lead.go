@@ -32,6 +32,7 @@ func (s *Service) Lead(ctx context.Context) (run func(), err error) {
 			s.inherit(ctx, sub, open)
 		}
 		s.Crashed = false
+		s.publish()
 		return nil
 	})
 }

@@ -75,20 +75,41 @@ func New(config Config) *Service {
 // Follower returns what keeps the service's state equal to the log.
 func (s *Service) Follower() *replay.Follower { return s.follower }
 
-// locked calls do with the lock held. Afterwards it updates the consumer offsets.
+// locked calls do with the lock held.
 func (s *Service) locked(ctx context.Context, do func() error) error {
 	if err := s.follower.Lock(ctx); err != nil {
 		return err
 	}
 	defer s.follower.Unlock()
 	s.noticeDeletions()
-	err := do()
+	return do()
+}
+
+// publish sets the consumer offsets of the cursors that have moved. That is too slow to do
+// at each acknowledgement. The caller holds the lock.
+func (s *Service) publish() {
 	for c := range s.moved {
 		// Only a table that is full or can't be read fails, and then no cursor can begin.
 		_ = s.setOffset(c.sub.name.Group, c.queue, c.Floor, c.Deleted)
 	}
 	clear(s.moved)
-	return err
+}
+
+// Publish brings the consumer offsets up to date. Otherwise they are as of the last Refresh.
+func (s *Service) Publish(ctx context.Context) error {
+	if !s.follower.Used() {
+		return nil
+	}
+	return s.locked(ctx, func() error {
+		s.publish()
+		return nil
+	})
+}
+
+// HasCursor reports whether a group receives from a queue, as far as the state is loaded.
+func (s *Service) HasCursor(group string, q record.Queue) bool {
+	_, found := s.cursors.Load(groupQueue{group, q})
+	return found
 }
 
 // setOffset sets a consumer offset, unless the topic has been deleted again since deleted.
@@ -135,6 +156,7 @@ func (s *Service) logWith(ctx context.Context, sub *subscription, c *replacement
 // subscriptions that no longer say anything.
 func (s *Service) Refresh(ctx context.Context) error {
 	return s.locked(ctx, func() error {
+		s.publish()
 		for n, sub := range s.table.Subscriptions {
 			if len(sub.Cursors) == 0 && sub.receivers == 0 && sub.Since <= s.Log.Start() {
 				delete(s.table.Subscriptions, n)
@@ -183,18 +205,18 @@ func (s *Service) Close() error {
 // its offset. One that moves back, and any reset, forgets all leases, acknowledgements
 // and retries from its offset on. Move reports false if the queue has no cursor, or the store is a replica.
 func (s *Service) Move(ctx context.Context, to offsets.Position, reset bool, valid func() error) (moved bool, err error) {
-	key := groupQueue{to.Group, to.Queue}
-	if _, found := s.cursors.Load(key); !found {
+	if !s.HasCursor(to.Group, to.Queue) {
 		return false, nil
 	}
 	var rewound *subscription
 	var before int64 // read under the lock, because a retry that is made after that must stay
 	err = s.locked(ctx, func() error {
-		found, _ := s.cursors.Load(key)
+		found, _ := s.cursors.Load(groupQueue{to.Group, to.Queue})
 		c, _ := found.(*cursor)
 		if moved = c != nil && s.follower.Owned(); !moved {
 			return nil
 		}
+		defer s.publish()
 		err := valid()
 		switch {
 		case err != nil:

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/commitlog"
@@ -78,8 +79,8 @@ type Follower struct {
 	service record.Service
 	machine Machine
 
-	// lock is a channel so that a caller can stop waiting. It guards the rest, and the machine.
-	lock       chan struct{}
+	// lock guards the rest, and the machine.
+	lock       *notify.Lock
 	state      any            // from Machine.Reset; nil until the first Lock
 	seen       checkpoint.Tip // the end of what the machine has seen; not kept up while it is owned
 	generation int64          // of the state; see checkpoint.Use
@@ -91,7 +92,7 @@ type Follower struct {
 
 // NewFollower returns a follower that reads nothing until it is first locked.
 func NewFollower(store *Store, service record.Service, machine Machine) *Follower {
-	return &Follower{store: store, service: service, machine: machine, lock: make(chan struct{}, 1)}
+	return &Follower{store: store, service: service, machine: machine, lock: notify.NewLock()}
 }
 
 // Used reports whether the log may have records of the service. If not, its state is empty.
@@ -110,10 +111,8 @@ func (f *Follower) Lock(ctx context.Context) error {
 }
 
 func (f *Follower) acquire(ctx context.Context) error {
-	select {
-	case f.lock <- struct{}{}:
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := f.lock.Acquire(ctx); err != nil {
+		return err
 	}
 	if f.closed {
 		f.Unlock()
@@ -123,7 +122,7 @@ func (f *Follower) acquire(ctx context.Context) error {
 }
 
 // Unlock releases the lock.
-func (f *Follower) Unlock() { <-f.lock }
+func (f *Follower) Unlock() { f.lock.Release() }
 
 // Backlog returns how many bytes of log Lock would have to read.
 func (f *Follower) Backlog(ctx context.Context) (int64, error) {
@@ -190,7 +189,7 @@ func (f *Follower) Own(ctx context.Context) error {
 
 // Disown undoes Own. Appends must be refused by now, and no record copied yet.
 func (f *Follower) Disown() {
-	f.lock <- struct{}{}
+	_ = f.lock.Acquire(context.Background()) // it can't fail
 	defer f.Unlock()
 	if f.owned {
 		f.owned, f.seen = false, f.store.Dispatcher.Tip()
