@@ -29,6 +29,8 @@ type Batch struct {
 	origins []origin                  // see Continues
 	data    []byte
 	hashes  []int32
+	// afterDeletions makes the batch wait while any topic is being deleted. Copy sets it for each record.
+	afterDeletions bool
 
 	budget *semaphore.Weighted // nil unless the batch holds a share of it
 	share  int64
@@ -91,7 +93,7 @@ func (b *Batch) Release() {
 		clear(b.Items)
 		clear(b.origins)
 		b.Items, b.origins, b.data, b.hashes = b.Items[:0], b.origins[:0], b.data[:0], b.hashes[:0]
-		b.Delivers, b.deletes = record.ScheduleSlot{}, ""
+		b.Delivers, b.deletes, b.afterDeletions = record.ScheduleSlot{}, "", false
 		clear(b.needs[:])
 		batches.Put(b)
 	}

@@ -123,6 +123,9 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 	} else if err := d.endEncodedSpan(item.LogOffset); err != nil {
 		return err
 	}
+	// As on the master, leases must learn of a deletion before they see a later record for that topic.
+	_, _, settles := r.Settles()
+	b.afterDeletions = settles || r.Controls() == record.Leases
 	if err := d.lockFor(ctx, b); err != nil {
 		return err
 	}

@@ -57,7 +57,7 @@ func (d *Dispatcher) blocks(b *Batch) bool {
 	if len(d.deleting) == 0 {
 		return false
 	}
-	return d.deleting[b.deletes] > 0 ||
+	return b.afterDeletions || d.deleting[b.deletes] > 0 ||
 		slices.ContainsFunc(b.Items, func(item Item) bool { return d.deleting[item.Queue.Topic] > 0 }) ||
 		slices.ContainsFunc(b.origins, func(o origin) bool { return d.deleting[o.topic] > 0 })
 }

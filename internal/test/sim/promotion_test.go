@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/silo/silo"
@@ -14,6 +16,7 @@ import (
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/writer"
 	"github.com/silo/silo/internal/test/simfs"
+	st "github.com/silo/silo/internal/test/storetest"
 )
 
 // A replica gets its records without a socket, from the calls that package replication makes.
@@ -178,4 +181,42 @@ func (w *world) age() error {
 	}
 	defer w.disk.Sync()
 	return errors.Join(copyRecord(ctx, store, r), shortenTimerLog(checkpoint.Dir{FS: process, Path: dir}, 1+w.rand.Int64N(5)), store.Close())
+}
+
+func TestAReplicaFinishesADeletionBeforeItCopiesLaterLeases(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, sub := newWorld(1), receiver{subscription{"mail", "jobs"}, silo.ReceiveOptions{Lease: time.Minute, MaxAttempts: 1}}
+		c, ctx := &storeCopy{world: w}, w.context(w.disk.Start(nil))
+		master, err := c.open(ctx, silo.FlushAsync, silo.RoleMaster)
+		st.Must(t, err)
+		st.MustPut(t, master, silo.Message{Queue: sub.queue(0)})
+		for job, err := range master.Receive(ctx, sub.group, sub.topic, &sub.options) {
+			st.Must(t, errors.Join(err, job.Retry(ctx, 0), master.DeleteTopic(ctx, sub.topic)))
+			break
+		}
+		for dead, err := range master.DeadLetters(ctx, sub.group) {
+			st.Must(t, errors.Join(err, master.Resend(ctx, sub.group, dead)))
+		}
+		for _, err := range master.Receive(ctx, sub.group, sub.topic, &sub.options) {
+			st.Must(t, err)
+			break
+		}
+		st.MustPut(t, master, silo.Message{Queue: sub.queue(0)}) // a replica takes this only after the deletion
+		st.Must(t, master.Close())
+		log, err := w.readLog(ctx, 0, endless, false)
+		st.Must(t, err)
+
+		replica, err := c.open(w.context(simfs.New(1).Start(nil)), silo.FlushAsync, silo.RoleReplica)
+		st.Must(t, err)
+		defer func() { st.Must(t, replica.Close()) }()
+		var positions []silo.Position
+		for _, r := range log.all {
+			st.Must(t, copyRecord(ctx, replica, raw(r)))
+			positions, err = replica.Positions(ctx) // which applies the record
+			st.Must(t, err)
+		}
+		if want := (silo.Position{Group: sub.group, Queue: sub.queue(retryQueue), Lag: 1, Leased: 1}); !slices.Contains(positions, want) {
+			t.Fatalf("the positions are %+v, without %+v", positions, want)
+		}
+	})
 }
