@@ -118,6 +118,8 @@ func (r *replica) follow(ctx context.Context, store *silo.Store, records []silo.
 			_, err = store.Expire(ctx, silo.Retention{MaxBytes: 1})
 		case n < 3:
 			time.Sleep(600 * time.Millisecond)
+		case n%4 == 0:
+			_, err = store.Positions(ctx) // which applies what has been copied
 		}
 		if err != nil {
 			return fmt.Errorf("copying the record at log offset %d: %w", next.LogOffset, err)
