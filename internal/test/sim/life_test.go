@@ -96,9 +96,11 @@ func (w *world) newLife() *life {
 
 // classOf returns the kind of file or directory that a path names.
 func classOf(path string) string {
-	for _, class := range []string{checkpoint.LogDir, checkpoint.QueueDir, checkpoint.IndexDir, checkpoint.QuarantineDir, checkpoint.StateFile, checkpoint.ConfigDir, timerLogDir} {
-		if strings.Contains(path, "/"+class) {
-			return class
+	for _, class := range []string{
+		"/" + checkpoint.LogDir, "/" + checkpoint.QueueDir, "/" + checkpoint.IndexDir, "/" + checkpoint.QuarantineDir, "/" + checkpoint.StateFile, "/" + checkpoint.ConfigDir, "/" + timerLogDir,
+	} {
+		if strings.Contains(path, class) {
+			return class[1:]
 		}
 	}
 	return "other"

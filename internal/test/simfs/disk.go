@@ -158,6 +158,22 @@ func (n *node) walk(seen map[*node]bool, visit func(*node)) {
 	}
 }
 
+// size returns the length of all the files at and below a node. Unlike walk it sorts
+// nothing, because a store asks often.
+func (n *node) size(seen map[*node]bool) (total int64) {
+	if n == nil || seen[n] {
+		return 0
+	}
+	seen[n] = true
+	if n.names == nil {
+		return n.length.current()
+	}
+	for _, bound := range n.names {
+		total += bound.current().size(seen)
+	}
+	return total
+}
+
 // anyChooser returns a random chooser for one power cut or failed sync. Bugs hide
 // at the extremes, where nearly all is lost or nearly all is kept, so it favours those.
 func (d *Disk) anyChooser() chooser {

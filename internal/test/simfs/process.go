@@ -223,11 +223,7 @@ func (p *Process) SyncDir(path string) error {
 // makes them fail.
 func (p *Process) Space(path string) (space vfs.Space, err error) {
 	err = p.do(Call{Op: OpRead, Path: path}, func() error {
-		p.disk.root.walk(map[*node]bool{}, func(n *node) {
-			if n.names == nil {
-				space.Used += n.length.current()
-			}
-		})
+		space.Used = p.disk.root.size(map[*node]bool{})
 		space.Free = max(p.disk.capacity-space.Used, 0)
 		return nil
 	}, nil)
