@@ -79,7 +79,8 @@ func rocketMQFires(home checkpoint.Dir, queue []silo.Record, now time.Time) (map
 		wheel[units[position].slot()] = position
 	}
 	for slot, position := range wheel {
-		if slot < check.ReadTime || slot > now.Add(7*day).UnixMilli() {
+		// A hand-back that could not read a timer has the read time 0, which RocketMQ moves up.
+		if slot < max(check.ReadTime, 1) || slot > now.Add(7*day).UnixMilli() {
 			continue
 		}
 		for u, found := units[position]; found; u, found = units[position] {
