@@ -238,10 +238,10 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 // overrides reports whether a field takes the place of a property. A retry brings the
 // destination and the time of its last wait along, and gets new ones.
 func (m *Message) overrides(name string) bool {
-	switch {
-	case name == record.PropertyMessageGroup:
+	switch name {
+	case record.PropertyMessageGroup:
 		return m.MessageGroup != ""
-	case name == record.PropertyRealTopic || name == record.PropertyRealQueue:
+	case record.PropertyRealTopic, record.PropertyRealQueue:
 		return m.DelayLevel > 0
 	}
 	return (m.DelayLevel > 0 || !m.DeliverAt.IsZero()) && timer.IsProperty(name)

@@ -469,9 +469,9 @@ func TestPagesAreMergedByTimeAndRebuiltFromTheLog(t *testing.T) {
 
 func TestPuttingAFiredMessageAgainEndsNoTimer(t *testing.T) {
 	inRig(t, func(t *testing.T, r *st.Rig) {
-		for _, millis := range []time.Duration{100, 900} {
+		for _, millis := range []int{100, 900} {
 			st.MustPut(t, r.Store, silo.Message{
-				Queue: st.Orders, Body: fmt.Append(nil, int(millis)), DeliverAt: r.Now().Add(millis * time.Millisecond), Properties: map[string]string{"UNIQ_KEY": "same"},
+				Queue: st.Orders, Body: fmt.Append(nil, millis), DeliverAt: r.Now().Add(time.Duration(millis) * time.Millisecond), Properties: map[string]string{"UNIQ_KEY": "same"},
 			})
 		}
 		r.Advance(200 * time.Millisecond)
