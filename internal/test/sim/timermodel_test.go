@@ -3,6 +3,7 @@ package sim
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -100,7 +101,12 @@ func (m *model) discardTimers(r silo.Record) error {
 		if t == nil {
 			continue // the topic that it was bound for has been deleted too
 		}
-		if owner := ownerOf(t.Record); owner.group == "" || m.reader(owner).retryDuty(t.Record) == owed {
+		// A subscription whose other records have all expired needs no record of its deletion.
+		owner := ownerOf(t.Record)
+		deleted := slices.ContainsFunc(m.byRequest[request{verb: verbDeleteGroup, group: owner.group}], func(c *call) bool {
+			return c.spans(r.LogOffset) && movedAt(t.Record) < c.from
+		})
+		if owner.group == "" || !deleted && m.reader(owner).retryDuty(t.Record) == owed {
 			return fmt.Errorf("%v is discarded without a reason", t)
 		}
 		m.finish(t, r.LogOffset)
