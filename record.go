@@ -101,6 +101,7 @@ func (r Record) Message() Message {
 		return Message{}
 	}
 	m := engine.MessageOf(r.raw)
+	timer.DropRequest(m.Properties)
 	if len(m.Properties) == 0 {
 		m.Properties = nil
 	}

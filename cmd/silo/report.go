@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/cli/display"
@@ -139,17 +140,29 @@ func (a *app) printFinding(f silo.Finding, applied bool) {
 	}
 	a.printDetail("kept in", f.Quarantine...)
 	if f.Kind == recovery.KindTornTail && len(messages) > 0 {
-		put := a.commandLine("silo put")
-		if slices.ContainsFunc(f.Messages, func(q silo.QueueRange) bool { return q.Queue.Topic == record.TimerTopic }) {
-			put += " --keep-timers"
-		}
-		// Print a labelled line for every file: if the user misses one, its messages stay lost.
-		for _, path := range f.Quarantine {
-			a.printDetail("put back", fmt.Sprintf("silo dump %s --json | %s", display.ShellWord(path), put))
-		}
+		a.printPutBack(f)
 	}
 	if f.Cure != "" && !applied {
 		a.printDetail("cure", f.Cure)
+	}
+}
+
+// printPutBack prints the commands that store the messages of a torn tail again.
+func (a *app) printPutBack(f silo.Finding) {
+	put := a.commandLine("silo put")
+	var dumps []string
+	for _, path := range f.Quarantine {
+		dumps = append(dumps, fmt.Sprintf("silo dump %s --json", display.ShellWord(path)))
+	}
+	if slices.ContainsFunc(f.Messages, func(q silo.QueueRange) bool { return q.Queue.Topic == record.TimerTopic }) {
+		put += " --keep-timers"
+		if len(dumps) > 1 { // one put must see a timer and the record that ends it
+			dumps = []string{"{ " + strings.Join(dumps, "; ") + "; }"}
+		}
+	}
+	// Print a labelled line for each: if the user misses one, its messages stay lost.
+	for _, dump := range dumps {
+		a.printDetail("put back", dump+" | "+put)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/recovery"
 )
 
@@ -25,5 +26,18 @@ func TestEachQuarantineFileHasALineToPutItBack(t *testing.T) {
 		if want := "  put back  silo dump " + path + " --json | silo put store\n"; !strings.Contains(text.String(), want) {
 			t.Fatalf("%q is missing from:\n%s", want, &text)
 		}
+	}
+}
+
+func TestATailWithTimersIsPutBackByOneCommand(t *testing.T) {
+	timers := silo.QueueRange{Queue: silo.Queue(record.TimerQueue), Range: silo.Range{Max: 1}}
+	var text strings.Builder
+	a := app{dir: "store", out: bufio.NewWriter(&text)}
+	a.printFinding(silo.Finding{Kind: recovery.KindTornTail, Messages: []silo.QueueRange{timers}, Quarantine: []string{"a.log", "b.log"}}, true)
+	if err := a.flush(); err != nil {
+		t.Fatal(err)
+	}
+	if want := "  put back  { silo dump a.log --json; silo dump b.log --json; } | silo put store --keep-timers\n"; !strings.HasSuffix(text.String(), want) {
+		t.Fatalf("%q is missing from:\n%s", want, &text)
 	}
 }

@@ -2,7 +2,6 @@ package notify
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 )
 
@@ -12,7 +11,7 @@ import (
 // release, which costs a switch of goroutines each time. Here a running goroutine may take
 // the lock again at once, until the first in line has been passed over too often.
 type Lock struct {
-	mu   sync.Mutex    // only ever taken with TryLock
+	held atomic.Bool
 	line chan struct{} // held by the first in line
 	free Bell          // wakes it
 	// waiting is set while there is a first in line, and starved once nobody may pass it.
@@ -27,7 +26,7 @@ func NewLock() *Lock { return &Lock{line: make(chan struct{}, 1), free: NewBell(
 
 // Acquire takes the lock, unless ctx ends while it waits.
 func (l *Lock) Acquire(ctx context.Context) error {
-	if !l.starved.Load() && l.mu.TryLock() {
+	if !l.starved.Load() && l.held.CompareAndSwap(false, true) {
 		return nil
 	}
 	select {
@@ -41,7 +40,7 @@ func (l *Lock) Acquire(ctx context.Context) error {
 		l.starved.Store(false)
 		<-l.line
 	}()
-	for passes := 0; !l.mu.TryLock(); passes++ {
+	for passes := 0; !l.held.CompareAndSwap(false, true); passes++ {
 		l.starved.Store(passes >= maxPasses)
 		select {
 		case <-l.free:
@@ -54,7 +53,7 @@ func (l *Lock) Acquire(ctx context.Context) error {
 
 // Release releases the lock.
 func (l *Lock) Release() {
-	l.mu.Unlock()
+	l.held.Store(false)
 	if l.waiting.Load() {
 		l.free.Ring()
 	}

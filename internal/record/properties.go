@@ -30,6 +30,8 @@ const (
 	PropertyOriginID   = "ORIGIN_MESSAGE_ID"
 	// PropertyOriginGroup holds the group that had leased a retried message or a dead letter.
 	PropertyOriginGroup = "ORIGIN_GROUP"
+	// PropertyFirstPop is in each retry that RocketMQ makes of a popped message.
+	PropertyFirstPop = "1ST_POP_TIME"
 )
 
 const nameEnd, pairEnd = 0x01, 0x02

@@ -19,6 +19,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 )
 
 // fields is a line of input.
@@ -201,7 +202,7 @@ func (f *fields) message() (silo.Message, error) {
 		m.BornTime = time.UnixMilli(*f.BornTimestamp)
 	}
 	var err error
-	if m.DeliverAt, err = parseDue(f.DeliverAt, f.Properties[propertyDue] == string(f.DeliverAt)); err != nil {
+	if m.DeliverAt, err = parseDue(f.DeliverAt, f.Properties[timer.PropertyDue] == string(f.DeliverAt)); err != nil {
 		return m, err
 	} else if !m.DeliverAt.IsZero() && f.DelayLevel != 0 {
 		return m, errors.New("the message has both deliverAt and delayLevel; give one")

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"maps"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -74,19 +72,7 @@ func parse(line int, text []byte) item {
 		next.text, next.queueOffset = text, f.QueueOffset.value
 	} else if f.DelayLevel == 0 && next.message.DeliverAt.IsZero() {
 		next.delayed = hadDelay
-		next.untimed = f.StoreTimestamp.given && dropTimerRequest(f.Properties)
+		next.untimed = f.StoreTimestamp.given && timer.DropRequest(f.Properties)
 	}
 	return next
-}
-
-// dropTimerRequest keeps the copy of a delivered message from being timed, and reports
-// whether it would have been. A message has such properties if its broker had no timers, or
-// if a delay level overruled them. Those of a fired message ask for nothing.
-func dropTimerRequest(properties map[string]string) bool {
-	now := time.Now()
-	if due, err := timer.Requested(properties, now.UnixMilli()); err == nil && !due.After(now) {
-		return false
-	}
-	maps.DeleteFunc(properties, func(name, _ string) bool { return timer.IsProperty(name) })
-	return true
 }

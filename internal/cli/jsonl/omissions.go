@@ -2,6 +2,7 @@ package jsonl
 
 import (
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 )
 
 // The topics of the store's own records, which have the rollback type and are in no queue.
@@ -29,7 +30,7 @@ func (o *omissions) once(line int, format string, args ...any) {
 func (o *omissions) skips(next *item) bool {
 	m := &next.message
 	switch topic := m.Queue.Topic; {
-	case topic == record.TimerTopic && m.Properties[propertyRecalls] == "":
+	case topic == record.TimerTopic && m.Properties[timer.PropertyRecalls] == "":
 		o.timers++
 		o.once(next.line, "timers are skipped, here and below; --keep-timers stores those that the input does not fire or recall, "+
 			"and silo get --waiting prints those of a store")

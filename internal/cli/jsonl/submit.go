@@ -9,6 +9,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/timer"
 )
 
 // A submitter is the stage of a Loader that decides what each line stores, and appends that.
@@ -150,7 +151,7 @@ func (s *submitter) open() (err error) {
 func (s *submitter) repeatsTimer(ctx context.Context, next *item) bool {
 	m := &next.message
 	key := m.Properties[record.PropertyUniqueKey]
-	fired, rolled := isFired(m) && m.DeliverAt.IsZero() && m.DelayLevel == 0, next.text != nil && m.Properties[propertyRolls] != ""
+	fired, rolled := isFired(m) && m.DeliverAt.IsZero() && m.DelayLevel == 0, next.text != nil && m.Properties[timer.PropertyRolls] != ""
 	if key == "" || !fired && !rolled {
 		return false
 	}

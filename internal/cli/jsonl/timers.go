@@ -15,34 +15,25 @@ import (
 	"github.com/silo/silo/internal/store/timer"
 )
 
-// RocketMQ's properties of a timer, and of the records that end one.
-const (
-	propertyDue     = "TIMER_DELIVER_MS"
-	propertySlot    = "TIMER_OUT_MS"
-	propertyRolls   = "TIMER_ROLL_TIMES"
-	propertyFired   = "TIMER_DEQUEUE_MS"
-	propertyRecalls = "TIMER_DEL_UNIQKEY"
-)
-
 // maxTimerLines bounds the lines that a timerLedger remembers.
 const maxTimerLines = 1_000_000
 
 // isFired reports whether a message is the copy with which a timer was delivered.
 func isFired(m *silo.Message) bool {
-	return m.Properties[propertyFired] != "" && m.Properties[propertySlot] != "" && m.Properties[record.PropertyRealTopic] == m.Queue.Topic
+	return m.Properties[timer.PropertyDequeued] != "" && m.Properties[timer.PropertySlot] != "" && m.Properties[record.PropertyRealTopic] == m.Queue.Topic
 }
 
 // asTimer turns a record of the timer queue, or its fired copy, into the message that was
 // put. It returns false if the record names no destination.
 func asTimer(m silo.Message) (silo.Message, bool) {
 	var p record.Properties
-	for _, name := range []string{propertyDue, propertySlot, record.PropertyRealTopic, record.PropertyRealQueue} {
+	for _, name := range []string{timer.PropertyDue, timer.PropertySlot, record.PropertyRealTopic, record.PropertyRealQueue} {
 		p = p.Add(name, m.Properties[name])
 	}
 	r := record.Record(record.Append(nil, &record.Draft{Queue: record.TimerQueue, Properties: p}))
 	to, ok := r.Destination()
 	m.Queue, m.DeliverAt = silo.Queue(to), time.UnixMilli(timer.Due(r))
-	return m, ok && m.Properties[propertySlot] != ""
+	return m, ok && m.Properties[timer.PropertySlot] != ""
 }
 
 type digest [16]byte
@@ -56,7 +47,7 @@ func digestOf(body []byte, parts ...any) digest {
 
 // nameOf is what a recall record of RocketMQ knows of its timers.
 func nameOf(m *silo.Message, key string) digest {
-	return digestOf(nil, key, m.Properties[record.PropertyRealTopic], m.Properties[propertySlot])
+	return digestOf(nil, key, m.Properties[record.PropertyRealTopic], m.Properties[timer.PropertySlot])
 }
 
 // contentOf is the same for a timer and all its copies. A key is not enough, since a timer
@@ -64,7 +55,7 @@ func nameOf(m *silo.Message, key string) digest {
 func contentOf(m *silo.Message) digest {
 	p := m.Properties
 	return digestOf(m.Body, p[record.PropertyUniqueKey], p[record.PropertyRealTopic], p[record.PropertyRealQueue],
-		p[propertySlot], p[propertyDue], m.BornTime.UnixMilli(), m.ReconsumeTimes)
+		p[timer.PropertySlot], p[timer.PropertyDue], m.BornTime.UnixMilli(), m.ReconsumeTimes)
 }
 
 // A timerLedger finds the timers that still wait at the end of the input. Any later line can
@@ -105,7 +96,7 @@ func (t *timerLedger) note(next *item) (taken bool, err error) {
 	} else if t.noted += max(len(next.endsTimers), 1); t.noted > maxTimerLines {
 		return false, fmt.Errorf("--keep-timers handles %d lines of timers and their copies at most; copy a whole store's timers with silo get --waiting", maxTimerLines)
 	}
-	recalls := m.Properties[propertyRecalls]
+	recalls := m.Properties[timer.PropertyRecalls]
 	switch {
 	case inQueue && recalls == "":
 		return true, t.hold(next)
@@ -124,14 +115,14 @@ func (t *timerLedger) note(next *item) (taken bool, err error) {
 func (t *timerLedger) hold(next *item) error {
 	if _, ok := asTimer(next.message); !ok {
 		return fmt.Errorf("the timer needs the properties %s, %s and %s; to time a message, give its own topic and deliverAt",
-			record.PropertyRealTopic, record.PropertyRealQueue, propertySlot)
+			record.PropertyRealTopic, record.PropertyRealQueue, timer.PropertySlot)
 	} else if err := t.write(next.text); err != nil {
 		return fmt.Errorf("can't hold the timers in a temporary file: %w; set TMPDIR to a directory with room", err)
 	}
 	t.end(next.endsTimers)
 	content := contentOf(&next.message)
 	// A rolled copy takes the place of its original, unless that lies before the input.
-	if len(next.endsTimers) > 0 || next.message.Properties[propertyRolls] == "" || t.waiting[content] == 0 {
+	if len(next.endsTimers) > 0 || next.message.Properties[timer.PropertyRolls] == "" || t.waiting[content] == 0 {
 		t.waiting[content]++
 	}
 	t.byOffset[next.queueOffset] = len(t.held)

@@ -17,9 +17,6 @@ import (
 // library. The retries of the group a in the topic b are in %RETRY%a_b, and so are those
 // of a group a_b that pulls. Only a lease's copies name their group.
 
-// propertyFirstPop marks the retries of popped messages in releases of RocketMQ that name no group.
-const propertyFirstPop = "1ST_POP_TIME"
-
 // leaseOf returns whose retry a record is, if a lease has made it. topic is the topic that
 // the record is in, or waits for.
 func leaseOf(r record.Record, topic string) (owner GroupTopic, found bool) {
@@ -42,7 +39,7 @@ func isOthersRetry(r record.Record, group string) bool {
 // disown keeps a client's message from being taken for the retry of a lease.
 func disown(m *engine.Message) {
 	delete(m.Properties, record.PropertyOriginGroup)
-	delete(m.Properties, propertyFirstPop)
+	delete(m.Properties, record.PropertyFirstPop)
 }
 
 // checkHoldsNoJobs returns an error if deleting a topic would drop the retries of a lease.

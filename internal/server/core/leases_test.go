@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -225,4 +226,19 @@ func TestTheJobsOfALeaseOutlastAReplicasMirrorAndItsPromotion(t *testing.T) {
 		attempts += promoted.lease(2).Attempt
 	}
 	st.WantEqual(t, "the attempts at six new jobs and a retry", attempts, 8)
+}
+
+func TestTheLibrarysListOfTopicsHidesNoQueue(t *testing.T) {
+	dir, last := t.TempDir(), silo.Queue{Topic: "jobs", ID: 3}
+	store := st.OpenStore(t, dir, &silo.Options{SegmentBytes: 1 << 20, QueueFileBytes: 20000, IndexSlots: 100, IndexEntries: 4000})
+	st.MustPut(t, store, silo.Message{Queue: last})
+	for job, err := range store.Receive(t.Context(), "g", last.Topic, nil) {
+		st.Must(t, errors.Join(err, job.Ack(t.Context())))
+		break
+	}
+	st.Must(t, store.Close())
+	// This is what a crash leaves of a list from before that queue's first message.
+	st.WriteFile(t, dir+"/config/topics.json", `{"topicConfigTable":{"jobs":{"topicName":"jobs","perm":6,"readQueueNums":1,"writeQueueNums":1}}}`)
+	broker := coretest.Start(t, coretest.Setup{Dir: dir})
+	st.WantEqual(t, "warnings", broker.Logs.Containing("no consumer can pull"), nil)
 }

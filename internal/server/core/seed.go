@@ -14,6 +14,9 @@ import (
 func (c *Core) seedTopics() error {
 	held := c.store.Queues()
 	err := c.topics.Rewrite(func(e *topicEdit) error {
+		// A table without the broker's own topics is the library's list for RocketMQ, which a crash leaves behind.
+		_, ofBroker := e.Get(record.ScheduleTopic)
+		ofLibrary := !ofBroker && c.store.State().Uses[record.Leases].Used
 		c.seedOwnTopics(e)
 		stored := map[string]int{}
 		for _, q := range held {
@@ -25,6 +28,10 @@ func (c *Core) seedTopics() error {
 		for name, queues := range stored {
 			if !record.IsSystemTopic(name) {
 				e.Add(name, catalog.NewTopic(name, queues))
+			}
+			if t, found := e.Get(name); ofLibrary && found && t.ReadQueues < queues {
+				t.ReadQueues, t.WriteQueues = queues, queues
+				e.Set(name, t)
 			}
 		}
 		return nil

@@ -18,7 +18,7 @@ type Position = lease.Position
 // Offsets returns the table of consumer offsets.
 func (e *Engine) Offsets() *offsets.Groups { return e.groups }
 
-// Commit records that a group has handled a queue's messages before next. It does not wait for the disk.
+// Commit records that a group has handled a queue's messages before next. Only a rewind of leases waits for the disk.
 func (e *Engine) Commit(ctx context.Context, group string, q record.Queue, next int64) error {
 	return e.move(ctx, group, q, next, false)
 }

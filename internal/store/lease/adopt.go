@@ -48,9 +48,7 @@ func (s *Service) Adopt(ctx context.Context, group, topic string, r record.Recor
 // consumer offset already. If a timer would be too large, the copy is visible at once.
 func (s *Service) adopted(r record.Record, owner name, from, attempts int, hiddenUntil int64) *replacement {
 	for _, timed := range []bool{time.UnixMilli(hiddenUntil).After(s.Now()), false} {
-		retry := &replacement{Draft: copyOf(r, owner, from, attempts, timed), settles: true}
-		retry.Queue = owner.queue(retryQueue)
-		retry.Properties = retry.Properties.AddInt(record.PropertyMoved, s.Dispatcher.Writer.Appended())
+		retry := &replacement{Draft: s.retryDraft(r, owner, from, attempts, timed), settles: true}
 		if timed && timer.Hold(&retry.Draft, hiddenUntil, s.Room(), nil) != nil {
 			continue
 		}

@@ -16,9 +16,6 @@ func RetryTopic(group, topic string) string { return record.RetryPrefix + group 
 // DeadTopic returns the topic that holds a group's dead letters.
 func DeadTopic(group string) string { return record.DeadPrefix + group }
 
-// propertyFirstPop is in each retry that RocketMQ makes of a popped message.
-const propertyFirstPop = "1ST_POP_TIME"
-
 // ownerOf returns the subscription that has made a retry or a dead letter.
 func ownerOf(r record.Record) name {
 	p := r.Properties()
@@ -42,7 +39,7 @@ func (sub *subscription) owns(r record.Record) bool {
 	}
 	// The group and the retry topic's name determine the topic. Older RocketMQ names no group.
 	group := p.Get(record.PropertyOriginGroup)
-	return moved >= sub.Since && (string(group) == sub.name.Group || group == nil && p.Get(propertyFirstPop) != nil)
+	return moved >= sub.Since && (string(group) == sub.name.Group || group == nil && p.Get(record.PropertyFirstPop) != nil)
 }
 
 // A replacement is the copy of a message that takes its place in another topic.
@@ -79,14 +76,7 @@ func (s *Service) replace(c *cursor, r record.Record, t *terms, after time.Durat
 // retryOf returns the copy of a message for the retry topic, or nil if it would be too
 // large. from is the id of the message's queue, and attempts how often it has been tried.
 func (s *Service) retryOf(r record.Record, owner name, from, attempts int, after time.Duration) *replacement {
-	retry := &replacement{Draft: copyOf(r, owner, from, attempts, after > 0), settles: true}
-	retry.Queue = owner.queue(retryQueue)
-	retry.Properties = retry.Properties.AddInt(record.PropertyMoved, s.Dispatcher.Writer.Appended())
-	if from >= 0 {
-		retry.Properties = retry.Properties.AddPlace(record.PropertyOrigin, from, r.QueueOffset())
-	} else if id, offset, found := originOf(r); found {
-		retry.Properties = retry.Properties.AddPlace(record.PropertyOrigin, id, offset)
-	}
+	retry := &replacement{Draft: s.retryDraft(r, owner, from, attempts, after > 0), settles: true}
 	if after > 0 && timer.Hold(&retry.Draft, s.dueAfter(after), s.Room(), nil) != nil {
 		return nil
 	}
@@ -94,6 +84,19 @@ func (s *Service) retryOf(r record.Record, owner name, from, attempts int, after
 		return nil
 	}
 	return retry
+}
+
+// retryDraft is copyOf for the retry topic. It records when the retry was made, and of
+// which message, so that a later deletion or rewind can end it.
+func (s *Service) retryDraft(r record.Record, owner name, from, attempts int, timed bool) record.Draft {
+	d := copyOf(r, owner, from, attempts, timed)
+	d.Queue, d.Properties = owner.queue(retryQueue), d.Properties.AddInt(record.PropertyMoved, s.Dispatcher.Writer.Appended())
+	if from >= 0 {
+		d.Properties = d.Properties.AddPlace(record.PropertyOrigin, from, r.QueueOffset())
+	} else if id, offset, found := originOf(r); found {
+		d.Properties = d.Properties.AddPlace(record.PropertyOrigin, id, offset)
+	}
+	return d
 }
 
 // copyOf returns what a retry and a dead letter have in common. timed is set for a copy

@@ -153,6 +153,9 @@ func (t *takeover) retry(ctx context.Context, m message, h hiding) error {
 	if r == nil || r.LogOffset() > h.logOffset { // then its topic was deleted, and has been made again
 		return err
 	}
+	if next, found, err := t.Offsets.Get(m.group, m.queue); err != nil || found && next <= m.offset {
+		return err // the group gets the message from its queue anyway
+	}
 	attempts := int(r.ReconsumeTimes())
 	if !h.suspended {
 		attempts++
@@ -168,7 +171,7 @@ var errNoRetry = errors.New("the message can have no retry")
 func (t *takeover) adopt(ctx context.Context, group string, r record.Record, attempts int, hiddenUntil int64) error {
 	err := t.Adopt(ctx, group, sourceTopic(group, string(r.Topic())), r, max(attempts, 0), hiddenUntil)
 	if errors.Is(err, fault.ErrInvalid) {
-		t.report("a POP message can't become a retry, so its group's consumer offset is set to it", r.Queue(), r.QueueOffset(), err)
+		t.report("a POP message can't become a retry; its group's consumer offset is set to it, or it becomes a dead letter", r.Queue(), r.QueueOffset(), err)
 		return errNoRetry
 	} else if err == nil {
 		t.retried++

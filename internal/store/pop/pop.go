@@ -76,7 +76,9 @@ func (t *takeover) run(ctx context.Context) error {
 	if err := t.retryShare(ctx, everything()); err != nil {
 		return err
 	}
-	t.Logger.Info("RocketMQ's POP messages that are not acknowledged have become retries", "messages", t.retried)
+	if t.retried > 0 {
+		t.Logger.Warn("RocketMQ's POP messages that are not acknowledged have become retries in %RETRY%group_topic; Store.Receive and RocketMQ's POP consumers get those, and consumers that pull do not", "messages", t.retried)
+	}
 	if t.unreadable {
 		t.Logger.Error("some POP messages can't be taken over; run `silo repair`, because until then each start retries the others again")
 		return t.Dispatcher.Flush(ctx)
@@ -181,10 +183,15 @@ func (t *takeover) moveRetries(ctx context.Context, group string, q record.Queue
 		t.unreadable = false
 		r, err := t.read(ctx, q, offset)
 		if r != nil {
-			err = t.adopt(ctx, group, r, int(r.ReconsumeTimes()), 0)
+			if err = t.adopt(ctx, group, r, int(r.ReconsumeTimes()), 0); errors.Is(err, errNoRetry) {
+				err = t.bury(ctx, group, r)
+			}
 		}
 		if t.unreadable || errors.Is(err, errNoRetry) {
 			next = min(next, offset)
+		}
+		if errors.Is(err, errNoRetry) {
+			break // no repair will help, so each start would copy the later ones again
 		} else if err != nil {
 			return err
 		}
@@ -196,6 +203,21 @@ func (t *takeover) moveRetries(ctx context.Context, group string, q record.Queue
 		return err
 	}
 	return t.Offsets.Save()
+}
+
+// bury copies a message that has no room for the properties of a retry to the group's dead letters.
+func (t *takeover) bury(ctx context.Context, group string, r record.Record) error {
+	dead := record.DraftOf(r)
+	dead.Queue.Topic = lease.DeadTopic(group)
+	dead.Properties = dead.Properties.AddExcept(r.Properties(), func(name []byte) bool { return record.Hidden(string(name)) })
+	if !dead.Fits(t.Room()) {
+		return errNoRetry
+	}
+	batch := writer.NewBatch()
+	defer batch.Release()
+	batch.Add(&dead, nil)
+	batch.Continues(string(r.Topic()), r.LogOffset())
+	return t.Dispatcher.Append(ctx, batch, t.Now().UnixMilli())
 }
 
 func (t *takeover) setOffset(group string, q record.Queue, offset int64) error {

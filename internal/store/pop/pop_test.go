@@ -236,3 +236,27 @@ func TestATakeoverSurvivesACrashAtEveryPoint(t *testing.T) {
 		}
 	}
 }
+
+func TestARetryOfRocketMQWithNoRoomRepeatsNoOther(t *testing.T) {
+	inRig(t, func(r rig) {
+		r.putPopped(1)
+		r.write("%RETRY%workers+orders", "big"+strings.Repeat(" ", 16<<10-160), 1)
+		r.write("%RETRY%workers+orders", "small", 1)
+		r.takeOver()
+		r.wantReceived(time.Minute, "small#2")
+		r.Stop()
+		r.Open()
+		r.wantReceived(time.Minute, "")
+		st.WantEqual(t, "dead letters", r.Range(silo.Queue{Topic: "%DLQ%workers"}).Max, 1)
+	})
+}
+
+func TestARewindEndsTheRetriesOfPops(t *testing.T) {
+	inRig(t, func(r rig) {
+		r.putPopped(2)
+		r.pop(0).of(waiting, 2).ack(waiting, 0)
+		r.takeOver()
+		r.MustCommit(group, st.Orders, 0)
+		r.wantReceived(time.Hour, "0#1 1#1")
+	})
+}

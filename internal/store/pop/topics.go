@@ -47,7 +47,7 @@ func (s Service) HandBack() error {
 	}
 	path := l.Dir.Join(checkpoint.ConfigDir, journal.TopicsFile)
 	document, _, err := jsonfile.Load(l.Dir.FS, path)
-	if err != nil || !listTopics(document.Child("topicConfigTable"), queues) {
+	if err != nil || !listTopics(document.Child("topicConfigTable"), queues, l.State().Deleted) {
 		return err
 	}
 	// A slave copies the topics when their version changes. But a journal, which a broker
@@ -77,8 +77,14 @@ func (s Service) queueCounts() (map[string]int, error) {
 }
 
 // listTopics reports whether it has changed the table.
-func listTopics(table *jsonfile.Object, queues map[string]int) (changed bool) {
+func listTopics(table *jsonfile.Object, queues map[string]int, deleted []checkpoint.Deletion) (changed bool) {
 	ofBroker := slices.ContainsFunc(table.Keys(), record.IsSystemTopic) // every broker lists its own
+	for _, d := range deleted {
+		if !ofBroker && queues[d.Topic] == 0 && table.Has(d.Topic) {
+			table.Delete(d.Topic)
+			changed = true
+		}
+	}
 	for _, topic := range slices.Sorted(maps.Keys(queues)) {
 		entry, count := table.Object(topic), queues[topic]
 		switch listed, _ := entry.Int("readQueueNums"); {

@@ -78,5 +78,9 @@ func TestALibrarysDirectoryListsAllTopicsOnceItHasRetries(t *testing.T) {
 		r.Fill(silo.Queue{Topic: "orders", ID: 2}, 1)
 		r.Stop()
 		r.wantTopics(2, map[string]int64{"orders": 3, retries.Topic: 1, "%DLQ%workers": 1})
+		r.Open()
+		st.Must(r.T, r.DeleteTopic(r.T.Context(), "orders"))
+		r.Stop()
+		r.wantTopics(3, map[string]int64{retries.Topic: 1, "%DLQ%workers": 1})
 	})
 }

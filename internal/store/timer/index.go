@@ -103,7 +103,10 @@ func (s *Service) load(p *page) (entries []entry, changed bool, err error) {
 	} else if err := s.rebuild(p); err != nil {
 		return nil, false, err
 	}
-	p.Earliest = s.entries[0].due
+	p.Earliest, p.Kinds = s.entries[0].due, 0
+	for _, e := range s.entries {
+		p.Kinds |= e.kind
+	}
 	return s.entries, p.Sum != sum, nil
 }
 

@@ -3,6 +3,7 @@ package timer
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strconv"
@@ -18,23 +19,23 @@ import (
 const (
 	propertyDelaySeconds = "TIMER_DELAY_SEC"
 	propertyDelayMillis  = "TIMER_DELAY_MS"
-	propertyDue          = "TIMER_DELIVER_MS"
+	PropertyDue          = "TIMER_DELIVER_MS"
 	propertyStartTime    = "__STARTDELIVERTIME"
-	propertyRecalls      = "TIMER_DEL_UNIQKEY"
+	PropertyRecalls      = "TIMER_DEL_UNIQKEY"
 )
 
 // The properties that a broker adds.
 const (
-	// propertySlot is the start of the last second before the due time. A message that
+	// PropertySlot is the start of the last second before the due time. A message that
 	// has it has been timed already.
-	propertySlot     = "TIMER_OUT_MS"
-	propertyRolls    = "TIMER_ROLL_TIMES"
+	PropertySlot     = "TIMER_OUT_MS"
+	PropertyRolls    = "TIMER_ROLL_TIMES"
 	propertyEnqueued = "TIMER_ENQUEUE_MS"
-	propertyDequeued = "TIMER_DEQUEUE_MS"
+	PropertyDequeued = "TIMER_DEQUEUE_MS"
 )
 
 // requests lists the properties that ask for a timer. The first one that is present counts.
-var requests = [...]string{propertyDelaySeconds, propertyDelayMillis, propertyDue, propertyStartTime}
+var requests = [...]string{propertyDelaySeconds, propertyDelayMillis, PropertyDue, propertyStartTime}
 
 const (
 	second = 1000
@@ -49,8 +50,8 @@ const (
 // IsProperty reports whether a property asks for a timer, or was added by one.
 func IsProperty(name string) bool {
 	switch name {
-	case propertyDelaySeconds, propertyDelayMillis, propertyDue, propertyStartTime, propertyRecalls,
-		propertySlot, propertyRolls, propertyEnqueued, propertyDequeued:
+	case propertyDelaySeconds, propertyDelayMillis, PropertyDue, propertyStartTime, PropertyRecalls,
+		PropertySlot, PropertyRolls, propertyEnqueued, PropertyDequeued:
 		return true
 	}
 	return false
@@ -59,14 +60,14 @@ func IsProperty(name string) bool {
 // Requested returns the due time that a message's properties ask for, or the zero time.
 // As in RocketMQ, those of a message that has been fired ask for none. now is in Unix milliseconds.
 func Requested(properties map[string]string, now int64) (time.Time, error) {
-	if _, recalls := properties[propertyRecalls]; recalls {
-		return time.Time{}, fault.New(fault.ErrUnsupported, "Silo does not recall a timer by the property %s; use the timer's receipt or recall handle", propertyRecalls)
+	if _, recalls := properties[PropertyRecalls]; recalls {
+		return time.Time{}, fault.New(fault.ErrUnsupported, "Silo does not recall a timer by the property %s; use the timer's receipt or recall handle", PropertyRecalls)
 	}
 	for _, name := range requests {
 		text, given := properties[name]
 		if !given {
 			continue
-		} else if properties[propertySlot] != "" {
+		} else if properties[PropertySlot] != "" {
 			break
 		}
 		value, err := strconv.ParseInt(text, 10, 64)
@@ -82,6 +83,18 @@ func Requested(properties map[string]string, now int64) (time.Time, error) {
 		return time.UnixMilli(value), nil
 	}
 	return time.Time{}, nil
+}
+
+// DropRequest keeps the copy of a delivered message from being timed, and reports
+// whether it would have been. A message has such properties if its broker had no timers, or
+// if a delay level overruled them. Those of a fired message ask for nothing.
+func DropRequest(properties map[string]string) bool {
+	now := time.Now()
+	if due, err := Requested(properties, now.UnixMilli()); err == nil && !due.After(now) {
+		return false
+	}
+	maps.DeleteFunc(properties, func(name, _ string) bool { return IsProperty(name) })
+	return true
 }
 
 // Millis returns a due time in Unix milliseconds. It rounds up, so that no timer is early.
@@ -112,7 +125,7 @@ func Hold(d *record.Draft, due int64, room int, scratch record.Properties) error
 		p = p.Add(record.PropertyUniqueKey, fmt.Sprintf("%016X%016X", rand.Uint64(), rand.Uint64()))
 	}
 	to := d.Queue
-	d.Queue, d.Properties = record.TimerQueue, p.AddInt(propertyDue, due).AddInt(propertySlot, timerlog.SecondOf(due-1)).
+	d.Queue, d.Properties = record.TimerQueue, p.AddInt(PropertyDue, due).AddInt(PropertySlot, timerlog.SecondOf(due-1)).
 		Add(record.PropertyRealTopic, to.Topic).AddInt(record.PropertyRealQueue, int64(to.ID))
 	if size, limit := len(d.Properties), record.MaxPropertiesBytes-record.SealSize-growth; size > limit {
 		return fault.Invalid("the tag, keys and properties of a timer take %d bytes, and there is room for %d; move some into the body", size, limit)
@@ -129,7 +142,7 @@ func isRoute(name []byte) bool {
 
 // Slot returns the second in which RocketMQ files a timer, in Unix milliseconds.
 func Slot(r record.Record) int64 {
-	slot, _ := r.Properties().Int(propertySlot)
+	slot, _ := r.Properties().Int(PropertySlot)
 	return min(max(slot, 0), maxDue)
 }
 
@@ -137,16 +150,16 @@ func Slot(r record.Record) int64 {
 // is when its second has ended.
 func Due(r record.Record) int64 {
 	slot := Slot(r)
-	if exact, _ := r.Properties().Int(propertyDue); slot < exact && exact <= slot+second {
+	if exact, _ := r.Properties().Int(PropertyDue); slot < exact && exact <= slot+second {
 		return exact
 	}
 	return slot + second
 }
 
-func isRecall(r record.Record) bool { return r.Properties().Get(propertyRecalls) != nil }
+func isRecall(r record.Record) bool { return r.Properties().Get(PropertyRecalls) != nil }
 
 func rolls(r record.Record) int64 {
-	n, _ := r.Properties().Int(propertyRolls)
+	n, _ := r.Properties().Int(PropertyRolls)
 	return n
 }
 
@@ -189,8 +202,8 @@ func fired(r record.Record, to record.Queue, now int64, room int, scratch record
 	d := record.DraftOf(r)
 	d.Queue = to
 	d.Properties = scratch.AddExcept(r.Properties(), func(name []byte) bool {
-		return isStale(name) || string(name) == propertyEnqueued || string(name) == propertyDequeued
-	}).AddInt(propertyEnqueued, r.StoreTime()).AddInt(propertyDequeued, now).AddEndsTimer(r.QueueOffset())
+		return isStale(name) || string(name) == propertyEnqueued || string(name) == PropertyDequeued
+	}).AddInt(propertyEnqueued, r.StoreTime()).AddInt(PropertyDequeued, now).AddEndsTimer(r.QueueOffset())
 	if !d.Fits(room) {
 		d.Properties = scratch.AddExcept(r.Properties(), func(name []byte) bool {
 			return isStale(name) || IsProperty(string(name)) || isRoute(name)
@@ -208,8 +221,8 @@ func isStale(name []byte) bool {
 func rolled(r record.Record, scratch record.Properties) record.Draft {
 	d := record.DraftOf(r)
 	d.Queue = record.TimerQueue
-	d.Properties = scratch.AddExcept(r.Properties(), func(name []byte) bool { return isStale(name) || string(name) == propertyRolls }).
-		AddInt(propertyRolls, rolls(r)+1).AddInt(record.PropertyFirstTimer, first(r)).AddEndsTimer(r.QueueOffset())
+	d.Properties = scratch.AddExcept(r.Properties(), func(name []byte) bool { return isStale(name) || string(name) == PropertyRolls }).
+		AddInt(PropertyRolls, rolls(r)+1).AddInt(record.PropertyFirstTimer, first(r)).AddEndsTimer(r.QueueOffset())
 	return d
 }
 
@@ -217,9 +230,9 @@ func rolled(r record.Record, scratch record.Properties) record.Draft {
 func recalling(r record.Record, now int64) record.Draft {
 	p := record.Properties{}.Add(record.PropertyTags, "_RECALL_TAG_")
 	p = p.AddExcept(r.Properties(), func(name []byte) bool {
-		return !isRoute(name) && string(name) != record.PropertyUniqueKey && string(name) != propertySlot
+		return !isRoute(name) && string(name) != record.PropertyUniqueKey && string(name) != PropertySlot
 	})
-	p = p.AddBytes([]byte(propertyRecalls), r.Properties().Get(record.PropertyUniqueKey))
+	p = p.AddBytes([]byte(PropertyRecalls), r.Properties().Get(record.PropertyUniqueKey))
 	return record.Draft{
 		Queue: record.TimerQueue, Body: []byte{'0'}, BornTime: now, BornHost: r.StoreHost(), StoreHost: r.StoreHost(),
 		Properties: p.AddInt(record.PropertyFirstTimer, first(r)).AddEndsTimer(r.QueueOffset()),
@@ -230,5 +243,5 @@ func recalling(r record.Record, now int64) record.Draft {
 // RocketMQ put the topic before it.
 func recalledKey(r record.Record) string {
 	p := r.Properties()
-	return string(bytes.TrimPrefix(p.Get(propertyRecalls), []byte(string(p.Get(record.PropertyRealTopic))+"+")))
+	return string(bytes.TrimPrefix(p.Get(PropertyRecalls), []byte(string(p.Get(record.PropertyRealTopic))+"+")))
 }

@@ -65,7 +65,7 @@ func (m *machine) Apply(ctx context.Context, r record.Record) error {
 		}
 	} else if offset, found := r.EndsTimer(); found {
 		m.end(offset)
-	} else if r.Queued() && bytes.Contains(r.Properties(), []byte(propertySlot)) {
+	} else if r.Queued() && bytes.Contains(r.Properties(), []byte(PropertySlot)) {
 		return m.applyRocketMQ(ctx, r)
 	}
 	return nil
@@ -89,7 +89,7 @@ func (m *machine) applyRocketMQ(ctx context.Context, r record.Record) error {
 		})
 	case inQueue && rolls(r) > 0:
 		return m.applyRoll(ctx, r, which, overdue)
-	case inQueue || p.Get(propertyDequeued) == nil || r.StoreTime() < which.Slot:
+	case inQueue || p.Get(PropertyDequeued) == nil || r.StoreTime() < which.Slot:
 		return nil
 	case m.State().Encoded.Contains(r.LogOffset()):
 		return nil // Silo wrote it, so it is a fired message that has been put again

@@ -522,3 +522,14 @@ func TestAPageThatCantBeWrittenStallsNoTimer(t *testing.T) {
 		r.WriteFile(st.SegmentAt(0), intact)
 	})
 }
+
+func TestTheMessageOfADeliveredRecordSetsNoTimer(t *testing.T) {
+	inForeignLog(t, func(t *testing.T, f *foreignLog) {
+		r := record.Record(record.Append(nil, &record.Draft{Queue: record.Queue(st.Orders), Properties: record.Properties{}.Add("TIMER_DELAY_SEC", "60")}))
+		r.Seal(0, 0, f.now) // as a broker without timers has stored it
+		f.log = r
+		f.leave(0, 0)
+		f.Open()
+		st.WantEqual(t, "the copy's queue", st.MustPut(t, f.Store, st.ReadQueue(t, f.Store, st.Orders)[0].Message()).Queue, st.Orders)
+	})
+}
