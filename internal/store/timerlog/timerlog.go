@@ -140,7 +140,8 @@ func writeLog(dir checkpoint.Dir, now int64, units iter.Seq2[Unit, error]) error
 		}
 	}
 	for _, file := range old {
-		if file.Start >= w.start {
+		// If the first file was too short to give the size, the others have not been replaced.
+		if file.Start >= w.start || file.Start%w.fileBytes != 0 {
 			if err := vfs.Remove(dir.FS, file.Path); err != nil {
 				return err
 			}

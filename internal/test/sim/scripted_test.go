@@ -209,7 +209,7 @@ var scriptedStories = []func(*script, context.Context) error{
 	(*script).cleanClose, (*script).separateLogDir, (*script).killedAfterPut, (*script).expiry,
 	(*script).recordedSegment, (*script).unusedSegment, (*script).unsyncedSlots,
 	(*script).tornTail, (*script).unsyncedZeros, (*script).emptySegment, (*script).shortSegment, (*script).takeover, (*script).repair,
-	(*script).handBack, (*script).handBackThenDie, (*script).mixedTimerLog, (*script).timerCheckAhead, (*script).wholeSnapshot,
+	(*script).handBack, (*script).handBackThenDie, (*script).mixedTimerLog, (*script).resizedTimerLog, (*script).timerCheckAhead, (*script).wholeSnapshot,
 }
 
 // huntScripted is hunt for scripted stories.

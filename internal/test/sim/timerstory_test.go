@@ -108,6 +108,14 @@ func (s *script) mixedTimerLog(ctx context.Context) error {
 	return s.checkRocketMQ(ctx, false)
 }
 
+// The timer log's first file has lost its length, so the next hand-back has files of another size.
+func (s *script) resizedTimerLog(ctx context.Context) error {
+	if err := errors.Join(s.fill(ctx, 1), shortenTimerLog(s.home(), 2), s.closeWithTimers(ctx, nil), shortenTimerLog(s.home(), 0)); err != nil {
+		return err
+	}
+	return s.handBack(ctx)
+}
+
 // RocketMQ has left a checkpoint that is ahead of the log. If that comes back, it covers the next timers.
 func (s *script) timerCheckAhead(ctx context.Context) error {
 	ahead := timerCheck{ReadTime: time.Now().Add(day).UnixMilli(), QueueOffset: 9, MasterOffset: 9}
