@@ -20,6 +20,7 @@ import (
 type history struct {
 	expired   map[silo.LogOffset]silo.Record
 	destroyed map[silo.LogOffset]silo.Record
+	damagedAt silo.LogOffset   // where the log ended when it was last damaged
 	takeovers []silo.LogOffset // where the log ended when RocketMQ had the directory
 
 	lastModelled []silo.Record // see traceHistory
@@ -155,7 +156,11 @@ func (w *world) modelOf(log *shown) (*model, error) {
 // claim returns the call that has caused a record, or nil.
 func (m *model) claim(asked request, r silo.Record) (found *call) {
 	for _, c := range m.byRequest[asked] {
-		if c.spans(r.LogOffset) && c.fate != gone && !m.done[c] && (found == nil || c.returned && !found.returned) {
+		if !c.spans(r.LogOffset) || c.fate == gone || m.done[c] {
+			continue
+		}
+		// One that has returned needs a record most, and of those, the one that returned first.
+		if found == nil || c.returned && (!found.returned || c.to < found.to) {
 			found = c
 		}
 	}
