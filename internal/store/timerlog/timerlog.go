@@ -72,9 +72,15 @@ type Unit struct {
 // The checkpoint is first moved back to firstWaiting, an offset in the timer queue. So if
 // this is interrupted, RocketMQ may fire timers twice, but loses none. The wheel is
 // removed, and RocketMQ rebuilds it from the units because Flushed is 0.
+//
+// The wheel and the units point at positions in the timer log. If an old pointer met a new
+// unit, or the reverse, a timer would fire in another's slot. So each step is durable before
+// the next begins.
 func Replace(dir checkpoint.Dir, c Checkpoint, firstWaiting, now int64, units iter.Seq2[Unit, error]) error {
-	if err := vfs.MkdirAll(dir.FS, dir.Join(checkpoint.ConfigDir)); err != nil {
-		return err
+	for _, name := range []string{checkpoint.ConfigDir, LogDir} {
+		if err := vfs.MkdirAll(dir.FS, dir.Join(name)); err != nil {
+			return err
+		}
 	}
 	if err := writeCheckpoint(dir, Checkpoint{ReadTime: c.ReadTime, QueueOffset: firstWaiting, MasterOffset: firstWaiting}); err != nil {
 		return err
@@ -82,13 +88,17 @@ func Replace(dir checkpoint.Dir, c Checkpoint, firstWaiting, now int64, units it
 	if err := removeWheels(dir); err != nil {
 		return err
 	}
-	if err := writeLog(dir, now, units); err != nil {
-		return err
-	}
-	for _, name := range []string{LogDir, checkpoint.ConfigDir, ""} {
+	for _, name := range []string{checkpoint.ConfigDir, ""} {
 		if err := dir.FS.SyncDir(dir.Join(name)); err != nil {
 			return err
 		}
+	}
+	fileBytes, err := clearLog(dir)
+	if err != nil {
+		return err
+	}
+	if err := writeLog(dir, fileBytes, now, units); err != nil {
+		return err
 	}
 	return writeCheckpoint(dir, c)
 }
@@ -114,21 +124,32 @@ func removeWheels(dir checkpoint.Dir) error {
 	return err
 }
 
-// writeLog always leaves a first file, whose length preserves mappedFileSizeTimerLog.
-func writeLog(dir checkpoint.Dir, now int64, units iter.Seq2[Unit, error]) error {
-	if err := vfs.MkdirAll(dir.FS, dir.Join(LogDir)); err != nil {
-		return err
-	}
+// clearLog removes all files but the one at position 0, which writeLog replaces in one step.
+// It returns their length, which is RocketMQ's mappedFileSizeTimerLog.
+func clearLog(dir checkpoint.Dir) (fileBytes int64, err error) {
 	old, _, err := segment.List(dir.FS, dir.Join(LogDir))
-	if err != nil {
-		return err
+	if err != nil || len(old) == 0 {
+		return defaultFileBytes, err
 	}
+	for _, file := range old {
+		if file.Start == 0 {
+			continue
+		}
+		if err := vfs.Remove(dir.FS, file.Path); err != nil {
+			return 0, err
+		}
+	}
+	if fileBytes = old[0].Length; fileBytes < unitSize+blankSize {
+		fileBytes = defaultFileBytes
+	}
+	return fileBytes, dir.FS.SyncDir(dir.Join(LogDir))
+}
+
+// writeLog always writes a first file, whose length preserves fileBytes.
+func writeLog(dir checkpoint.Dir, fileBytes, now int64, units iter.Seq2[Unit, error]) error {
 	next, stop := iter.Pull2(units)
 	defer stop()
-	w := logWriter{fileBytes: defaultFileBytes, now: now, next: next, last: map[int64]int64{}}
-	if len(old) > 0 && old[0].Length >= unitSize+blankSize {
-		w.fileBytes = old[0].Length
-	}
+	w := logWriter{fileBytes: fileBytes, now: now, next: next, last: map[int64]int64{}}
 	for ; !w.done; w.start += w.fileBytes {
 		// RocketMQ does not start with a stray file in its directory, so the file is made elsewhere.
 		spare := dir.Join(checkpoint.SiloDir, LogDir)
@@ -138,13 +159,8 @@ func writeLog(dir checkpoint.Dir, now int64, units iter.Seq2[Unit, error]) error
 		if err := dir.FS.Rename(spare, dir.Join(LogDir, segment.Name(w.start))); err != nil {
 			return err
 		}
-	}
-	for _, file := range old {
-		// If the first file was too short to give the size, the others have not been replaced.
-		if file.Start >= w.start || file.Start%w.fileBytes != 0 {
-			if err := vfs.Remove(dir.FS, file.Path); err != nil {
-				return err
-			}
+		if err := dir.FS.SyncDir(dir.Join(LogDir)); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -129,8 +129,8 @@ func (m *model) checkHandBack(home checkpoint.Dir, log *shown, clean bool) error
 		slots, early := fires[r.LogOffset], false
 		if t := m.timers[r.QueueOffset]; t != nil {
 			want.add(t.duty)
-			// A slot fires when its second has ended. A crash can chain the units of old and new files together.
-			early = clean && t.duty == owed && len(slots) > 0 && time.UnixMilli(slices.Min(slots)+1000).Before(t.due)
+			// A slot fires when its second has ended.
+			early = t.duty == owed && len(slots) > 0 && time.UnixMilli(slices.Min(slots)+1000).Before(t.due)
 		}
 		if n := int64(len(slots)); early || n < want.least || clean && n > want.most {
 			return fmt.Errorf("RocketMQ would fire %v, at log offset %d, in the slots %v, and the model has %v", r.Keys(), r.LogOffset, slots, m.timers[r.QueueOffset])

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -14,6 +16,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
+	"github.com/silo/silo/internal/store/segment"
 	"github.com/silo/silo/internal/test/hooks"
 	"github.com/silo/silo/internal/test/simfs"
 	"github.com/silo/silo/internal/vfs"
@@ -24,9 +27,10 @@ import (
 func (s *script) home() checkpoint.Dir { return checkpoint.Dir{FS: s.disk.Start(nil), Path: dir} }
 
 func (s *script) putTimers(ctx context.Context, store *silo.Store, count int) error {
-	for range count {
+	for i := range count {
+		due := time.Now().Add(time.Duration(3-i%3) * time.Hour).Truncate(time.Hour) // neighbours get different slots
 		key := map[string]string{record.PropertyUniqueKey: strconv.FormatInt(int64(appended(store)), 10)}
-		receipt, err := store.Put(ctx, silo.Message{Queue: scriptQueue, DeliverAt: time.Now().Add(time.Hour), Properties: key})
+		receipt, err := store.Put(ctx, silo.Message{Queue: scriptQueue, DeliverAt: due, Properties: key})
 		if err != nil {
 			return err
 		}
@@ -54,7 +58,7 @@ func (s *script) closeWithTimers(ctx context.Context, dies func(simfs.Call) bool
 	})
 }
 
-// checkRocketMQ cuts the power, and requires that RocketMQ would fire each timer that waits and, if exact, no other.
+// checkRocketMQ cuts the power, and requires that RocketMQ would fire no timer early, each one that waits and, if exact, no other.
 func (s *script) checkRocketMQ(ctx context.Context, exact bool) error {
 	s.disk.CutPower()
 	w := world{sizes: *s.options()}
@@ -63,7 +67,13 @@ func (s *script) checkRocketMQ(ctx context.Context, exact bool) error {
 	if err != nil {
 		return err
 	}
-	fires, err := rocketMQFires(s.home(), timerQueueOf(log), time.Now())
+	queue := timerQueueOf(log)
+	fires, err := rocketMQFires(s.home(), queue, time.Now())
+	for _, r := range queue {
+		if slots := fires[r.LogOffset]; len(slots) > 0 && slices.Min(slots)+1000 < slotOf(r) {
+			return fmt.Errorf("the timer at log offset %d is due at %d, and RocketMQ would fire it in the slots %v", r.LogOffset, slotOf(r), slots)
+		}
+	}
 	for _, t := range s.timers {
 		if n := len(fires[t.LogOffset]); n == 0 || exact && (n > 1 || len(fires) > len(s.timers)) {
 			return errors.Join(fmt.Errorf("%d timers wait, and RocketMQ would fire %v", len(s.timers), fires), err)
@@ -97,12 +107,19 @@ func (s *script) handBackThenDie(ctx context.Context) error {
 	return s.checkRocketMQ(ctx, false)
 }
 
-// A hand-back dies when it has replaced the files of the timer log, so a power cut mixes them with the old ones.
+// A hand-back dies when it has replaced the first file of the timer log, into which the old second file points.
 func (s *script) mixedTimerLog(ctx context.Context) error {
 	if err := errors.Join(s.fill(ctx, 1), shortenTimerLog(s.home(), 2), s.closeWithTimers(ctx, nil)); err != nil {
 		return err
 	}
-	if err := s.closeWithTimers(ctx, func(call simfs.Call) bool { return call.Op == simfs.OpSyncDir && classOf(call.Path) == timerLogDir }); err != nil {
+	var replaced atomic.Bool
+	if err := s.closeWithTimers(ctx, func(call simfs.Call) bool {
+		dies := replaced.Load()
+		if call.Op == simfs.OpRename && call.Path == path.Join(dir, timerLogDir, segment.Name(0)) {
+			replaced.Store(true)
+		}
+		return dies
+	}); err != nil {
 		return err
 	}
 	return s.checkRocketMQ(ctx, false)
