@@ -77,12 +77,17 @@ func (p Properties) AddKeys(keys []string) Properties {
 	return p
 }
 
+// cut splits off the first pair, without its end.
+func (p Properties) cut() (pair, rest Properties) {
+	if end := bytes.IndexByte(p, pairEnd); end >= 0 {
+		return p[:end], p[end+1:]
+	}
+	return p, nil
+}
+
 // next splits off the first pair. name is nil if RocketMQ would drop the pair.
 func (p Properties) next() (name, value []byte, rest Properties) {
-	pair := p
-	if end := bytes.IndexByte(p, pairEnd); end >= 0 {
-		pair, rest = p[:end], p[end+1:]
-	}
+	pair, rest := p.cut()
 	if cut := bytes.IndexByte(pair, nameEnd); cut > 0 && cut < len(pair)-1 {
 		return pair[:cut], pair[cut+1:], rest
 	}
@@ -103,10 +108,9 @@ func (p Properties) All() iter.Seq2[[]byte, []byte] {
 
 // Get returns a property's value, or nil.
 func (p Properties) Get(name string) (found []byte) {
-	for other, value := range p.All() {
-		if string(other) == name {
-			found = value
-		}
+	for pair := p; len(p) > 0; {
+		pair, p = p.cut()
+		pair.pick(name, &found)
 	}
 	return found
 }
@@ -129,13 +133,8 @@ type Labels struct {
 
 // Labels extracts the labels in one pass.
 func (p Properties) Labels() (labels Labels) {
-	for len(p) > 0 {
-		pair := p
-		if end := bytes.IndexByte(p, pairEnd); end >= 0 {
-			pair, p = p[:end], p[end+1:]
-		} else {
-			p = nil
-		}
+	for pair := p; len(p) > 0; {
+		pair, p = p.cut()
 		pair.pick(PropertyTags, &labels.Tag)
 		pair.pick(PropertyKeys, &labels.Keys)
 		pair.pick(PropertyUniqueKey, &labels.UniqueKey)

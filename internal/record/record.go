@@ -243,9 +243,14 @@ func (r Record) In(q Queue) bool { return r.QueueID() == q.ID && string(r.Topic(
 // Destination returns the queue that a delayed message or a timer is bound for. ok is
 // false if it names none, or one that only the store itself may append to.
 func (r Record) Destination() (q Queue, ok bool) {
-	properties := r.Properties()
-	id, err := strconv.ParseUint(string(properties.Get(PropertyRealQueue)), 10, 31)
-	q = Queue{Topic: string(properties.Get(PropertyRealTopic)), ID: int(id)}
+	var topic, number []byte
+	for pair, rest := r.Properties(), r.Properties(); len(rest) > 0; {
+		pair, rest = rest.cut()
+		pair.pick(PropertyRealTopic, &topic)
+		pair.pick(PropertyRealQueue, &number)
+	}
+	id, err := strconv.ParseUint(string(number), 10, 31)
+	q = Queue{Topic: string(topic), ID: int(id)}
 	return q, err == nil && StorableTopic(q.Topic) && q.Topic != ScheduleTopic && q.Topic != HalfTopic && q.Topic != TimerTopic
 }
 

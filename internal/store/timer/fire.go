@@ -3,6 +3,7 @@ package timer
 import (
 	"context"
 	"errors"
+	"sort"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -167,7 +168,7 @@ func (f *firing) take(next item) error {
 
 func (f *firing) takePage(rest item) error {
 	p := f.index.Pages[rest.offset/pageSize]
-	if p == nil {
+	if p == nil || f.takeWindow(p, rest.entry) {
 		return nil
 	} else if len(f.items) > 0 { // those have not ended yet, and could be scheduled again
 		f.full = true
@@ -184,6 +185,24 @@ func (f *firing) takePage(rest item) error {
 	}
 	f.schedule.addWindow(rest.entry, entries)
 	return nil
+}
+
+// takeWindow schedules the window in which an entry lies, unless that needs the whole page.
+func (f *firing) takeWindow(p *page, from entry) bool {
+	if len(p.windows) == 0 {
+		return false
+	}
+	i := sort.Search(len(p.windows)-1, func(i int) bool { return byDue(from, p.windows[i+1].first) < 0 })
+	data := f.files.readWindow(p, i)
+	if data == nil {
+		return false
+	}
+	f.entries = p.decode(f.entries[:0], data)
+	f.schedule.addWindow(from, f.entries)
+	if i+1 < len(p.windows) {
+		f.schedule.addRest(p.windows[i+1].first)
+	}
+	return true
 }
 
 func (f *firing) addCopy(next item, r record.Record) {

@@ -73,11 +73,13 @@ func (e entry) appendTo(data []byte) []byte {
 	return append(be.AppendUint32(data, uint32(e.topicHash)), byte(e.kind))
 }
 
-// pageSize is how many offsets of the timer queue a page covers.
-const pageSize = 1 << 14
+const (
+	pageSize   = 1 << 14 // how many offsets of the timer queue a page covers
+	windowSize = 256     // how many of a page's timers are loaded into the schedule at once
+)
 
 // A page is the timers of one range of the timer queue. Their entries are in a file, sorted
-// by due time, and only this much of them stays in memory. Its fields are in snapshots.
+// by due time, and only this much of them stays in memory. Its exported fields are in snapshots.
 type page struct {
 	Number   int64
 	Waiting  []byte // a bit for each offset
@@ -85,6 +87,15 @@ type page struct {
 	Earliest int64  // no waiting timer is due before this
 	Kinds    Kind
 	Sum      uint32 // the CRC of its file
+
+	windows []window // of its file, once that has been read whole
+}
+
+// A window is a part of a page's file that can be read and checked by itself.
+type window struct {
+	first entry
+	size  int
+	sum   uint32
 }
 
 func newPage(number int64) *page {
@@ -100,14 +111,18 @@ func (p *page) flip(offset int64) { p.Waiting[offset%pageSize/8] ^= 1 << (offset
 // decode appends those of the encoded entries that still wait.
 func (p *page) decode(entries []entry, data []byte) []entry {
 	for ; len(data) >= entrySize; data = data[entrySize:] {
-		if offset := p.first() + int64(be.Uint16(data[8:]))%pageSize; p.waits(offset) {
-			entries = append(entries, entry{
-				due: int64(be.Uint64(data)), offset: offset, logOffset: int64(be.Uint64(data[10:])),
-				size: int32(be.Uint32(data[18:])), topicHash: int32(be.Uint32(data[22:])), kind: Kind(data[26]),
-			})
+		if e := p.entryAt(data); p.waits(e.offset) {
+			entries = append(entries, e)
 		}
 	}
 	return entries
+}
+
+func (p *page) entryAt(data []byte) entry {
+	return entry{
+		due: int64(be.Uint64(data)), offset: p.first() + int64(be.Uint16(data[8:]))%pageSize, logOffset: int64(be.Uint64(data[10:])),
+		size: int32(be.Uint32(data[18:])), topicHash: int32(be.Uint32(data[22:])), kind: Kind(data[26]),
+	}
 }
 
 // pageFiles reads and writes the files of pages. They are never synced, because one that
@@ -129,7 +144,7 @@ func (f *pageFiles) write(p *page, entries []entry) error {
 	for _, e := range entries {
 		data = e.appendTo(data)
 	}
-	f.buffer, p.Sum = data, crc32.ChecksumIEEE(data)
+	f.buffer, p.Sum, p.windows = data, crc32.ChecksumIEEE(data), nil
 	if f.readOnly {
 		return nil
 	}
@@ -157,7 +172,23 @@ func (f *pageFiles) read(p *page) (data []byte, err error) {
 	if err != nil || len(f.buffer) == 0 || crc32.ChecksumIEEE(f.buffer) != p.Sum {
 		return nil, err
 	}
+	if p.windows == nil {
+		for part := range slices.Chunk(f.buffer, windowSize*entrySize) {
+			p.windows = append(p.windows, window{first: p.entryAt(part), size: len(part), sum: crc32.ChecksumIEEE(part)})
+		}
+	}
 	return f.buffer, nil
+}
+
+// readWindow is like read, for one of the page's windows. It leaves errors for read to report.
+func (f *pageFiles) readWindow(p *page, i int) []byte {
+	f.buffer = slices.Grow(f.buffer[:0], p.windows[i].size)[:p.windows[i].size]
+	if vfs.With(f.dir.FS, f.path(p), vfs.ReadOnly, func(file vfs.File) error {
+		return vfs.ReadPadded(file, f.buffer, int64(i)*windowSize*entrySize)
+	}) != nil || crc32.ChecksumIEEE(f.buffer) != p.windows[i].sum {
+		return nil
+	}
+	return f.buffer
 }
 
 // removeExcept removes the files of all pages but these.

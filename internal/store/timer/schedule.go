@@ -5,9 +5,6 @@ import (
 	"slices"
 )
 
-// windowSize is how many of a page's timers are loaded into the schedule at once.
-const windowSize = 256
-
 // An item is a timer in the schedule, or stands for the timers of a page that are not in it.
 type item struct {
 	entry
@@ -15,6 +12,8 @@ type item struct {
 	failures uint8
 	// restOfPage is set if the item stands for the timers of its page from entry on.
 	restOfPage bool
+	// behind is the rest of a window. Its timers enter the heap one by one, which keeps that small.
+	behind []entry
 }
 
 // schedule is a heap of what a master does next. It holds the timers of the open page, and
@@ -34,7 +33,7 @@ func (s *schedule) Swap(i, j int) { s.items[i], s.items[j] = s.items[j], s.items
 // Push and Pop only complete heap.Interface: push and pop do without their allocations.
 func (s *schedule) Push(x any) { s.items = append(s.items, x.(item)) }
 func (s *schedule) Pop() any {
-	s.items = s.items[:len(s.items)-1]
+	s.items = slices.Delete(s.items, len(s.items)-1, len(s.items))
 	return nil
 }
 
@@ -47,8 +46,17 @@ func (s *schedule) push(next item) {
 
 func (s *schedule) pop() item {
 	next := s.items[0]
-	heap.Pop(s)
+	if behind := next.behind; len(behind) > 0 {
+		s.items[0], next.behind = headOf(behind), nil
+		heap.Fix(s, 0)
+	} else {
+		heap.Pop(s)
+	}
 	return next
+}
+
+func headOf(window []entry) item {
+	return item{entry: window[0], at: window[0].due, behind: window[1:]}
 }
 
 func (s *schedule) add(e entry) { s.push(item{entry: e, at: e.due}) }
@@ -56,23 +64,23 @@ func (s *schedule) add(e entry) { s.push(item{entry: e, at: e.due}) }
 // addRest adds the item for a page's timers from one entry on.
 func (s *schedule) addRest(from entry) { s.push(item{entry: from, at: from.due, restOfPage: true}) }
 
-// addWindow adds the first timers of a page from one entry on, and an item for the rest.
-// entries is the page's waiting timers, sorted by due time.
+// addWindow adds up to a window of timers from one entry on, and an item for the rest, if
+// there are more. entries are waiting timers of one page, sorted by due time.
 func (s *schedule) addWindow(from entry, entries []entry) {
 	start, _ := slices.BinarySearchFunc(entries, from, byDue)
 	entries = entries[start:]
-	for _, e := range entries[:min(len(entries), windowSize)] {
-		s.add(e)
+	if len(entries) > 0 {
+		s.push(headOf(slices.Clone(entries[:min(len(entries), windowSize)])))
 	}
 	if len(entries) > windowSize {
 		s.addRest(entries[windowSize])
 	}
 }
 
-// drop removes the items of a page, and all timers that have ended.
+// drop removes the items of a page, and all single timers that have ended.
 func (s *schedule) drop(p *page, waits func(offset int64) bool) {
 	s.items = slices.DeleteFunc(s.items, func(i item) bool {
-		return i.offset/pageSize == p.Number || !i.restOfPage && !waits(i.offset)
+		return i.offset/pageSize == p.Number || !i.restOfPage && len(i.behind) == 0 && !waits(i.offset)
 	})
 	heap.Init(s)
 }
