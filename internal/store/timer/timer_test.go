@@ -444,9 +444,13 @@ func TestPagesAreMergedByTimeAndRebuiltFromTheLog(t *testing.T) {
 	for _, n := range rand.New(rand.NewPCG(1, 2)).Perm(count) {
 		st.MustPut(t, store, silo.Message{Queue: st.Orders, Flag: int32(n), DeliverAt: began.Add(time.Duration(n+1) * time.Minute)})
 	}
-	for _, fired := range []int{0, count / 3, 2 * count / 3, count} {
+	for _, fired := range []int{0, count / 6, count / 3, 2 * count / 3, count} {
 		ahead.Store(int64(time.Duration(fired)*time.Minute + time.Second))
 		st.Eventually(t, "the due timers have fired", func() bool { return store.Stats().Timers <= int64(count-fired) })
+		if fired == count/6 { // the open store has checked this file already
+			st.WriteFile(t, dir+"/silo/timers/"+st.FirstFile, "harm")
+			continue
+		}
 		st.Must(t, store.Close())
 		if fired == 2*count/3 {
 			st.WriteFile(t, dir+"/silo/timers/"+st.FirstFile, "harm")
