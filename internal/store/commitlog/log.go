@@ -132,12 +132,12 @@ func (l *Log) ScanLive(scanner *Scanner, from int64, visit func(record.Record) b
 	if err != nil || next < l.End() || from < next {
 		return next, err
 	}
-	if found, err := vfs.Exists(l.Segments.FS, l.Segments.Path(next)); err != nil || !found {
+	if err := l.Segments.Stat(next); err != nil {
 		l.NoticeExpiry()
 		if next < l.Start() {
-			err = l.readError(next, nil)
+			return next, l.readError(next, nil)
 		}
-		return next, err
+		return next, vfs.IgnoreMissing(err)
 	}
 	next, _, err = l.scan(scanner, next, l.Segments.Floor(next)+l.Segments.Size, visit)
 	return next, err

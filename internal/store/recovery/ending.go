@@ -213,7 +213,7 @@ func (s *surveyor) continuesLostQueue(gap *commitlog.Gap) bool {
 // claimedEnd returns the end of the first len(gap.Claims) records in a gap.
 func (s *surveyor) claimedEnd(gap *commitlog.Gap) (int64, error) {
 	end := gap.From
-	err := vfs.With(s.Dir.FS, s.log.Path(end), vfs.ReadOnly, func(file vfs.File) error {
+	err := s.log.With(end, vfs.ReadOnly, func(file vfs.File) error {
 		var size [4]byte
 		for range gap.Claims {
 			if err := vfs.ReadPadded(file, size[:], end%s.log.Size); err != nil {

@@ -5,11 +5,13 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/store/segment"
 	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/vfs"
@@ -118,6 +120,36 @@ func TestACrashAtAnyStepOfARollNeedsNoOperator(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The second segment belongs in /b/log, and /a/log can't say whether it has it.
+func failToLookForSecondSegment(r *st.Rig) {
+	r.FailCalls(simfs.OpRead, "/a/log/"+segment.Name(st.SmallSegment), syscall.EIO)
+}
+
+func TestAFailingLogDirectoryGetsNoSecondCopyOfASegment(t *testing.T) {
+	st.InRig(t, twoLogDirs(), func(t *testing.T, r *st.Rig) {
+		r.Fill(st.Orders, st.PerSegment)
+		r.WriteFile("../b/log/"+segment.Name(st.SmallSegment), strings.Repeat("\x00", st.SmallSegment)) // as a crash leaves it
+		failToLookForSecondSegment(r)
+		st.WantError(t, st.ErrorOf(r.Put(t.Context(), st.NthMessage(st.Orders, st.PerSegment))), syscall.EIO)
+		r.SetHook(nil)
+		r.Fill(st.Orders, 1)
+		r.CutPower()
+		r.Open()
+		r.WantRange(st.Orders, 0, st.PerSegment+1)
+	})
+}
+
+func TestAFailingLogDirectoryHidesNoSegmentFromExpiry(t *testing.T) {
+	st.InRig(t, twoLogDirs(), func(t *testing.T, r *st.Rig) {
+		r.Fill(st.Orders, 2*st.PerSegment+1)
+		failToLookForSecondSegment(r)
+		st.WantError(t, st.ErrorOf(r.Expire(t.Context(), st.AllButLastSegment)), syscall.EIO)
+		r.SetHook(nil)
+		st.Must(t, st.ErrorOf(r.Expire(t.Context(), st.AllButLastSegment)))
+		st.WantEqual(t, "segments left in /b/log", len(r.List("../b/log")), 0)
+	})
 }
 
 func TestALogOnSeveralDirectories(t *testing.T) {

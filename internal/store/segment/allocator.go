@@ -102,7 +102,10 @@ func (a *Allocator) Prepare(end int64) {
 func (a *Allocator) step(useMargin bool) error {
 	from := a.reserved.Load()
 	start := a.set.Floor(from)
-	path := a.choosePath(start)
+	path, err := a.choosePath(start)
+	if err != nil {
+		return err
+	}
 	dir, step := filepath.Dir(path), min(reserveStep, a.set.Size)
 	if err := a.checkRoom(dir, 0); err != nil && (!useMargin || marginGuard(step).check(a.set.FS, dir, 0, step) != nil) {
 		return err
@@ -127,22 +130,22 @@ func (a *Allocator) step(useMargin bool) error {
 
 // choosePath returns the path of a segment. New segments go to the directories in turn,
 // but a directory that has no room for a whole segment is skipped if another one has.
-func (a *Allocator) choosePath(start int64) string {
-	path := a.set.Path(start)
-	if len(a.set.Dirs) == 1 {
-		return path
+func (a *Allocator) choosePath(start int64) (string, error) {
+	path, err := a.set.Locate(start)
+	if err != nil || len(a.set.Dirs) == 1 {
+		return path, err
 	}
 	if exists, err := vfs.Exists(a.set.FS, path); exists || err != nil {
-		return path
+		return path, err
 	}
 	for _, more := range []int64{a.set.Size, 0} {
 		for turn := range int64(len(a.set.Dirs)) {
 			if dir := filepath.Dir(a.set.NewPath(start + turn*a.set.Size)); a.checkRoom(dir, more) == nil {
-				return filepath.Join(dir, Name(start))
+				return filepath.Join(dir, Name(start)), nil
 			}
 		}
 	}
-	return path
+	return path, nil
 }
 
 // add puts an empty segment at path, unless a full-length one is already there.

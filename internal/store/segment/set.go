@@ -25,18 +25,43 @@ func (l Layout) NewPath(start int64) string {
 	return filepath.Join(l.Dirs[start/l.Size%int64(len(l.Dirs))], Name(start))
 }
 
-// Path returns the path of the segment that holds offset, or its NewPath if it does not exist.
-func (l Layout) Path(offset int64) string {
+// Locate returns the path of the segment that holds offset, or its NewPath if it does not exist.
+// If it can't tell, it returns an error, along with the path that it could not look at.
+func (l Layout) Locate(offset int64) (string, error) {
 	start := l.Floor(offset)
 	if len(l.Dirs) > 1 {
 		for _, dir := range l.Dirs {
 			path := filepath.Join(dir, Name(start))
 			if _, err := l.FS.Stat(path); !vfs.Missing(err) {
-				return path
+				return path, err
 			}
 		}
 	}
-	return l.NewPath(start)
+	return l.NewPath(start), nil
+}
+
+// Path is Locate for messages. Its result may be wrong, so no file may be opened or changed by it.
+func (l Layout) Path(offset int64) string {
+	path, _ := l.Locate(offset)
+	return path
+}
+
+// With calls use with the file of the segment that holds offset.
+func (l Layout) With(offset int64, mode vfs.Mode, use func(vfs.File) error) error {
+	path, err := l.Locate(offset)
+	if err != nil {
+		return err
+	}
+	return vfs.With(l.FS, path, mode, use)
+}
+
+// Stat returns an error unless the segment that holds offset exists.
+func (l Layout) Stat(offset int64) error {
+	path, err := l.Locate(offset)
+	if err == nil {
+		_, err = l.FS.Stat(path)
+	}
+	return err
 }
 
 // Space describes the emptiest of the log's disks. A disk of unknown size counts as empty.
@@ -56,7 +81,7 @@ func (l Layout) Space() (emptiest vfs.Space, err error) {
 // SyncUnused syncs the segment after a log that ends at end, if one was created but got no
 // record. That makes its length durable: RocketMQ does not start if a segment is too short.
 func (l Layout) SyncUnused(end int64) error {
-	return vfs.IgnoreMissing(vfs.With(l.FS, l.Path(end+l.Size-1), vfs.ReadWrite, vfs.File.Sync))
+	return vfs.IgnoreMissing(l.With(end+l.Size-1, vfs.ReadWrite, vfs.File.Sync))
 }
 
 // Handle is an open, mapped segment.
@@ -72,7 +97,11 @@ type Set struct {
 // NewSet returns a Set whose files are opened in the given mode.
 func NewSet(layout Layout, mode vfs.Mode) *Set {
 	return &Set{Layout: layout, cache: filecache.New[int64](descriptors.Shares().Segments), open: func(start int64) (vfs.File, vfs.Mapping, error) {
-		return vfs.OpenMapped(layout.FS, layout.Path(start), mode, layout.Size)
+		path, err := layout.Locate(start)
+		if err != nil {
+			return nil, nil, err
+		}
+		return vfs.OpenMapped(layout.FS, path, mode, layout.Size)
 	}}
 }
 
@@ -88,7 +117,7 @@ func (s *Set) BeforeFirstOpen(from int64, report func(start int64) error) {
 	reported.Store(from)
 	s.open = func(start int64) (vfs.File, vfs.Mapping, error) {
 		if start >= reported.Load() {
-			if _, err := s.FS.Stat(s.Path(start)); err != nil {
+			if err := s.Stat(start); err != nil {
 				return nil, nil, err
 			}
 			if err := report(start); err != nil {
@@ -105,7 +134,10 @@ func (s *Set) Forget(start int64) { s.cache.Forget(start) }
 
 // Remove removes a segment, durably. Readers that have it open can keep reading.
 func (s *Set) Remove(start int64) error {
-	err := vfs.Remove(s.FS, s.Path(start))
+	path, err := s.Locate(start)
+	if err == nil {
+		err = vfs.Remove(s.FS, path)
+	}
 	s.Forget(start)
 	for _, dir := range s.Dirs {
 		if err == nil {
