@@ -6,12 +6,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/segment"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -236,6 +239,24 @@ func TestHandBackListsExactlyTheWaitingTimers(t *testing.T) {
 		r.Stop()
 		st.WantEqual(t, "RocketMQ's timers", handedBack(r), map[string][]int64{"far": want["far"]})
 		st.WantEqual(t, "files", r.List("timerlog"), []string{st.FirstFile})
+	})
+}
+
+func TestAFailedHandBackKeepsTheSizeOfRocketMQsFiles(t *testing.T) {
+	inRig(t, func(t *testing.T, r *st.Rig) {
+		const fileBytes = 4096
+		put(r, "waits", time.Hour)
+		r.Stop()
+		r.Remove("timerlog/" + st.FirstFile)
+		r.WriteFile("timerlog/"+segment.Name(2*fileBytes), strings.Repeat("\x00", fileBytes)) // the earlier ones have expired
+		r.Open()
+		r.FailCalls(simfs.OpWrite, "silo/timerlog", syscall.EIO)
+		st.WantError(t, r.Close(), syscall.EIO)
+		r.SetHook(nil)
+		r.Open()
+		r.Stop()
+		st.WantEqual(t, "files", r.List("timerlog"), []string{st.FirstFile})
+		st.WantEqual(t, "their size", len(r.ReadFile("timerlog/"+st.FirstFile)), fileBytes)
 	})
 }
 

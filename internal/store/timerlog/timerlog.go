@@ -131,6 +131,14 @@ func clearLog(dir checkpoint.Dir) (fileBytes int64, err error) {
 	if err != nil || len(old) == 0 {
 		return defaultFileBytes, err
 	}
+	if fileBytes = old[0].Length; fileBytes < unitSize+blankSize {
+		fileBytes = defaultFileBytes
+	}
+	if old[0].Start != 0 { // that file has expired, and an empty one must preserve the length
+		if err := writeLog(dir, fileBytes, 0, func(func(Unit, error) bool) {}); err != nil {
+			return 0, err
+		}
+	}
 	for _, file := range old {
 		if file.Start == 0 {
 			continue
@@ -138,9 +146,6 @@ func clearLog(dir checkpoint.Dir) (fileBytes int64, err error) {
 		if err := vfs.Remove(dir.FS, file.Path); err != nil {
 			return 0, err
 		}
-	}
-	if fileBytes = old[0].Length; fileBytes < unitSize+blankSize {
-		fileBytes = defaultFileBytes
 	}
 	return fileBytes, dir.FS.SyncDir(dir.Join(LogDir))
 }
