@@ -108,9 +108,10 @@ func (p Properties) All() iter.Seq2[[]byte, []byte] {
 
 // Get returns a property's value, or nil.
 func (p Properties) Get(name string) (found []byte) {
-	for pair := p; len(p) > 0; {
-		pair, p = p.cut()
-		pair.pick(name, &found)
+	for other, value := range p.All() {
+		if string(other) == name {
+			found = value
+		}
 	}
 	return found
 }
@@ -133,7 +134,8 @@ type Labels struct {
 
 // Labels extracts the labels in one pass.
 func (p Properties) Labels() (labels Labels) {
-	for pair := p; len(p) > 0; {
+	var pair Properties
+	for len(p) > 0 {
 		pair, p = p.cut()
 		pair.pick(PropertyTags, &labels.Tag)
 		pair.pick(PropertyKeys, &labels.Keys)

@@ -244,7 +244,8 @@ func (r Record) In(q Queue) bool { return r.QueueID() == q.ID && string(r.Topic(
 // false if it names none, or one that only the store itself may append to.
 func (r Record) Destination() (q Queue, ok bool) {
 	var topic, number []byte
-	for pair, rest := r.Properties(), r.Properties(); len(rest) > 0; {
+	var pair Properties
+	for rest := r.Properties(); len(rest) > 0; {
 		pair, rest = rest.cut()
 		pair.pick(PropertyRealTopic, &topic)
 		pair.pick(PropertyRealQueue, &number)

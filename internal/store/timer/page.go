@@ -183,9 +183,7 @@ func (f *pageFiles) read(p *page) (data []byte, err error) {
 // readWindow is like read, for one of the page's windows. It leaves errors for read to report.
 func (f *pageFiles) readWindow(p *page, i int) []byte {
 	f.buffer = slices.Grow(f.buffer[:0], p.windows[i].size)[:p.windows[i].size]
-	if vfs.With(f.dir.FS, f.path(p), vfs.ReadOnly, func(file vfs.File) error {
-		return vfs.ReadPadded(file, f.buffer, int64(i)*windowSize*entrySize)
-	}) != nil || crc32.ChecksumIEEE(f.buffer) != p.windows[i].sum {
+	if vfs.ReadAt(f.dir.FS, f.path(p), f.buffer, int64(i)*windowSize*entrySize) != nil || crc32.ChecksumIEEE(f.buffer) != p.windows[i].sum {
 		return nil
 	}
 	return f.buffer

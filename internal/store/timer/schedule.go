@@ -77,10 +77,11 @@ func (s *schedule) addWindow(from entry, entries []entry) {
 	}
 }
 
-// drop removes the items of a page, and all single timers that have ended.
+// drop removes the items of a page, and those whose timers have all ended.
 func (s *schedule) drop(p *page, waits func(offset int64) bool) {
+	waiting := func(e entry) bool { return waits(e.offset) }
 	s.items = slices.DeleteFunc(s.items, func(i item) bool {
-		return i.offset/pageSize == p.Number || !i.restOfPage && len(i.behind) == 0 && !waits(i.offset)
+		return i.offset/pageSize == p.Number || !i.restOfPage && !waiting(i.entry) && !slices.ContainsFunc(i.behind, waiting)
 	})
 	heap.Init(s)
 }
