@@ -138,6 +138,9 @@ func (m *machine) replay(to name, logOffset int64, ops ...op) error {
 			if began, err := m.Began(to.queue(o.queue)); err != nil {
 				return err
 			} else if logOffset < began {
+				if o.kind == opRewind && logOffset >= sub.Since { // the retries that it ends can outlive the queue
+					sub.noteRewind(logOffset, o)
+				}
 				continue
 			}
 		}
@@ -229,7 +232,7 @@ func (s *Service) applyTo(c *cursor, o op) {
 	switch o.kind {
 	case opBegin, opRewind:
 		if o.kind == opRewind {
-			c.noteRewind(o.value)
+			c.sub.noteRewind(c.LastOp, o)
 		}
 		c.endJobs()
 		c.Floor, c.Settled, c.Tried, s.moved[c] = o.offset, nil, map[int64]attempt{}, true
@@ -247,13 +250,12 @@ func (s *Service) applyTo(c *cursor, o op) {
 	}
 }
 
-func (c *cursor) noteRewind(from int64) {
-	sub := c.sub
+func (sub *subscription) noteRewind(logOffset int64, o op) {
 	if sub.Rewinds == nil {
 		sub.Rewinds = map[int][]rewind{}
 	}
-	kept := slices.DeleteFunc(sub.Rewinds[c.id], func(r rewind) bool { return r.From >= from })
-	sub.Rewinds[c.id] = append(kept[max(len(kept)+1-maxRewinds, 0):], rewind{c.LastOp, from})
+	kept := slices.DeleteFunc(sub.Rewinds[o.queue], func(r rewind) bool { return r.From >= o.value })
+	sub.Rewinds[o.queue] = append(kept[max(len(kept)+1-maxRewinds, 0):], rewind{logOffset, o.value})
 }
 
 func (c *cursor) settled(offset int64) bool { return offset < c.Floor || c.Settled.Contains(offset) }

@@ -161,6 +161,24 @@ func TestAPromotedReplicaUsesTheOffsetsOfExpiredQueuesAgain(t *testing.T) {
 	st.WantEqual(t, "timers", st.OpenStore(t, replicaDir, opts).Stats().Timers, 1)
 }
 
+func TestARewindEndsARetryOnAReplicaThatNeverHadTheQueue(t *testing.T) {
+	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
+	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte("old")})
+	for range 2 {
+		st.MustPut(t, master, silo.Message{Queue: silo.Queue{Topic: "filler"}, Body: make([]byte, st.SmallSegment/2)})
+	}
+	st.Must(t, takeJob(t, master, "old").Retry(ctx, 0))
+	st.Must(t, master.Commit(ctx, "g", st.Orders, 0))
+	st.Must(t, st.ErrorOf(master.Expire(ctx, st.AllButLastSegment)))
+
+	replica := st.OpenStore(t, t.TempDir(), asReplica(opts, master))
+	caughtUp(t, master, replica)
+	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
+	st.MustPut(t, replica, silo.Message{Queue: st.Orders, Body: []byte("new")})
+	takeJob(t, replica, "new")
+}
+
 func TestADeletedGroupStartsAfreshOnAPromotedReplica(t *testing.T) {
 	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
 	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
