@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/keyindex"
@@ -191,8 +192,7 @@ func (s *surveyor) planIndex(context.Context) error {
 	files, complete := s.savedIndex()
 	switch {
 	case s.Purpose == ForReading:
-		s.planIndexForReading(files, complete)
-		return nil
+		return s.planIndexForReading(files, complete)
 	case s.live:
 		return nil
 	case s.whole:
@@ -229,21 +229,29 @@ func (s *surveyor) reportIndex(keep int, from int64) {
 
 // planIndexForReading picks the index files that a reader can rely on. The reader searches
 // the rest of the log record by record.
-func (s *surveyor) planIndexForReading(saved []keyindex.File, complete bool) {
+func (s *surveyor) planIndexForReading(saved []keyindex.File, complete bool) error {
 	plan, at := s.plan, s.start
 	if s.trusted && complete {
 		plan.State.Index = saved
 		plan.Unindexed.Add(max(at, s.saved.Derived.End), plan.Tip.End)
-		return
+		return nil
 	}
 	for _, found := range s.indexFiles {
 		// RocketMQ syncs an index file only once it is full.
 		durable := !s.crashed() || s.live && !s.holder.Silo || int(found.Count) >= s.Sizes.Index.Entries && found.EndTime <= s.times.Index
 		if durable && found.Length == s.Sizes.Index.FileSize() && found.Count > 1 && found.EndOffset >= at && (found.EndOffset < plan.Tip.End || s.live) {
 			plan.State.Index = append(plan.State.Index, found.File)
-			plan.Unindexed.Add(at, min(found.BeginOffset, plan.Tip.End))
+			// The file's first record may have had some of its keys in an earlier file that is gone.
+			to := found.BeginOffset
+			if at <= to && to < plan.Tip.End {
+				if _, err := s.recordAt(to, func(r record.Record) { to += int64(len(r)) }); err != nil {
+					return err
+				}
+			}
+			plan.Unindexed.Add(at, min(to, plan.Tip.End))
 			at = found.EndOffset
 		}
 	}
 	plan.Unindexed.Add(at, plan.Tip.End)
+	return nil
 }
