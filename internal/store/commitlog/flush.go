@@ -220,7 +220,11 @@ func (w *Writer) syncUpTo(end int64) error {
 	}
 	var last string
 	for start := segments.Floor(max(w.namesUpTo, w.log.Start()) + segments.Size - 1); start < end; start += segments.Size {
-		if dir := filepath.Dir(segments.Path(start)); dir != last {
+		path, err := segments.Locate(start)
+		if err != nil {
+			return w.pauseOrFail(err)
+		}
+		if dir := filepath.Dir(path); dir != last {
 			if err := segments.FS.SyncDir(dir); err != nil {
 				return w.pauseOrFail(fault.SyncFailed(err))
 			}

@@ -43,12 +43,16 @@ func (l *Log) SetEncoded(spans record.Spans) {
 }
 
 // ReportReach arranges for report to be called with the end of each new segment, after the
-// segment's name is durable and before it gets a record. Call it before NewWriter. Any error
-// but a lack of space or descriptors stops the writer, because it may come from a failed sync.
+// segment's name is durable and before it gets a record. Call it before NewWriter. If the sync
+// or report fails, other than for lack of space or descriptors, the writer stops.
 func (l *Log) ReportReach(report func(end int64) error) {
 	segments := l.Segments
 	segments.BeforeFirstOpen(l.End(), func(start int64) error {
-		err := fault.SyncFailed(segments.FS.SyncDir(filepath.Dir(segments.Path(start))))
+		path, err := segments.Locate(start)
+		if err != nil {
+			return err
+		}
+		err = fault.SyncFailed(segments.FS.SyncDir(filepath.Dir(path)))
 		if err == nil {
 			err = report(start + segments.Size)
 		}

@@ -111,7 +111,7 @@ func (a *applier) freeName(dir, name string) (string, error) {
 func (a *applier) changeSegments(span record.Span, use func(file vfs.File, from, to int64) error) error {
 	for at := span.From; at < span.To; at = a.Log.Floor(at) + a.Log.Size {
 		start := a.Log.Floor(at)
-		if err := vfs.With(a.Dir.FS, a.Log.Path(start), vfs.ReadWrite, func(file vfs.File) error {
+		if err := a.Log.With(start, vfs.ReadWrite, func(file vfs.File) error {
 			if err := use(file, at-start, min(span.To-start, a.Log.Size)); err != nil {
 				return err
 			}
@@ -260,7 +260,7 @@ func (p *Plan) coverEnd(c cover) int64 {
 func (a *applier) writeCovers() error {
 	for rest := a.covers; len(rest) > 0; {
 		start := a.Log.Floor(rest[0].From)
-		if err := vfs.With(a.Dir.FS, a.Log.Path(start), vfs.ReadWrite, func(file vfs.File) error {
+		if err := a.Log.With(start, vfs.ReadWrite, func(file vfs.File) error {
 			for ; len(rest) > 0 && rest[0].From < start+a.Log.Size; rest = rest[1:] {
 				if err := a.writeCover(file, start, rest[0]); err != nil {
 					return err

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -150,6 +151,30 @@ func TestAFailingLogDirectoryHidesNoSegmentFromExpiry(t *testing.T) {
 		st.Must(t, st.ErrorOf(r.Expire(t.Context(), st.AllButLastSegment)))
 		st.WantEqual(t, "segments left in /b/log", len(r.List("../b/log")), 0)
 	})
+}
+
+func TestAFailingLogDirectoryIsNotSyncedInPlaceOfAnother(t *testing.T) {
+	for n, failed := int64(1), true; failed && !t.Failed(); n++ {
+		synctest.Test(t, func(t *testing.T) {
+			r := st.NewRig(t, uint64(n), twoLogDirs())
+			r.Open()
+			r.Fill(st.Orders, st.PerSegment)
+			var looks atomic.Int64
+			r.SetHook(func(call simfs.Call) error {
+				if call.Op == simfs.OpSyncDir && call.Path == "/a/log" {
+					t.Errorf("after look %d has failed, /a/log is synced for a segment in /b/log", n)
+				} else if call.Path == "/a/log/"+segment.Name(st.SmallSegment) && looks.Add(1) == n {
+					return syscall.EIO
+				}
+				return nil
+			})
+			_, _ = r.Put(t.Context(), st.NthMessage(st.Orders, st.PerSegment)) // it may fail
+			failed = looks.Load() >= n
+			r.CutPower()
+			r.SetHook(nil)
+			r.Open()
+		})
+	}
 }
 
 func TestALogOnSeveralDirectories(t *testing.T) {

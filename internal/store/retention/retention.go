@@ -141,7 +141,11 @@ func (s *Service) force(ctx context.Context, limit int64, percent int) error {
 		if err != nil || start == log.Start() {
 			return err
 		}
-		dir := filepath.Dir(log.Segments.Path(log.Start()))
+		oldest, err := log.Segments.Locate(log.Start())
+		if err != nil {
+			return err
+		}
+		dir := filepath.Dir(oldest)
 		before, err := log.Segments.FS.Space(dir)
 		if err != nil {
 			return err
