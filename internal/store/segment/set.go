@@ -81,7 +81,16 @@ func (l Layout) Space() (emptiest vfs.Space, err error) {
 // SyncUnused syncs the segment after a log that ends at end, if one was created but got no
 // record. That makes its length durable: RocketMQ does not start if a segment is too short.
 func (l Layout) SyncUnused(end int64) error {
-	return vfs.IgnoreMissing(l.With(end+l.Size-1, vfs.ReadWrite, vfs.File.Sync))
+	return vfs.IgnoreMissing(l.With(end+l.Size-1, vfs.ReadWrite, func(file vfs.File) error {
+		size, err := file.Size()
+		if err == nil && size < l.Size { // its creation has failed halfway
+			err = file.Truncate(l.Size)
+		}
+		if err != nil {
+			return err
+		}
+		return file.Sync()
+	}))
 }
 
 // Handle is an open, mapped segment.

@@ -115,3 +115,18 @@ func TestFailedSyncIsNeverAcknowledged(t *testing.T) {
 		}
 	}
 }
+
+func TestACleanCloseLeavesNoHalfMadeSegment(t *testing.T) {
+	st.InRig(t, st.SmallOptions(silo.FlushSync), func(t *testing.T, r *st.Rig) {
+		r.SetHook(func(call simfs.Call) error {
+			if (call.Op == simfs.OpResize || call.Op == simfs.OpRemove) && strings.Contains(call.Path, "commitlog") {
+				return syscall.EIO
+			}
+			return nil
+		})
+		st.WantError(t, st.ErrorOf(r.Put(t.Context(), st.NthMessage(st.Orders, 0))), syscall.EIO)
+		r.SetHook(nil)
+		r.Stop()
+		r.WantCure("")
+	})
+}
