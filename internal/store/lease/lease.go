@@ -49,6 +49,8 @@ type Service struct {
 
 	cursors sync.Map // from groupQueue to *cursor, so that other groups' commits need no lock
 	alarms  alarms
+	// published is a log offset within the last record that has moved a consumer offset.
+	published atomic.Int64
 
 	// The follower's lock guards the rest.
 	follower *replay.Follower
@@ -69,6 +71,13 @@ type groupQueue struct {
 func New(config Config) *Service {
 	s := &Service{Config: config, moved: map[*cursor]bool{}, alarms: alarms{bell: notify.NewBell()}}
 	s.follower = replay.NewFollower(config.Store, record.Leases, &machine{Service: s})
+	if s.Dispatcher != nil {
+		// A group resumes at its saved offset once its cursor's records have expired. So
+		// that offset must not pass a job whose retry a power cut could still undo.
+		s.Offsets.BeforeSave(func() error {
+			return s.Dispatcher.Writer.WaitSynced(context.Background(), s.published.Load(), 0)
+		})
+	}
 	return s
 }
 
@@ -89,6 +98,7 @@ func (s *Service) locked(ctx context.Context, do func() error) error {
 // at each acknowledgement. The caller holds the lock.
 func (s *Service) publish() {
 	for c := range s.moved {
+		s.published.Store(max(s.published.Load(), c.LastOp+1))
 		// Only a table that is full or can't be read fails, and then no cursor can begin.
 		_ = s.setOffset(c.sub.name.Group, c.queue, c.Floor, c.Deleted)
 	}

@@ -748,6 +748,25 @@ func TestARepairBringsBackAJobWhoseCopyIsLost(t *testing.T) {
 	})
 }
 
+func TestASavedOffsetPassesNoJobWhoseRetryIsNotSynced(t *testing.T) {
+	for seed := range uint64(8) { // of the power cut
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorker(st.NewRig(t, seed, st.SmallOptions(silo.FlushSync)))
+			w.Open()
+			w.put("old")
+			w.ack(w.take("old")...)
+			w.Fill(silo.Queue{Topic: "filler"}, st.PerSegment+1)
+			w.put("retried")
+			w.WantExpiry(st.AllButLastSegment, 1) // with all the records of the cursor
+			w.FailCalls(simfs.OpSync, "commitlog", syscall.EIO)
+			st.WantError(t, w.take("retried")[0].Retry(t.Context(), 0), syscall.EIO)
+			w.WantCloseToFail(syscall.EIO)
+			jobs, _ := w.available()
+			st.WantEqual(t, "jobs", len(jobs), 1)
+		})
+	}
+}
+
 func TestExpiryIsReportedWithoutTheSnapshotToo(t *testing.T) {
 	withWorker(t, func(t *testing.T, w *worker) {
 		w.opts.MaxLeased = 1

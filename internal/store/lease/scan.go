@@ -151,15 +151,8 @@ func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) erro
 		}
 		ops = append(ops, op{kind: opBegin, queue: id, offset: min(next, extent.Max)})
 	}
-	if len(ops) == 0 {
-		return nil
-	}
-	if _, err := s.log(ctx, sub, ops...); err != nil {
-		return err
-	}
-	// The saved consumer offset can run ahead of the synced log. That does no harm once the
-	// cursor is durable, since the cursor then overrides it.
-	return s.Dispatcher.Flush(ctx)
+	_, err := s.log(ctx, sub, ops...)
+	return err
 }
 
 // dropExpired settles the messages that retention has removed. No record says so, because

@@ -35,6 +35,7 @@ type file struct {
 	saveMu sync.Mutex     // serializes saves, so that an older version never replaces a newer one
 	closed bool           // guarded by saveMu
 	saver  jsonfile.Saver // guarded by saveMu
+	await  func() error   // see Groups.BeforeSave; guarded by saveMu
 
 	mu       sync.Mutex
 	document *jsonfile.Object // nil until it is needed
@@ -85,7 +86,13 @@ func (f *file) save() error {
 	if data == nil {
 		return nil
 	}
-	err := f.dir.WithRoom(func() error { return f.saver.Save(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data) })
+	var err error
+	if f.await != nil {
+		err = f.await()
+	}
+	if err == nil {
+		err = f.dir.WithRoom(func() error { return f.saver.Save(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data) })
+	}
 	if err != nil {
 		f.mu.Lock()
 		f.dirty = true
@@ -156,6 +163,14 @@ func (x index) remove(name, key string) {
 
 // OpenGroups returns the consumer offsets in dir. The file is read on first use.
 func OpenGroups(dir checkpoint.Dir) *Groups { return &Groups{file: file{dir: dir, name: ConsumerFile}} }
+
+// BeforeSave arranges for each save to call await once it has copied the offsets, and
+// to write them only if that succeeds.
+func (g *Groups) BeforeSave(await func() error) {
+	g.saveMu.Lock()
+	defer g.saveMu.Unlock()
+	g.await = await
+}
 
 // edit is like file.edit, but first builds the indexes if necessary.
 func (g *Groups) edit(use func(table *jsonfile.Object) bool) error {

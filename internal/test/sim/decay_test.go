@@ -120,7 +120,7 @@ func (w *world) destroy(log segment.Layout, state *checkpoint.State, before []si
 			w.unreported = append(w.unreported, e)
 		}
 	}
-	w.damaged, w.damagedAt = true, endOf(before)
+	w.damaged = true
 	w.repairs++
 	return nil
 }

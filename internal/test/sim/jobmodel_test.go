@@ -42,12 +42,11 @@ func ownerOf(r silo.Record) subscription {
 // A reader is a subscription's progress.
 type reader struct {
 	subscription
-	options      silo.ReceiveOptions
-	jobs         map[*message]*job
-	lastOp       map[int]silo.LogOffset        // for each queue that it has begun
-	retries      map[silo.LogOffset]*retry     // by movedAt
-	unsureBefore map[silo.Queue]silo.LogOffset // see touch
-	deletedAt    silo.LogOffset                // its group or topic
+	options   silo.ReceiveOptions
+	jobs      map[*message]*job
+	lastOp    map[int]silo.LogOffset    // for each queue that it has begun
+	retries   map[silo.LogOffset]*retry // by movedAt
+	deletedAt silo.LogOffset            // its group or topic
 }
 
 // A retry is a copy of a job, which is in the retry topic or waits for it.
@@ -73,10 +72,7 @@ func (j *job) String() string {
 
 func (m *model) reader(sub subscription) *reader {
 	if m.readers[sub] == nil {
-		m.readers[sub] = &reader{
-			subscription: sub, jobs: map[*message]*job{}, lastOp: map[int]silo.LogOffset{},
-			retries: map[silo.LogOffset]*retry{}, unsureBefore: map[silo.Queue]silo.LogOffset{},
-		}
+		m.readers[sub] = &reader{subscription: sub, jobs: map[*message]*job{}, lastOp: map[int]silo.LogOffset{}, retries: map[silo.LogOffset]*retry{}}
 		for _, known := range m.subscriptions {
 			if known.subscription == sub {
 				m.readers[sub].options = known.options
@@ -166,16 +162,12 @@ func (r *reader) retryDuty(rec silo.Record) duty {
 
 // dutyOf says whether the reader's receivers are to get a job.
 func (r *reader) dutyOf(j *job) duty {
-	d := j.duty
-	if j.LogOffset < r.unsureBefore[j.Queue] {
-		d = max(d, optional)
-	}
 	if j.Queue == r.queue(retryQueue) {
-		return max(d, r.retryDuty(j.Record))
+		return max(j.duty, r.retryDuty(j.Record))
 	} else if len(r.options.Tags) > 0 && !slices.Contains(r.options.Tags, j.Tag()) {
 		return over
 	}
-	return d
+	return j.duty
 }
 
 // takeOver applies a visit by RocketMQ, after which only the consumer offsets count.
@@ -235,7 +227,7 @@ func (m *model) applyOp(rec silo.Record, r *reader, o op) error {
 		}
 		return nil
 	}
-	m.touch(r, id, rec)
+	r.lastOp[id] = rec.LogOffset
 	switch kind {
 	case opBegin:
 		return m.reset(r, id, offset, false)
@@ -252,15 +244,6 @@ func (m *model) applyOp(rec silo.Record, r *reader, o op) error {
 		return err
 	}
 	return m.lease(rec, r, id, j, value)
-}
-
-// touch notes a record of a queue's cursor. If damage has taken the first one, the group may be
-// back to its saved consumer offset, which can count acknowledgements that a power cut has undone.
-func (m *model) touch(r *reader, id int, rec silo.Record) {
-	if last, begun := r.lastOp[id]; m.lost && (!begun || last < m.mayBeExpired) {
-		r.unsureBefore[r.queue(id)] = m.damagedAt
-	}
-	r.lastOp[id] = rec.LogOffset
 }
 
 func (m *model) drop(rec silo.Record, r *reader) error {
@@ -410,7 +393,7 @@ func (m *model) moveJob(rec silo.Record, id int, offset silo.QueueOffset) error 
 	if resent {
 		r, id = m.reader(owner.deadLetters()), 0
 	}
-	m.touch(r, id, rec)
+	r.lastOp[id] = rec.LogOffset
 	j, err := m.jobAt(r, id, offset)
 	if err != nil {
 		return err

@@ -20,7 +20,6 @@ import (
 type history struct {
 	expired   map[silo.LogOffset]silo.Record
 	destroyed map[silo.LogOffset]silo.Record
-	damagedAt silo.LogOffset   // where the log ended when it was last damaged
 	takeovers []silo.LogOffset // where the log ended when RocketMQ had the directory
 
 	lastModelled []silo.Record // see traceHistory
