@@ -94,7 +94,9 @@ func TestAMissingLogDirectoryIsRefused(t *testing.T) {
 
 func TestRepairDropsALogDirectoryThatIsGone(t *testing.T) {
 	st.InRig(t, twoLogDirs(), func(t *testing.T, r *st.Rig) {
-		r.Fill(st.Orders, st.PerSegment+2)
+		r.Fill(st.Orders, 1)
+		synctest.Wait() // or a round of syncing that is due could move the mark into the second segment
+		r.Fill(st.Orders, st.PerSegment+1)
 		r.CutPower()
 		r.Remove("../b/log")
 		report, err := silo.Repair(r.NewProcess(), st.RigDir, r.Options)
