@@ -148,10 +148,13 @@ func (a *Allocator) choosePath(start int64) (string, error) {
 	return path, nil
 }
 
-// add puts an empty segment at path, unless a full-length one is already there.
+// add puts an empty segment at path, unless a full-length one is already there. Such a one
+// must never be replaced: an earlier step may have opened it, and would keep writing to it.
 func (a *Allocator) add(path string) error {
 	if info, err := a.set.FS.Stat(path); err == nil && info.Size == a.set.Size {
 		return nil
+	} else if vfs.IgnoreMissing(err) != nil {
+		return err
 	}
 	if a.spareReady {
 		a.spareReady = false

@@ -130,3 +130,28 @@ func TestACleanCloseLeavesNoHalfMadeSegment(t *testing.T) {
 		r.WantCure("")
 	})
 }
+
+func TestAFailedLookReplacesNoSegmentThatIsOpen(t *testing.T) {
+	st.InRig(t, st.SmallOptions(silo.FlushSync), func(t *testing.T, r *st.Rig) {
+		// The first put fails once it has opened the segment. For the second, only removing it works.
+		var resizes atomic.Int32
+		var opened atomic.Bool
+		r.SetHook(func(call simfs.Call) error {
+			if !strings.HasSuffix(call.Path, st.SegmentAt(0)) || call.Op == simfs.OpRemove {
+				return nil
+			} else if opened.Load() || call.Op == simfs.OpResize && resizes.Add(1) == 3 {
+				opened.Store(true)
+				return syscall.EIO
+			}
+			return nil
+		})
+		for range 2 {
+			st.WantError(t, st.ErrorOf(r.Put(t.Context(), st.NthMessage(st.Orders, 0))), syscall.EIO)
+		}
+		r.SetHook(nil)
+		r.Fill(st.Orders, 1)
+		r.CutPower()
+		r.Open()
+		r.WantRange(st.Orders, 0, 1)
+	})
+}
