@@ -111,7 +111,7 @@ func (l *life) audit(ctx context.Context, store *silo.Store) error {
 	err := store.Flush(ctx)
 	time.Sleep(time.Nanosecond) // the clock moves only when all else is blocked
 	stats := store.Stats()
-	if l.struck || stats.LogEnd != stats.Appended {
+	if l.struck || stats.Synced != stats.Appended { // a timer has just fired, and may not be in the files yet
 		return nil
 	} else if err != nil {
 		return err
