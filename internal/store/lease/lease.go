@@ -168,7 +168,7 @@ func (s *Service) Refresh(ctx context.Context) error {
 	return s.locked(ctx, func() error {
 		s.publish()
 		for n, sub := range s.table.Subscriptions {
-			if len(sub.Cursors) == 0 && sub.receivers == 0 && sub.Since <= s.Log.Start() {
+			if len(sub.Cursors) == 0 && sub.receivers == 0 && sub.lastEnding() <= s.Log.Start() {
 				delete(s.table.Subscriptions, n)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -765,6 +766,28 @@ func TestASavedOffsetPassesNoJobWhoseRetryIsNotSynced(t *testing.T) {
 			st.WantEqual(t, "jobs", len(jobs), 1)
 		})
 	}
+}
+
+func TestCloseSavesAnAcknowledgementOnAFullDisk(t *testing.T) {
+	st.InRig(t, st.SmallOptions(silo.FlushBuffered), func(t *testing.T, r *st.Rig) {
+		w := newWorker(r)
+		w.put("acked")
+		job := w.take("acked")[0]
+		w.Advance(3 * time.Second)
+		var room atomic.Bool
+		w.SetHook(func(call simfs.Call) error {
+			if call.Op.Changes() && strings.HasSuffix(call.Path, "ballast") {
+				room.Store(true)
+			} else if call.Op == simfs.OpWrite && !room.Load() {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		w.ack(job)
+		w.Stop()
+		w.Open()
+		w.take()
+	})
 }
 
 func TestExpiryIsReportedWithoutTheSnapshotToo(t *testing.T) {

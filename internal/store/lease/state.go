@@ -258,6 +258,16 @@ func (sub *subscription) noteRewind(logOffset int64, o op) {
 	sub.Rewinds[o.queue] = append(kept[max(len(kept)+1-maxRewinds, 0):], rewind{logOffset, o.value})
 }
 
+// lastEnding returns the log offset of the last deletion or rewind. The retries that it has
+// ended lie before it.
+func (sub *subscription) lastEnding() int64 {
+	last := sub.Since
+	for _, rewinds := range sub.Rewinds {
+		last = max(last, rewinds[len(rewinds)-1].LogOffset)
+	}
+	return last
+}
+
 func (c *cursor) settled(offset int64) bool { return offset < c.Floor || c.Settled.Contains(offset) }
 
 // settle settles the messages in [from, to).

@@ -86,13 +86,14 @@ func (f *file) save() error {
 	if data == nil {
 		return nil
 	}
-	var err error
-	if f.await != nil {
-		err = f.await()
-	}
-	if err == nil {
-		err = f.dir.WithRoom(func() error { return f.saver.Save(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data) })
-	}
+	err := f.dir.WithRoom(func() error {
+		if f.await != nil {
+			if err := f.await(); err != nil {
+				return err
+			}
+		}
+		return f.saver.Save(f.dir.FS, f.dir.Join(checkpoint.ConfigDir, f.name), data)
+	})
 	if err != nil {
 		f.mu.Lock()
 		f.dirty = true

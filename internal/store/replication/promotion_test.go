@@ -162,7 +162,7 @@ func TestAPromotedReplicaUsesTheOffsetsOfExpiredQueuesAgain(t *testing.T) {
 }
 
 func TestARewindEndsARetryOnAReplicaThatNeverHadTheQueue(t *testing.T) {
-	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
+	ctx, opts, replicaDir := t.Context(), st.SmallOptions(silo.FlushAsync), t.TempDir()
 	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
 	st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte("old")})
 	for range 2 {
@@ -172,8 +172,10 @@ func TestARewindEndsARetryOnAReplicaThatNeverHadTheQueue(t *testing.T) {
 	st.Must(t, master.Commit(ctx, "g", st.Orders, 0))
 	st.Must(t, st.ErrorOf(master.Expire(ctx, st.AllButLastSegment)))
 
-	replica := st.OpenStore(t, t.TempDir(), asReplica(opts, master))
+	replica := st.OpenStore(t, replicaDir, asReplica(opts, master))
 	caughtUp(t, master, replica)
+	st.Must(t, replica.Close()) // which forgets the subscriptions that no longer say anything
+	replica = st.OpenStore(t, replicaDir, asReplica(opts, master))
 	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
 	st.MustPut(t, replica, silo.Message{Queue: st.Orders, Body: []byte("new")})
 	takeJob(t, replica, "new")
