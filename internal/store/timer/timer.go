@@ -140,7 +140,11 @@ func (s *Service) Refresh(ctx context.Context) error {
 	}); err != nil || len(deleted) == 0 {
 		return err
 	}
-	if err := s.eachPage(ctx, anyPage, func(entries []entry) error { return s.endDeleted(entries, deleted) }); err != nil {
+	complete := true
+	if err := s.eachPage(ctx, anyPage, func(entries []entry) error {
+		complete = s.endDeleted(entries, deleted) && complete
+		return nil
+	}); err != nil || !complete {
 		return err
 	}
 	return s.locked(ctx, func() error {
@@ -155,9 +159,10 @@ func (s *Service) unswept() []checkpoint.Deletion {
 	return slices.DeleteFunc(slices.Clone(s.State().Deleted), func(d checkpoint.Deletion) bool { return d.Before <= s.index.Swept })
 }
 
-// endDeleted needs no record of its own, since the tombstones are in the log. A timer that
-// it can't read is left to be dropped when it is due.
-func (s *Service) endDeleted(entries []entry, deleted []checkpoint.Deletion) error {
+// endDeleted needs no record of its own, since the tombstones are in the log. It reports
+// false if a read has failed that may work next time. A damaged timer is left to a repair.
+func (s *Service) endDeleted(entries []entry, deleted []checkpoint.Deletion) bool {
+	complete := true
 	hashes := map[int32]bool{}
 	for _, d := range deleted {
 		hashes[record.Hash([]byte(d.Topic))] = true
@@ -165,14 +170,16 @@ func (s *Service) endDeleted(entries []entry, deleted []checkpoint.Deletion) err
 	reader := s.Log.Reuser()
 	defer reader.Release()
 	for _, e := range entries {
-		if !hashes[e.topicHash] {
+		if e.known() && !hashes[e.topicHash] {
 			continue
 		}
 		if r, err := s.recordOf(&reader, e); err == nil && s.ofDeletedTopic(r) {
 			s.end(e.offset)
+		} else if err != nil && !isDamage(err) {
+			complete = false
 		}
 	}
-	return nil
+	return complete
 }
 
 func (s *Service) ofDeletedTopic(r record.Record) bool {

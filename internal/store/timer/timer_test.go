@@ -339,6 +339,47 @@ func TestDeletingATopicEndsOnlyItsTimers(t *testing.T) {
 	}
 }
 
+func TestADeletionEndsATimerThatCouldNotBeReadAtFirst(t *testing.T) {
+	const queueFile = "consumequeue/" + record.TimerTopic + "/0/" + st.FirstFile
+	for name, deleteOrders := range map[string]func(*st.Rig){
+		"during the deletion": func(r *st.Rig) {
+			r.Open()
+			r.FailCalls(simfs.OpOpen, st.SegmentAt(st.SmallSegment), syscall.EMFILE)
+			st.Must(r.T, r.DeleteTopic(r.T.Context(), st.Orders.Topic))
+			r.Advance(time.Second)
+			st.WantEqual(r.T, "timers counted", r.Stats().Timers, 3)
+			r.SetHook(nil)
+		},
+		"when it was indexed": func(r *st.Rig) {
+			intact := r.ReadFile(queueFile)
+			r.Remove("silo/timers.snapshot")
+			r.PatchFile(queueFile, 20+7, []byte{9})
+			r.Open()
+			r.Stop()
+			r.WriteFile(queueFile, intact)
+			r.Open()
+			r.Advance(time.Second)
+			st.Must(r.T, r.DeleteTopic(r.T.Context(), st.Orders.Topic))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, func(t *testing.T, r *st.Rig) {
+				// Open reads the first and the last timer, and so has their segments open.
+				other := silo.Message{Queue: filler, Body: []byte("other"), DeliverAt: r.Now().Add(time.Hour)}
+				st.MustPut(t, r.Store, other)
+				r.Fill(filler, st.PerSegment+1)
+				put(r, "deleted", time.Hour)
+				r.Fill(filler, 2*st.PerSegment)
+				st.MustPut(t, r.Store, other)
+				r.Stop()
+				deleteOrders(r)
+				r.Advance(time.Second)
+				wantWaiting(r, "other", "other")
+			})
+		})
+	}
+}
+
 func TestTimersOutlastFailedWrites(t *testing.T) {
 	inRig(t, func(_ *testing.T, r *st.Rig) {
 		var bodies []string
