@@ -3,12 +3,14 @@ package core
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/members"
+	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/offsets"
 )
 
@@ -126,14 +128,14 @@ func (a Admin) resetTargets(ctx context.Context, r Reset) (map[record.Queue]int6
 	return targets, nil
 }
 
-// checkConsumes returns an error for an unknown group. One that consumes through the library
-// is not in the table, and is known by its offsets.
+// checkConsumes returns an error for an unknown group. One that receives through the library
+// is not in the table, and is known by its leases. Offsets alone can be those of a deleted group.
 func (c *Core) checkConsumes(ctx context.Context, group, topic string) error {
 	if _, found := c.groups.Get(group); found {
 		return nil
 	}
 	positions, err := c.store.Positions(ctx, offsets.Choice{Group: group, Topic: topic})
-	if err == nil && (len(positions) == 0 || group == "") { // "" chooses every group
+	if err == nil && !slices.ContainsFunc(positions, func(p engine.Position) bool { return p.Leases && p.Group == group }) {
 		return noGroup(group)
 	}
 	return err
