@@ -250,6 +250,11 @@ func (r Record) Destination() (q Queue, ok bool) {
 		pair.pick(PropertyRealTopic, &topic)
 		pair.pick(PropertyRealQueue, &number)
 	}
+	return ParseDestination(topic, number)
+}
+
+// ParseDestination is Destination for a caller that has the values of REAL_TOPIC and REAL_QID.
+func ParseDestination(topic, number []byte) (q Queue, ok bool) {
 	id, err := strconv.ParseUint(string(number), 10, 31)
 	q = Queue{Topic: string(topic), ID: int(id)}
 	return q, err == nil && StorableTopic(q.Topic) && q.Topic != ScheduleTopic && q.Topic != HalfTopic && q.Topic != TimerTopic

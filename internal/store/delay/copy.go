@@ -3,7 +3,6 @@ package delay
 import (
 	"errors"
 	"fmt"
-	"strconv"
 
 	"github.com/silo/silo/internal/record"
 )
@@ -20,9 +19,8 @@ const maxGrowth = record.MaxRetryTopicBytes + 64
 func copyOf(r record.Record, slot record.ScheduleSlot, room int, scratch record.Properties) (record.Draft, error) {
 	draft := record.DraftOf(r)
 	properties, topic, id := keptProperties(r, scratch, true)
-	number, err := strconv.ParseUint(string(id), 10, 31)
-	draft.Queue = record.Queue{Topic: string(topic), ID: int(number)}
-	if err != nil || !record.StorableTopic(topic) || draft.Queue.Topic == record.ScheduleTopic || draft.Queue.Topic == record.HalfTopic || draft.Queue.Topic == record.TimerTopic {
+	var ok bool
+	if draft.Queue, ok = record.ParseDestination(topic, id); !ok {
 		return draft, fmt.Errorf("%w (%.140q, %.20q)", errUndeliverable, topic, id)
 	}
 	fits := func(p record.Properties) bool {
