@@ -2,6 +2,7 @@ package record
 
 import (
 	"bytes"
+	"encoding/binary"
 	"strconv"
 )
 
@@ -72,6 +73,18 @@ func (p Properties) AddEndsTimer(offset int64) Properties { return p.AddInt(prop
 // EndsTimer returns what AddEndsTimer has recorded.
 func (r Record) EndsTimer() (offset int64, found bool) {
 	return parseInt(r.sealedHidden(propertyTimer))
+}
+
+// EndedTimers yields the offset that EndsTimer returns, or those in a control record of the timers.
+func (r Record) EndedTimers(yield func(offset int64) bool) {
+	if r.Controls() == Timers {
+		body := r.Body()
+		for offset, n := binary.Varint(body); n > 0 && yield(offset); offset, n = binary.Varint(body) {
+			body = body[n:]
+		}
+	} else if offset, found := r.EndsTimer(); found {
+		yield(offset)
+	}
 }
 
 // AddSettles appends the property that names the leased message that a retry or a dead

@@ -6,7 +6,6 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/base64"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -76,13 +75,8 @@ func (p *Printer) printRest(r record.Record, body inflate.Body, sysFlag int32) e
 // appendEnds appends the field endsTimers, if the record ends any.
 func appendEnds(out []byte, r record.Record) []byte {
 	start, label := len(out), `,"endsTimers":[`
-	if offset, found := r.EndsTimer(); found {
-		out = appendNumber(out, label, offset)
-	} else if r.Controls() == record.Timers {
-		body := r.Body()
-		for offset, n := binary.Varint(body); n > 0; offset, n = binary.Varint(body) {
-			out, body, label = appendNumber(out, label, offset), body[n:], ","
-		}
+	for offset := range r.EndedTimers {
+		out, label = appendNumber(out, label, offset), ","
 	}
 	if len(out) == start {
 		return out

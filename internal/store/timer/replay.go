@@ -3,7 +3,6 @@ package timer
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"math"
 
 	"github.com/silo/silo/internal/record"
@@ -54,18 +53,13 @@ func (m *machine) firstUncovered() int64 {
 func (m *machine) Apply(ctx context.Context, r record.Record) error {
 	if r.LogOffset() < m.began {
 		return nil
-	} else if r.Controls() == record.Timers {
-		for body := r.Body(); len(body) > 0; {
-			offset, n := binary.Varint(body)
-			if n <= 0 {
-				break
-			}
-			m.end(offset)
-			body = body[n:]
-		}
-	} else if offset, found := r.EndsTimer(); found {
+	}
+	named := false
+	for offset := range r.EndedTimers {
 		m.end(offset)
-	} else if r.Queued() && bytes.Contains(r.Properties(), []byte(PropertySlot)) {
+		named = true
+	}
+	if !named && r.Queued() && bytes.Contains(r.Properties(), []byte(PropertySlot)) {
 		return m.applyRocketMQ(ctx, r)
 	}
 	return nil
