@@ -35,24 +35,14 @@ func EachWaiting(fetcher fetch.Fetcher, levels record.DelayLevels, delivered fun
 			if extent.Lost.Contains(offset) {
 				continue
 			}
-			r, due, err := readWaiting(fetcher, levels, queue, offset)
+			var due int64
+			r, entry, err := fetcher.At(queue, offset)
+			if err == nil {
+				due = Due(r, entry, levels)
+			}
 			if !errors.Is(err, fault.ErrExpired) && !visit(r, due, err) {
 				return
 			}
 		}
 	}
-}
-
-func readWaiting(fetcher fetch.Fetcher, levels record.DelayLevels, queue *consumequeue.Queue, offset int64) (record.Record, int64, error) {
-	entry, err := queue.Entry(offset)
-	if err != nil {
-		return nil, 0, err
-	}
-	reader := fetcher.Log.Reader()
-	defer reader.Release()
-	r, err := fetcher.Of(&reader, queue, offset, entry)
-	if err != nil {
-		return nil, 0, err
-	}
-	return r, Due(r, entry, levels), nil
 }

@@ -58,6 +58,18 @@ func (f Fetcher) Of(reader *commitlog.Reader, queue *consumequeue.Queue, offset 
 	return nil, err
 }
 
+// At returns the record at a queue offset, which belongs to the caller, and its entry.
+func (f Fetcher) At(queue *consumequeue.Queue, offset int64) (record.Record, consumequeue.Entry, error) {
+	entry, err := queue.Entry(offset)
+	if err != nil {
+		return nil, entry, err
+	}
+	reader := f.Log.Reader()
+	defer reader.Release()
+	r, err := f.Of(&reader, queue, offset, entry)
+	return r, entry, err
+}
+
 // Await reports whether a queue's end has moved away from offset before timeout fired.
 func (f Fetcher) Await(ctx context.Context, q record.Queue, offset int64, timeout <-chan time.Time) (bool, error) {
 	for {

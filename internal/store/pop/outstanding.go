@@ -203,12 +203,7 @@ func (t *takeover) read(ctx context.Context, q record.Queue, offset int64) (r re
 	} else if offset < extent.Min || offset >= extent.Max || extent.Lost.Contains(offset) {
 		return nil, nil
 	}
-	reader := t.Log.Reader()
-	defer reader.Release()
-	entry, err := queue.Entry(offset)
-	if err == nil {
-		r, err = t.Of(&reader, queue, offset, entry)
-	}
+	r, _, err = t.At(queue, offset)
 	if err == nil || mustStop(ctx, err) {
 		return r, err
 	}

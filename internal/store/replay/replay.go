@@ -51,12 +51,7 @@ func (s *Store) Began(q record.Queue) (int64, error) {
 	} else if extent.Min > 0 {
 		return 0, nil
 	}
-	reader := s.Log.Reader()
-	defer reader.Release()
-	first, err := queue.Entry(0)
-	if err == nil {
-		_, err = s.Of(&reader, queue, 0, first)
-	}
+	_, first, err := s.At(queue, 0)
 	if err == nil || fault.Shortage(err) {
 		return first.LogOffset, err
 	}
