@@ -9,7 +9,6 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/transaction"
-	"github.com/silo/silo/internal/store/checkpoint"
 )
 
 type groupEdit = catalog.Edit[catalog.Group]
@@ -85,18 +84,6 @@ func (a Admin) Groups() ([]byte, error) {
 		return nil, err
 	}
 	return a.core.groups.Compact(), nil
-}
-
-// RequestModes returns config/messageRequestMode.json, which says which groups RocketMQ serves
-// by POP. Silo does not use the file, but a RocketMQ replica replaces its own with this.
-func (a Admin) RequestModes() ([]byte, error) {
-	dir := a.core.store.Dir()
-	document, _, err := jsonfile.Load(dir.FS, dir.Join(checkpoint.ConfigDir, "messageRequestMode.json"))
-	if err != nil {
-		return nil, err
-	}
-	document.Child("messageRequestModeMap")
-	return document.Compact(), nil
 }
 
 // UpdateGroup creates a group or replaces its settings. others holds the settings
