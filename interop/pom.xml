@@ -109,5 +109,16 @@
         </plugins>
       </build>
     </profile>
+    <!-- For the release of the servers that has a proxy. -->
+    <profile>
+      <id>proxy</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.rocketmq</groupId>
+          <artifactId>rocketmq-proxy</artifactId>
+          <version>${rocketmq.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

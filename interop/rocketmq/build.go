@@ -91,6 +91,9 @@ func compile(ctx context.Context, project string, v Version) error {
 	if v.hasServers() {
 		cmd.Args = append(cmd.Args, "--activate-profiles=servers")
 	}
+	if v == ServerV5 {
+		cmd.Args = append(cmd.Args, "--activate-profiles=proxy")
+	}
 	cmd.Dir = project
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the driver for RocketMQ %s (needs Maven and JDK 17): %w\n%s", v, err, out)

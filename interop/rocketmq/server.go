@@ -12,7 +12,10 @@ import (
 	"sync/atomic"
 )
 
-const loopback = "127.0.0.1"
+const (
+	loopback     = "127.0.0.1"
+	serverDriver = "silo.ServerDriver"
+)
 
 // A NameServer is RocketMQ's name server in a JVM of its own.
 type NameServer struct {
@@ -28,7 +31,7 @@ func StartNameServer(ctx context.Context, config Config) (*NameServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, err := startServer(ctx, "nameServer", config, Settings{}, Settings{"listenPort": strconv.Itoa(port), "bindAddress": loopback})
+	j, err := startServer(ctx, serverDriver, "nameServer", config, Settings{}, Settings{"listenPort": strconv.Itoa(port), "bindAddress": loopback})
 	if err != nil {
 		return nil, err
 	}
@@ -54,6 +57,11 @@ type Broker struct {
 // It takes free ports unless listenPort is set. The caller must call Stop or
 // Kill. The JVM is also killed when ctx ends.
 func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error) {
+	return startBroker(ctx, serverDriver, "broker", dir, config, nil)
+}
+
+// startBroker adds the settings of pinned to those that the caller can't change.
+func startBroker(ctx context.Context, mainClass, op, dir string, config Config, pinned Settings) (*Broker, error) {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
 		return nil, err
@@ -71,14 +79,16 @@ func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error
 		"syncFlushTimeout":            "60000",
 		"brokerFastFailureEnable":     "false",
 	}
-	j, err := startServer(ctx, "broker", config, defaults, Settings{
+	fixed := Settings{
 		"storePathRootDir": dir,
 		"listenPort":       strconv.Itoa(port),
 		"haListenPort":     strconv.Itoa(port + replicationPortShift),
 		"bindAddress":      loopback, "brokerIP1": loopback, "brokerIP2": loopback,
 		// The start-up code overwrites the system property with this key.
 		"rmqAddressServerDomain": loopback, "fetchNamesrvAddrByAddressServer": "false",
-	})
+	}
+	maps.Copy(fixed, pinned)
+	j, err := startServer(ctx, mainClass, op, config, defaults, fixed)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +96,7 @@ func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error
 }
 
 // startServer lays the caller's settings over defaults, and refuses those that contradict fixed.
-func startServer(ctx context.Context, op string, config Config, defaults, fixed Settings) (*jvm, error) {
+func startServer(ctx context.Context, mainClass, op string, config Config, defaults, fixed Settings) (*jvm, error) {
 	if !config.Version.hasServers() {
 		return nil, fmt.Errorf("there are no servers of RocketMQ %q; use one of %v", config.Version, ServerVersions())
 	}
@@ -98,7 +108,7 @@ func startServer(ctx context.Context, op string, config Config, defaults, fixed 
 		}
 		settings[key] = value
 	}
-	j, err := startJVM(ctx, config.Version, config.JVMFlags, "silo.ServerDriver")
+	j, err := startJVM(ctx, config.Version, config.JVMFlags, mainClass)
 	if err != nil {
 		return nil, err
 	}

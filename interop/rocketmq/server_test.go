@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -42,6 +43,22 @@ func TestServersFormAClusterOnLoopback(t *testing.T) {
 	}
 }
 
+func TestProxyStaysOnLoopback(t *testing.T) {
+	t.Parallel()
+	names, err := StartNameServer(t.Context(), Config{Version: ServerV5})
+	must(t, err)
+	defer names.Kill()
+	proxy, err := StartProxy(t.Context(), t.TempDir(), Config{Version: ServerV5, Settings: Settings{
+		"namesrvAddr": names.Addr, "mappedFileSizeCommitLog": "65536",
+	}})
+	must(t, err)
+	defer proxy.Kill()
+	wantLoopbackListeners(t, proxy.jvm, 5) // the broker's three, gRPC, and the proxy's own remoting port
+	conn, err := net.Dial("tcp", proxy.GRPCAddr)
+	must(t, err)
+	must(t, conn.Close())
+}
+
 func TestBrokerRunsWithoutANameServer(t *testing.T) {
 	t.Parallel()
 	broker, err := StartBroker(t.Context(), t.TempDir(), Config{Version: ServerV4, Settings: Settings{"mappedFileSizeCommitLog": "65536"}})
@@ -72,11 +89,17 @@ func wantLoopbackListeners(t *testing.T, j *jvm, want int) {
 	for _, name := range []string{"net/tcp", "net/tcp6"} {
 		table, _ := os.ReadFile(proc + name) // the kernel may lack IPv6
 		for line := range strings.Lines(string(table)) {
-			const local, state, inode, listening = 1, 3, 9, "0A"
-			if f := strings.Fields(line); f[state] == listening && owned["socket:["+f[inode]+"]"] {
-				if listeners[f[local]] = true; !strings.Contains(f[local], "0100007F:") {
-					t.Errorf("the server listens on %s, which is not 127.0.0.1", f[local])
-				}
+			const local, remote, state, inode, listening = 1, 2, 3, 9, "0A"
+			f := strings.Fields(line)
+			if !owned["socket:["+f[inode]+"]"] {
+				continue
+			}
+			end := f[remote]
+			if f[state] == listening {
+				end, listeners[f[local]] = f[local], true
+			}
+			if !strings.Contains(end, "0100007F:") {
+				t.Errorf("the server listens on or connects to %s, which is not 127.0.0.1", end)
 			}
 		}
 	}

@@ -52,14 +52,18 @@ public final class ServerDriver extends StoreDriver {
         shutdown = broker::shutdown;
     }
 
-    /** Writes the settings to a file in the working directory, and returns the arguments that name it. */
     private static String[] arguments(Map<String, String> settings) throws IOException {
+        return new String[] {"-c", writeSettings(settings).toString()};
+    }
+
+    /** Writes the settings to a file in the working directory. */
+    static Path writeSettings(Map<String, String> settings) throws IOException {
         var properties = new Properties();
         properties.putAll(settings);
         Path file = Path.of("server.conf").toAbsolutePath();
         try (var out = Files.newOutputStream(file)) {
             properties.store(out, null);
         }
-        return new String[] {"-c", file.toString()};
+        return file;
     }
 }
