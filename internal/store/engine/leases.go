@@ -19,14 +19,33 @@ func (e *Engine) Receive(ctx context.Context, group, topic string, opts lease.Op
 		}
 		for l, err := range e.leases.Receive(ctx, group, topic, opts) {
 			if err == nil {
-				e.traffic.gets.Of(topic).Add(1, len(l.Record), 0)
-				e.traffic.groups.Of(group).Add(1, len(l.Record), 0)
+				e.countLease(group, topic, l)
 			}
 			if !yield(l, err) {
 				return
 			}
 		}
 	}
+}
+
+func (e *Engine) countLease(group, topic string, l *lease.Lease) {
+	e.traffic.gets.Of(topic).Add(1, len(l.Record), 0)
+	e.traffic.groups.Of(group).Add(1, len(l.Record), 0)
+}
+
+// Leases returns the service, for a broker's requests that name a lease or take none.
+func (e *Engine) Leases() *lease.Service { return e.leases }
+
+// Pop leases a batch of a topic's messages for a group.
+func (e *Engine) Pop(ctx context.Context, pop lease.Pop) (lease.Batch, error) {
+	if err := e.checkLeasing(ctx); err != nil {
+		return lease.Batch{}, err
+	}
+	batch, err := e.leases.Pop(ctx, pop)
+	for _, l := range batch.Leases {
+		e.countLease(pop.Group, pop.Topic, l)
+	}
+	return batch, err
 }
 
 // checkLeasing waits for a change of role that is under way.

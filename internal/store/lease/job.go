@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/consumequeue"
 )
 
@@ -15,15 +16,18 @@ import (
 
 // delivery is that part of a subscription.
 type delivery struct {
-	// turn is held by the one receiver that waits for a message, and the other idle ones wait
+	// A turn is held by the one receiver that waits for a message, and the other idle ones wait
 	// for it. So a new message wakes one goroutine, however many share the group.
-	turn    chan struct{}
-	changed notify.Signal // a job may have become available
+	turns   map[int]chan struct{} // by the queue that the receivers ask for, or AllQueues
+	changed notify.Signal         // a job may have become available
 
 	running   *suspects // the service's
 	receivers int
-	filter    filter // that all of them use
-	started   bool   // the jobs are those of filter
+	loops     int    // those of them that are loops over Receive, and must agree on their options
+	maxLeased int    // of the loops
+	filter    filter // of the receiver that joined last
+	filters   int    // how often that has changed
+	started   bool   // the jobs are in lines if, and only if, filter is ordered
 	drops     int    // how often the group has been deleted
 	abandoned bool   // the log has leases of an earlier master, and no opAbandon yet
 
@@ -33,6 +37,9 @@ type delivery struct {
 	suspects  []*job // the suspects that are ready, with those that must run alone first
 	jobs      int    // in all cursors
 	leased    int    // of those
+
+	grants  map[string]*grant // by attempt id, those whose response may have been lost
+	lastAck record.Span       // the record of the last acknowledgement by a receipt
 }
 
 // scan is that part of a cursor.
@@ -42,6 +49,8 @@ type scan struct {
 	jobs     map[int64]*job    // by offset
 	leased   int               // of those
 	lines    map[string][]*job // in an ordered subscription, the jobs of each message group
+
+	acked record.Spans // the latest acknowledgements by receipts, so that one can be repeated
 
 	// After a failed read, the scan pauses.
 	pausedUntil time.Time
@@ -118,6 +127,7 @@ func (j *job) endLease() {
 	if j.lease != nil {
 		sub.leased--
 		j.cursor.leased--
+		j.lease.leaveGrant()
 		if j.suspect {
 			sub.running.leave(j)
 		}

@@ -112,3 +112,28 @@ func (c *cursor) unsettled(extent consumequeue.Extent) int64 {
 	}
 	return extent.Max - extent.Min - gone.Len()
 }
+
+// RetryQueue stands for a group's retry topic, in the place of a queue's id.
+const RetryQueue = retryQueue
+
+// Upcoming returns the offsets of up to count messages of a queue that a group has neither
+// tried nor settled, and how many such messages there are.
+func (s *Service) Upcoming(ctx context.Context, group, topic string, id, count int) (offsets []int64, all int64, err error) {
+	err = s.locked(ctx, func() error {
+		n := name{group, topic}
+		c, err := s.peek(n, id)
+		_, extent := s.Extent(n.queue(id))
+		all = max(c.unsettled(extent)-int64(len(c.Tried)), 0)
+		for next := max(c.Floor, extent.Min); next < extent.Max && len(offsets) < count; next++ {
+			if settled, found := c.Settled.Find(next); found {
+				next = settled.To - 1
+			} else if lost, found := extent.Lost.Find(next); found {
+				next = lost.To - 1
+			} else if _, tried := c.Tried[next]; !tried {
+				offsets = append(offsets, next)
+			}
+		}
+		return err
+	})
+	return offsets, all, err
+}

@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"errors"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -20,49 +19,12 @@ const (
 	jobsPerStep = 32
 	// One step with a filter reads this many entries.
 	entriesPerStep = 512
+	// One step with an expression reads about this many bytes of messages.
+	bytesPerStep = 1 << 20
 	// A queue's scan waits while this many of its jobs are held back, behind their message
 	// group or for a retry. All scans wait while the subscription has maxHeldBackInAll.
 	maxHeldBack, maxHeldBackInAll = 1 << 14, 1 << 16
 )
-
-// filter is the options that all receivers of a subscription must share.
-type filter struct {
-	tags      []string // sorted
-	codes     []int64  // their hashes
-	ordered   bool
-	maxLeased int
-}
-
-func newFilter(o Options) filter {
-	f := filter{tags: o.Tags, ordered: o.Ordered, maxLeased: o.MaxLeased}
-	for _, tag := range o.Tags {
-		f.codes = append(f.codes, int64(record.Hash([]byte(tag))))
-	}
-	return f
-}
-
-func (f filter) equal(other filter) bool {
-	return f.ordered == other.ordered && f.maxLeased == other.maxLeased && slices.Equal(f.tags, other.tags)
-}
-
-// mayWant reports whether an entry's message could be for the receivers, and so must be read.
-func (c *cursor) mayWant(entry consumequeue.Entry) bool {
-	codes := c.sub.filter.codes
-	return len(codes) == 0 || c.id == retryQueue || slices.Contains(codes, entry.TagCode) || !entry.Present() || entry.Extended()
-}
-
-// wants reports whether a message is for the receivers. One that has been tried has passed
-// the filter before.
-func (c *cursor) wants(r record.Record) bool {
-	if c.id == retryQueue {
-		return c.sub.owns(r)
-	}
-	if _, tried := c.Tried[r.QueueOffset()]; tried {
-		return true
-	}
-	tags := c.sub.filter.tags
-	return len(tags) == 0 || slices.Contains(tags, string(r.Properties().Get(record.PropertyTags)))
-}
 
 // restore does one step of scanning the messages that have been tried. They are scanned
 // before anything is leased, so that the attempts that must run alone come first.
@@ -79,54 +41,67 @@ func (r *receiver) restore(ctx context.Context) error {
 // scanNext scans the next queue that has messages. The queues take turns.
 func (r *receiver) scanNext(ctx context.Context, found *search) error {
 	sub := r.sub
-	if sub.jobs-sub.leased >= maxHeldBackInAll {
-		return nil
-	}
 	for fresh := false; ; sub.lap = sub.lap[1:] {
 		if len(sub.lap) == 0 && !fresh {
 			fresh = true
-			if err := r.beginLap(ctx); err != nil {
+			lap, err := r.cursors(ctx)
+			if sub.lap = lap; err != nil {
 				return err
 			}
 		}
 		if len(sub.lap) == 0 {
 			return nil
 		}
-		c := sub.lap[0]
-		queue, extent := r.Extent(c.queue)
-		switch next := max(c.next, c.Floor); {
-		case len(c.jobs)-c.leased >= maxHeldBack:
-		case c.failures > 0 && time.Now().Before(c.pausedUntil):
-			if found.paused.IsZero() || c.pausedUntil.Before(found.paused) {
-				found.paused = c.pausedUntil
-			}
-		case next < extent.Max:
+		if c := sub.lap[0]; r.mayScan(c, found) {
 			sub.lap, found.more = sub.lap[1:], true
 			return r.scanStep(ctx, c)
-		case queue != nil && next < queue.Extent(math.MaxInt64).Max:
-			found.unsynced = true
 		}
 	}
 }
 
-// beginLap lists the cursors, and begins one for each queue that is new.
-func (r *receiver) beginLap(ctx context.Context) error {
-	sub := r.sub
-	var ids []int
-	for _, queue := range r.Queues.Of(sub.name.Topic) {
-		ids = append(ids, queue.Name.ID)
+// mayScan reports whether a queue's scan can go on. If not, it notes in found what to wait for.
+func (r *receiver) mayScan(c *cursor, found *search) bool {
+	queue, extent := r.Extent(c.queue)
+	switch next := max(c.next, c.Floor); {
+	case len(c.jobs)-c.leased >= maxHeldBack || r.sub.jobs-r.sub.leased >= maxHeldBackInAll:
+	case c.failures > 0 && time.Now().Before(c.pausedUntil):
+		if found.paused.IsZero() || c.pausedUntil.Before(found.paused) {
+			found.paused = c.pausedUntil
+		}
+	case next < extent.Max:
+		return true
+	case queue != nil && next < queue.Extent(math.MaxInt64).Max:
+		found.unsynced = true
 	}
-	if err := r.begin(ctx, sub, append(ids, retryQueue)...); err != nil {
-		return err
+	return false
+}
+
+// cursors lists the cursors that the receiver asks for, with the retries first. It begins
+// one for each queue that is new.
+func (r *receiver) cursors(ctx context.Context) (list []*cursor, err error) {
+	ids := []int{retryQueue}
+	if r.queueID != AllQueues {
+		ids = append(ids, r.queueID)
+	} else {
+		for _, queue := range r.Queues.Of(r.sub.name.Topic) {
+			ids = append(ids, queue.Name.ID)
+		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(sub.Cursors)) {
-		sub.lap = append(sub.lap, sub.Cursors[id])
+	if err := r.begin(ctx, r.sub, r.start, ids...); err != nil {
+		return nil, err
 	}
-	return nil
+	slices.Sort(ids)
+	for _, id := range ids {
+		if c := r.sub.Cursors[id]; c != nil {
+			list = append(list, c)
+		}
+	}
+	return list, nil
 }
 
 // begin begins a cursor at the group's consumer offset, for each queue that exists and has none.
-func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) error {
+// Without an offset, it begins where start says, or at the oldest message if that is nil.
+func (s *Service) begin(ctx context.Context, sub *subscription, start func(record.Queue) int64, ids ...int) error {
 	var ops []op
 	for _, id := range ids {
 		if sub.Cursors[id] != nil {
@@ -144,6 +119,9 @@ func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) erro
 			return err
 		} else if !found {
 			next = extent.Min
+		}
+		if !found && start != nil && id != retryQueue {
+			next = max(next, start(q))
 		}
 		// The table of offsets is bounded, and so this bounds the cursors.
 		if err := s.setOffset(sub.name.Group, q, next, deleted); err != nil {
@@ -184,7 +162,7 @@ func (r *receiver) scanStep(ctx context.Context, c *cursor) error {
 		return nil
 	}
 	count := min(extent.Max-c.next, jobsPerStep)
-	if len(c.sub.filter.codes) > 0 {
+	if len(r.filter.codes) > 0 || r.filter.match != nil {
 		count = min(extent.Max-c.next, entriesPerStep)
 	}
 	if lost := extent.Lost.Clip(c.next, c.next+count); len(lost) > 0 {
@@ -194,7 +172,7 @@ func (r *receiver) scanStep(ctx context.Context, c *cursor) error {
 	if err != nil {
 		return r.pause(c, err)
 	}
-	wanted, filtered, scanned := c.sift(entries)
+	wanted, filtered, scanned := r.sift(c, queue, entries)
 	if _, err := r.log(ctx, c.sub, filtered...); err != nil {
 		return err
 	}
@@ -210,13 +188,23 @@ func (r *receiver) scanStep(ctx context.Context, c *cursor) error {
 
 // sift goes through the entries from c.next on, until it has enough jobs. It returns the
 // indexes of those that need one, the ops that settle the others, and how many it has seen.
-func (c *cursor) sift(entries consumequeue.Entries) (wanted []int, filtered []op, i int) {
-	for ; i < entries.Len() && len(wanted) < jobsPerStep; i++ {
+func (r *receiver) sift(c *cursor, queue *consumequeue.Queue, entries consumequeue.Entries) (wanted []int, filtered []op, i int) {
+	reader, bytes := r.Log.Reuser(), 0
+	defer reader.Release()
+	mayWant := func(offset int64, entry consumequeue.Entry) bool {
+		if r.filter.match == nil {
+			return r.filter.mayPass(entry)
+		}
+		bytes += int(entry.Size)
+		message, err := r.Of(&reader, queue, offset, entry)
+		return err != nil || r.filter.match(message.Properties()) // its job reports the error
+	}
+	for ; i < entries.Len() && len(wanted) < jobsPerStep && bytes < bytesPerStep; i++ {
 		offset := c.next + int64(i)
 		_, tried := c.Tried[offset]
 		switch last := len(filtered) - 1; {
 		case c.settled(offset):
-		case tried || c.mayWant(entries.At(i)):
+		case tried || c.id == retryQueue || mayWant(offset, entries.At(i)):
 			wanted = append(wanted, i)
 		case last >= 0 && filtered[last].offset+filtered[last].value == offset:
 			filtered[last].value++
@@ -246,7 +234,7 @@ func (r *receiver) admit(c *cursor, offset int64, entry consumequeue.Entry) erro
 		j = c.newJob(offset, entry)
 	}
 	tried := c.Tried[offset]
-	if j.lease == nil {
+	if j.lease == nil && !r.remote {
 		j.suspect = tried.Abandoned || tried.Leased
 		j.alone = j.suspect && tried.Number+1 >= r.MaxAttempts
 	}

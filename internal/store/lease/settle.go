@@ -32,6 +32,11 @@ type terms struct {
 	last    bool // the message goes to the dead letters
 	inPlace bool // it is retried in its own queue
 	backoff time.Duration
+
+	// The rest is for the leases of a Pop.
+	since     int64 // in Unix milliseconds; a receipt from before that is for an earlier lease
+	uncounted bool  // it is retried in its own queue, as the same attempt
+	grant     *grant
 }
 
 var (
@@ -40,15 +45,14 @@ var (
 		"the lease has ended: it has run out, the job was acknowledged or retried before, or its offset was moved, its topic or group deleted, or the store's role changed")
 )
 
-// change calls do if the lease still lasts, and then waits for the records that do returns.
-func (l *Lease) change(ctx context.Context, do func() (record.Span, error)) error {
-	s := l.service
+// change calls do with the lock held, and then waits for the records that do returns.
+func (s *Service) change(ctx context.Context, do func() (record.Span, error)) error {
 	var span record.Span
 	err := s.locked(ctx, func() (err error) {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		for span, err = l.try(do); errors.Is(err, writer.ErrTopicDeleted); span, err = l.try(do) {
+		for span, err = do(); errors.Is(err, writer.ErrTopicDeleted); span, err = do() {
 			s.noticeDeletions() // if the topic was the retry topic, the lease may still last
 		}
 		return err
@@ -57,6 +61,11 @@ func (l *Lease) change(ctx context.Context, do func() (record.Span, error)) erro
 		return err
 	}
 	return s.Acknowledge(ctx, span)
+}
+
+// change is Service.change, if the lease still lasts.
+func (l *Lease) change(ctx context.Context, do func() (record.Span, error)) error {
+	return l.service.change(ctx, func() (record.Span, error) { return l.try(do) })
 }
 
 func (l *Lease) try(do func() (record.Span, error)) (record.Span, error) {
@@ -103,7 +112,7 @@ func (l *Lease) Extend(ctx context.Context, by time.Duration) error {
 func (s *Service) giveBack(ctx context.Context, j *job, after time.Duration) (record.Span, error) {
 	defer s.Dispatcher.RequestSync() // with sync flush, nobody sees the copy before that
 	c, t := j.cursor, j.lease
-	if t.last || !t.inPlace {
+	if !t.uncounted && (t.last || !t.inPlace) {
 		message, err := s.read(j)
 		if fault.Shortage(err) {
 			return record.Span{}, err
@@ -117,12 +126,25 @@ func (s *Service) giveBack(ctx context.Context, j *job, after time.Duration) (re
 			after = max(after, oversizedPause)
 		}
 	}
-	span, err := s.log(ctx, c.sub, op{opRelease, c.id, j.offset, s.dueAfter(after)})
+	span, err := s.logRelease(ctx, j, t.uncounted, after)
 	if err == nil {
 		j.endLease()
 		s.alarms.hold(j, time.Now().Add(after))
 	}
 	return span, err
+}
+
+// logRelease logs that a leased job comes again after a while.
+func (s *Service) logRelease(ctx context.Context, j *job, uncounted bool, after time.Duration) (record.Span, error) {
+	c, counted := j.cursor, j.lease.attempt
+	if uncounted {
+		counted--
+	}
+	ops := []op{{opLease, c.id, j.offset, int64(counted)}, {opRelease, c.id, j.offset, s.dueAfter(after)}}
+	if c.Tried[j.offset].Number == counted {
+		ops = ops[1:]
+	}
+	return s.log(ctx, c.sub, ops...)
 }
 
 // dueAfter returns the time after a wait in Unix milliseconds, rounded up.

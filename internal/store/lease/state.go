@@ -105,7 +105,7 @@ func (m *machine) Prepare(context.Context, int64) error {
 // whose records have all expired, because the tombstone of its topic may have expired too.
 func (s *Service) linkSnapshot() {
 	for n, sub := range s.table.Subscriptions {
-		if sub.turn == nil {
+		if sub.turns == nil {
 			maps.DeleteFunc(sub.Cursors, func(_ int, c *cursor) bool { return c.LastOp < s.Log.Start() })
 			s.link(n, sub)
 		}
@@ -169,7 +169,8 @@ func (s *Service) subscription(n name) *subscription {
 
 // link fills in what a snapshot does not hold.
 func (s *Service) link(n name, sub *subscription) {
-	sub.name, sub.turn, sub.running = n, make(chan struct{}, 1), &s.suspects
+	sub.name, sub.running = n, &s.suspects
+	sub.turns, sub.grants = map[int]chan struct{}{}, map[string]*grant{}
 	if sub.Cursors == nil {
 		sub.Cursors = map[int]*cursor{}
 	}
