@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/silo/silo"
@@ -16,7 +14,6 @@ import (
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/catalog"
-	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/vfs"
 )
 
@@ -41,7 +38,8 @@ type Config struct {
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
 	// Topics are created unless they exist. Each is NAME, with 4 queues, or NAME:QUEUES.
-	// A first send creates a topic too, but a consumer does not. Name
+	// Either may end in :TYPE, such as :FIFO, which also sets an existing topic's message type.
+	// A first send creates a topic too, but a classic client's consumer does not. Name
 	// %RETRY%group:1 as well if a new group is to see its first retries at once.
 	Topics []string
 
@@ -131,23 +129,6 @@ func (s *settings) warnOverridden(key, by string) {
 	if s.file != nil && s.file.Given(key) != "" {
 		s.Logger.Warn(s.file.Given(key) + " is overridden " + by)
 	}
-}
-
-func (s *settings) readTopics() error {
-	for _, text := range s.Topics {
-		name, count, counted := strings.Cut(text, ":")
-		queues, err := strconv.Atoi(count)
-		if !counted {
-			queues = core.DefaultQueues
-		} else if err != nil || queues < 1 || queues > catalog.MaxQueues {
-			return fault.Invalid("the topic %q must be NAME or NAME:QUEUES, with 1 to %d queues", text, catalog.MaxQueues)
-		}
-		if err := core.CheckUserTopic(name); err != nil {
-			return err
-		}
-		s.topics = append(s.topics, catalog.NewTopic(name, queues))
-	}
-	return nil
 }
 
 // readAccess loads the access control list, and warns of accounts that RocketMQ would admit and Silo will not.

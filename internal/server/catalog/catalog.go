@@ -30,8 +30,7 @@ type (
 // OpenTopics reads the topics.
 func OpenTopics(config Config) (*Topics, error) {
 	return open(config, kind[Topic]{
-		file: journal.TopicsFile, member: "topicConfigTable", noun: "topic", limit: topicLimit, check: checkTopic,
-		defaults: func(name string) Topic { return NewTopic(name, 16) },
+		file: journal.TopicsFile, member: "topicConfigTable", noun: "topic", limit: topicLimit, check: checkTopic, read: readTopic,
 	})
 }
 
@@ -50,7 +49,7 @@ const forbiddenTable = "forbiddenTable"
 func OpenGroups(config Config) (*Groups, error) {
 	return open(config, kind[Group]{
 		file: journal.GroupsFile, member: "subscriptionGroupTable", companion: forbiddenTable, noun: "group",
-		limit: func(string) int { return maxGroups }, check: checkGroup, defaults: NewGroup,
+		limit: func(string) int { return maxGroups }, check: checkGroup, read: readGroup,
 	})
 }
 

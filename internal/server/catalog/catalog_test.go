@@ -99,8 +99,10 @@ func checkFile[T any](t *testing.T, release, file, name string, want T, open fun
 		t.Errorf("%s has kept its version", file)
 	}
 	after[journal.VersionMember] = before[journal.VersionMember]
-	if release == "4.9.7" { // which passes over the member that 5.x added
-		delete(after[table.member].(map[string]any)[name].(map[string]any), "attributes")
+	if release == "4.9.7" { // which passes over the members that 5.x added
+		for _, member := range []string{"attributes", "consumeMessageOrderly", "groupRetryPolicy"} {
+			delete(after[table.member].(map[string]any)[name].(map[string]any), member)
+		}
 	}
 	if diff := cmp.Diff(before, after); diff != "" {
 		t.Errorf("%s has changed (-before +after):\n%s", file, diff)

@@ -32,20 +32,27 @@ func (t Topic) Queues() int { return max(t.ReadQueues, t.WriteQueues) }
 
 // Group is the settings of a consumer group.
 type Group struct {
-	BrokerID       int64  `json:"brokerId"`
-	MayBroadcast   bool   `json:"consumeBroadcastEnable"`
-	MayConsume     bool   `json:"consumeEnable"`
-	FromMin        bool   `json:"consumeFromMinEnable"`
-	Name           string `json:"groupName"`
-	NotifyChanges  bool   `json:"notifyConsumerIdsChangedEnable"`
-	MaxRetries     int    `json:"retryMaxTimes"`
-	RetryQueues    int    `json:"retryQueueNums"`
-	BrokerWhenSlow int64  `json:"whichBrokerWhenConsumeSlowly"`
+	Attributes   map[string]string `json:"attributes"`
+	BrokerID     int64             `json:"brokerId"`
+	MayBroadcast bool              `json:"consumeBroadcastEnable"`
+	MayConsume   bool              `json:"consumeEnable"`
+	FromMin      bool              `json:"consumeFromMinEnable"`
+	// Ordered gives the group the messages of a message group one after the other when it pops.
+	Ordered        bool        `json:"consumeMessageOrderly"`
+	Name           string      `json:"groupName"`
+	RetryPolicy    RetryPolicy `json:"groupRetryPolicy"`
+	NotifyChanges  bool        `json:"notifyConsumerIdsChangedEnable"`
+	MaxRetries     int         `json:"retryMaxTimes"`
+	RetryQueues    int         `json:"retryQueueNums"`
+	BrokerWhenSlow int64       `json:"whichBrokerWhenConsumeSlowly"`
 }
 
 // NewGroup returns RocketMQ's defaults.
 func NewGroup(name string) Group {
-	return Group{Name: name, MayBroadcast: true, MayConsume: true, FromMin: true, NotifyChanges: true, MaxRetries: 16, RetryQueues: 1, BrokerWhenSlow: 1}
+	return Group{
+		Attributes: map[string]string{}, Name: name, MayBroadcast: true, MayConsume: true, FromMin: true, NotifyChanges: true,
+		RetryPolicy: RetryPolicy{Type: Customized}, MaxRetries: 16, RetryQueues: 1, BrokerWhenSlow: 1,
+	}
 }
 
 // DataVersion changes with each change to a table.

@@ -22,7 +22,7 @@ type kind[T any] struct {
 	companion string
 	noun      string
 	limit     func(name string) int // how many entries the table may have when one of that name is added
-	defaults  func(name string) T
+	read      func(name string, entry *jsonfile.Object) (T, error)
 	check     func(T) error // applies to edits, and not to what the file already holds
 }
 
@@ -84,8 +84,8 @@ func (t *Table[T]) decode(document *jsonfile.Object) (contents[T], error) {
 	}
 	table := document.Object(t.member)
 	for _, name := range table.Keys() {
-		entry := t.defaults(name)
-		if err := table.Object(name).Decode(&entry); err != nil {
+		entry, err := t.read(name, table.Object(name))
+		if err != nil {
 			return c, fmt.Errorf("%s %s: %w", t.noun, name, err)
 		}
 		c.entries[name] = entry

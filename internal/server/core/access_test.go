@@ -66,8 +66,9 @@ var guardedMethods = map[string]struct {
 	"Lookup": {needsTopic, func(c *client, s subject) error {
 		return st.ErrorOf(c.Lookup(c.t.Context(), c.from, s.half.LogOffset))
 	}},
-	"Query": {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.query(s.queue.Topic, "k")) }},
-	"Topic": {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.Topic(c.from, s.queue.Topic)) }},
+	"Query":    {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.query(s.queue.Topic, "k")) }},
+	"Topic":    {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.Topic(c.from, s.queue.Topic)) }},
+	"UseTopic": {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.UseTopic(c.from, s.queue.Topic)) }},
 	"TopicStats": {needsTopic, func(c *client, s subject) error {
 		return st.ErrorOf(c.TopicStats(c.t.Context(), c.from, s.queue.Topic))
 	}},
@@ -75,7 +76,8 @@ var guardedMethods = map[string]struct {
 		return st.ErrorOf(c.GroupsOf(c.t.Context(), c.from, s.queue.Topic))
 	}},
 
-	"Group": {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Group(c.from, s.group)) }},
+	"Group":    {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Group(c.from, s.group)) }},
+	"UseGroup": {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.UseGroup(c.from, s.group)) }},
 	"GroupStats": {needsGroup, func(c *client, s subject) error {
 		_, _, err := c.GroupStats(c.t.Context(), c.from, s.group, s.queue.Topic)
 		return err

@@ -28,7 +28,7 @@ import (
 // Config is what a Core needs besides its store.
 type Config struct {
 	brokerconf.Broker
-	// Topics are created at the start, unless they exist.
+	// Topics are created at the start, unless they exist. One that exists gets only their type.
 	Topics []catalog.Topic
 	// ResizeTemplate applies TemplateQueues to a template topic that exists already.
 	ResizeTemplate bool

@@ -66,6 +66,31 @@ func (c *Core) ensureGroup(g catalog.Group) error {
 	return err
 }
 
+// UseGroup returns the settings of a group as which the caller is about to consume. Where
+// automatic creation is on, it creates an unknown group.
+func (c *Core) UseGroup(from Caller, name string) (catalog.Group, error) {
+	if err := from.Account.Group(name); err != nil {
+		return catalog.Group{}, err
+	}
+	if err := checkUserGroup(name); err != nil {
+		return catalog.Group{}, err
+	}
+	if g, found := c.groups.Get(name); found {
+		return g, nil
+	}
+	if err := record.ValidateGroup(name); err != nil {
+		return catalog.Group{}, err
+	}
+	if c.IsReplica() {
+		return catalog.Group{}, fmt.Errorf("%w, and is a replica; create it at the master", noGroup(name))
+	}
+	g, err := c.findGroup(name)
+	if err != nil {
+		return catalog.Group{}, err
+	}
+	return g, c.ensureGroup(g)
+}
+
 // Group returns a group's settings, with all the members that its entry in
 // config/subscriptionGroup.json has. The caller must not change them.
 func (c *Core) Group(from Caller, name string) (*jsonfile.Object, error) {
@@ -86,19 +111,39 @@ func (a Admin) Groups() ([]byte, error) {
 	return a.core.groups.Compact(), nil
 }
 
-// UpdateGroup creates a group or replaces its settings. others holds the settings
-// that Silo only stores, for RocketMQ's sake.
+// GroupUpdate is the new settings of a group. Its Attributes are changes: see
+// [catalog.Group.ChangedAttributes].
+type GroupUpdate struct {
+	catalog.Group
+	// Others holds the settings that Silo only stores, for RocketMQ's sake.
+	Others *jsonfile.Object
+}
+
+// UpdateGroup is UpdateGroups for one group.
 func (a Admin) UpdateGroup(g catalog.Group, others *jsonfile.Object) error {
-	if _, found := a.core.groups.Get(g.Name); !found {
-		if err := checkNewGroup(g.Name); err != nil {
-			return err
+	return a.UpdateGroups(GroupUpdate{g, others})
+}
+
+// UpdateGroups creates groups or replaces their settings. It changes all or none.
+func (a Admin) UpdateGroups(updates ...GroupUpdate) error {
+	return a.core.groups.Edit(func(e *groupEdit) (err error) {
+		for _, u := range updates {
+			old, found := e.Get(u.Name)
+			if !found {
+				if err := checkNewGroup(u.Name); err != nil {
+					return err
+				}
+			}
+			if u.Attributes, err = old.ChangedAttributes(u.Attributes); err != nil {
+				return err
+			}
+			if u.RetryPolicy, err = u.RetryPolicy.Checked(); err != nil {
+				return err
+			}
+			e.SetWith(u.Name, u.Group, u.Others)
 		}
-	}
-	if names := others.Object("attributes").Keys(); len(names) > 0 {
-		return fault.New(fault.ErrUnsupported, "Silo does not support attributes of groups, such as %.80s; leave them out", names[0])
-	}
-	others.Delete("attributes") // an empty list means no changes, so keep those that RocketMQ has stored
-	return a.core.groups.Edit(func(e *groupEdit) error { e.SetWith(g.Name, g, others); return nil })
+		return nil
+	})
 }
 
 // DeleteGroup removes a group's settings, and with withOffsets its consumer offsets, leases

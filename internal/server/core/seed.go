@@ -24,6 +24,7 @@ func (c *Core) seedTopics() error {
 		}
 		for _, t := range c.config.Topics {
 			e.Add(t.Name, catalog.NewTopic(t.Name, max(t.Queues(), stored[t.Name])))
+			c.applyType(e, t)
 		}
 		for name, queues := range stored {
 			if !record.IsSystemTopic(name) {
@@ -43,6 +44,18 @@ func (c *Core) seedTopics() error {
 	}
 	c.warnOfUnreadQueues(held)
 	return err
+}
+
+// applyType gives a topic the message type with which the Config names it, if any.
+func (c *Core) applyType(e *topicEdit, wanted catalog.Topic) {
+	t, found := e.Get(wanted.Name)
+	if !found || wanted.Type() == "" || wanted.Type() == t.Type() {
+		return
+	}
+	if _, existed := c.topics.Get(t.Name); existed {
+		c.config.Logger.Info("a topic's message type is changed", "topic", t.Name, "from", t.Type(), "to", wanted.Type())
+	}
+	e.Set(t.Name, t.WithType(wanted.Type()))
 }
 
 // seedOwnTopics makes the topics that broker.conf governs agree with it, including those

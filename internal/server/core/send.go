@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"math/rand/v2"
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
@@ -18,8 +17,11 @@ const DefaultQueues = 4
 // Send is a producer's request to store a message or a batch.
 type Send struct {
 	// Message must have Properties that are not nil. A Queue.ID below 0 leaves the
-	// choice of the queue to the broker.
+	// choice of the queue to the broker, which keeps a message group in one queue. A
+	// priority selects the queue whatever Queue.ID is.
 	Message engine.Message
+	// EnforceType refuses a message whose type is not its topic's, with [ErrWrongType].
+	EnforceType bool
 	// Batch, if not nil, is stored instead. Each of its messages brings its body, flag,
 	// tag, keys and properties, and takes the rest from Message.
 	Batch []engine.Message
@@ -63,6 +65,9 @@ func (s Sent) Wait() (receipts []engine.Receipt, warning, err error) {
 func (c *Core) Send(ctx context.Context, from Caller, s *Send) (Sent, error) {
 	m := &s.Message
 	if err := c.MaySend(from, m.Queue.Topic); err != nil {
+		return Sent{}, err
+	}
+	if err := s.checkNotLite(); err != nil {
 		return Sent{}, err
 	}
 	if err := c.completeAll(s); err != nil {
@@ -134,6 +139,7 @@ func (c *Core) route(from Caller, s *Send) error {
 	if !mayCreate {
 		return err
 	}
+	wanted := m.Queue.ID
 	if err := s.chooseQueue(t); err != nil {
 		return err
 	}
@@ -143,17 +149,20 @@ func (c *Core) route(from Caller, s *Send) error {
 	if t, err = c.ensureTopic(t); err != nil {
 		return err
 	}
-	return s.chooseQueue(t) // another send may have created the topic first
+	// Another request may have created the topic first, with other queues.
+	m.Queue.ID = wanted
+	return s.chooseQueue(t)
 }
 
 func (s *Send) chooseQueue(t catalog.Topic) error {
+	if err := s.checkType(t); err != nil {
+		return err
+	}
 	q := &s.Message.Queue
 	if q.ID >= t.Queues() || t.Queues() == 0 {
 		return fault.Invalid("topic %s has %d queues, and so no queue %d", t.Name, t.Queues(), q.ID)
 	}
-	if q.ID < 0 {
-		q.ID = rand.IntN(max(t.WriteQueues, 1))
-	}
+	q.ID = s.queueFor(max(t.WriteQueues, 1))
 	for i := range s.Batch {
 		s.Batch[i].Queue = *q
 	}

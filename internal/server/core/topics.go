@@ -2,11 +2,11 @@ package core
 
 import (
 	"context"
-	"maps"
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 )
 
@@ -71,6 +71,33 @@ func (c *Core) Topic(from Caller, name string) (catalog.Topic, error) {
 	return c.findTopic(name)
 }
 
+// UseTopic is Topic for a client that is about to send or receive, and names no template.
+// Where automatic creation is on, it creates an unknown topic as a first send would.
+func (c *Core) UseTopic(from Caller, name string) (catalog.Topic, error) {
+	// Every account may publish traces, which does not let it inspect their topic.
+	if from.Account.Topic(name, acl.Publish) != nil {
+		if err := from.mayInspectTopic(name); err != nil {
+			return catalog.Topic{}, err
+		}
+	}
+	t, unknown := c.findTopic(name)
+	if unknown == nil {
+		return t, nil
+	}
+	if err := record.ValidateTopic(name); err != nil {
+		return catalog.Topic{}, err
+	}
+	t, mayCreate := c.fromTemplate(name, record.TemplateTopic, DefaultQueues)
+	if group, isDead := strings.CutPrefix(name, record.DeadPrefix); isDead {
+		// A consumer may subscribe before the first dead letter, which would create the topic like this.
+		t, mayCreate = catalog.NewTopic(name, 1), mayCreate && checkNewGroup(group) == nil
+	}
+	if !mayCreate || record.IsSystemTopic(name) || strings.HasPrefix(name, record.RetryPrefix) || c.checkSendable(name) != nil {
+		return catalog.Topic{}, unknown
+	}
+	return c.ensureTopic(t)
+}
+
 // Topics returns the table of all topics, as config/topics.json holds it.
 func (a Admin) Topics() ([]byte, error) {
 	if err := a.from.reserveList(a.core.topics.Len()); err != nil {
@@ -81,38 +108,42 @@ func (a Admin) Topics() ([]byte, error) {
 
 // UpdateTopic creates a topic or replaces its settings. The topic keeps its
 // attributes, apart from the changes, which are a list such as +name=value,-name.
-func (a Admin) UpdateTopic(t catalog.Topic, attributeChanges string) error {
-	c := a.core
-	if err := CheckUserTopic(t.Name); err != nil {
+func (a Admin) UpdateTopic(t catalog.Topic, attributeChanges string) (err error) {
+	if t.Attributes, err = catalog.ParseChanges(attributeChanges); err != nil {
 		return err
 	}
-	var old catalog.Topic
-	err := c.topics.Edit(func(e *topicEdit) error {
-		old, _ = e.Get(t.Name)
-		t.Attributes = map[string]string{}
-		maps.Copy(t.Attributes, old.Attributes)
-		if err := changeAttributes(t.Attributes, attributeChanges); err != nil {
-			return err
-		}
-		e.Set(t.Name, t)
-		return c.checkNotDeleting(t.Name)
-	})
-	if err == nil && t.ReadQueues < old.ReadQueues {
-		c.warnOfUnreadQueues(c.store.QueuesOf(t.Name))
-	}
-	return err
+	return a.UpdateTopics(t)
 }
 
-func changeAttributes(attributes map[string]string, changes string) error {
-	for _, change := range strings.FieldsFunc(changes, func(c rune) bool { return c == ',' }) {
-		switch name, value, valued := strings.Cut(change[1:], "="); {
-		case change[0] == '+' && valued:
-			attributes[name] = value
-		case change[0] == '-' && !valued:
-			delete(attributes, name)
-		default:
-			return fault.Invalid("the attribute %.80q must be +NAME=VALUE or -NAME", change)
+// UpdateTopics is UpdateTopic for several topics, of which it changes all or none. Their
+// Attributes are changes: see [catalog.Topic.ChangedAttributes].
+func (a Admin) UpdateTopics(topics ...catalog.Topic) error {
+	c := a.core
+	var shrunk []string
+	err := c.topics.Edit(func(e *topicEdit) (err error) {
+		for _, t := range topics {
+			if err := CheckUserTopic(t.Name); err != nil {
+				return err
+			}
+			if err := c.checkNotDeleting(t.Name); err != nil {
+				return err
+			}
+			old, _ := e.Get(t.Name)
+			if t.Attributes, err = old.ChangedAttributes(t.Attributes); err != nil {
+				return err
+			}
+			e.Set(t.Name, t)
+			if t.ReadQueues < old.ReadQueues {
+				shrunk = append(shrunk, t.Name)
+			}
 		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, name := range shrunk {
+		c.warnOfUnreadQueues(c.store.QueuesOf(name))
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func TestDecodeSpellsAGroupAsItsFileDoes(t *testing.T) {
 	got, want := catalog.NewGroup(""), catalog.NewGroup("17")
 	want.MayConsume = false
 	object, err := decode(request, &got)
-	if text := string(object.Compact()); err != nil || got != want || text != `{"groupName":"17","consumeEnable":false,"consumeTimeoutMinute":5}` {
+	if text := string(object.Compact()); err != nil || !cmp.Equal(got, want) || text != `{"groupName":"17","consumeEnable":false,"consumeTimeoutMinute":5}` {
 		t.Errorf("got %+v, %s, %v", got, text, err)
 	}
 }
