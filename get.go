@@ -56,7 +56,7 @@ func (s *Store) Get(ctx context.Context, q Queue, from QueueOffset, opts *GetOpt
 // still called, and View returns the get's error.
 func (s *Store) View(ctx context.Context, q Queue, from QueueOffset, opts *GetOptions, use func(Page) error) error {
 	var useErr error // it is returned as it is
-	err := engine.ViewAs(ctx, s.engine(), record.Queue(q), int64(from), (*engine.GetOptions)(opts), recordIn, func(page engine.PageOf[Record]) error {
+	err := engine.ViewAs(ctx, s.engine(), record.Queue(q), int64(from), (*engine.GetOptions)(opts), nil, recordIn, func(page engine.PageOf[Record]) error {
 		useErr = use(newPage(page))
 		return nil
 	})

@@ -34,7 +34,7 @@ func (b *Broker) effectiveSettings(store *engine.Engine) map[string]string {
 		"longPollingEnable": s.conf.LongPolling, "shortPollingTimeMills": s.conf.ShortPollingTime.Milliseconds(),
 		"rejectTransactionMessage": s.conf.RejectTransactions, "rejectPullConsumerEnable": s.conf.RejectPullConsumers,
 		"notifyConsumerIdsChangedEnable": s.conf.NotifyChanges,
-		"aclEnable":                      s.ACLFile != "", "enablePropertyFilter": false,
+		"aclEnable":                      s.ACLFile != "", "enablePropertyFilter": s.conf.PullsBySQL, "storeReplyMessageEnable": s.conf.StoreReplies,
 		"transactionTimeOut": s.conf.TransactionTimeout.Milliseconds(), "transactionCheckInterval": s.conf.CheckInterval.Milliseconds(),
 		"transactionCheckMax": s.conf.MaxChecks,
 

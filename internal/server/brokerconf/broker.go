@@ -42,6 +42,8 @@ type Broker struct {
 	ShortPollingTime time.Duration
 
 	RejectTransactions, RejectPullConsumers bool
+	PullsBySQL                              bool // whether pulls may have SQL92 filters
+	StoreReplies                            bool // whether a reply is stored, as well as pushed to its requester
 	// NotifyChanges makes the broker notify a group's members when one of them joins or leaves.
 	NotifyChanges bool
 
@@ -75,21 +77,22 @@ const (
 )
 
 // DefaultBroker returns the settings of a broker without a broker.conf. They are
-// RocketMQ's defaults, with larger pulls, later timers, recall, and a name that is the
-// same on any machine.
+// RocketMQ's defaults, with larger pulls, later timers, recall, SQL92, and a name that is
+// the same on any machine.
 func DefaultBroker() Broker {
 	return Broker{
 		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: catalog.Read | catalog.Write,
 		CreateTopics: true, CreateGroups: true, TemplateQueues: 8, ClusterTopic: true, BrokerTopic: true,
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
 		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
-		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true,
+		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true, PullsBySQL: true, StoreReplies: true,
 		Timers: true, TimerHorizon: 365 * day, Recall: true, RecallWhenReadOnly: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
 }
 
 // rocketMQBroker returns the settings that a broker.conf starts from, which are RocketMQ's defaults.
+// SQL92 stays on: it only turns a consumer's failure into the messages that it asks for.
 func rocketMQBroker() Broker {
 	b := DefaultBroker()
 	host, _ := os.Hostname() // so that RocketMQ's clients still find the broker

@@ -39,7 +39,6 @@ var differences = map[string]difference{
 	// Sending.
 	"startAcceptSendRequestTimeStamp": {"0", "sends are accepted from the start; set brokerPermission=4 to refuse them"},
 	"enableRegisterProducer":          {"true", "producers always join their groups"},
-	"storeReplyMessageEnable":         {"", "request and reply is refused"},
 	"autoMessageVersionOnTopicLen":    {"true", "a topic's length always decides the version of its records"},
 
 	// Timers.
@@ -56,7 +55,6 @@ var differences = map[string]difference{
 	// Consuming.
 	"maxTransferCountOnMessageInDisk":    {"", samePull},
 	"maxTransferBytesOnMessageInDisk":    {"", samePull},
-	"enablePropertyFilter":               {"false", "SQL92 filters are refused; use tags"},
 	"filterServerNums":                   {"0", "there are no filter servers; use tags"},
 	"litePullMessageEnable":              {"true", "lite pulls are always served"},
 	"serverLoadBalancerEnable":           {"", "the broker assigns no queues, so clients must rebalance on their own"},

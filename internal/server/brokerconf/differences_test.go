@@ -16,8 +16,8 @@ import (
 
 func TestEachKindOfKeyGetsItsOwnLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"enablePropertyFilter=TRUE":                                 `WARN msg="broker.conf line 1: enablePropertyFilter is not honoured: SQL92 filters are refused`,
-		"enablePropertyFilter=FALSE":                                "",
+		"enableNetWorkFlowControl=TRUE":                             `WARN msg="broker.conf line 1: enableNetWorkFlowControl is not honoured: consumers and replicas`,
+		"enableNetWorkFlowControl=FALSE":                            "",
 		"channelExpiredTimeout=60000":                               "after 2 minutes without a heartbeat",
 		"channelExpiredTimeout=120000":                              "",
 		"timerStopDequeue=true":                                     "a master always fires",

@@ -115,6 +115,8 @@ var lenientKeys = map[string]rule{
 	"allowRecallWhenBrokerNotWriteable": flag(func(c *Config, on bool) { c.Broker.RecallWhenReadOnly = on }),
 
 	"rejectPullConsumerEnable":       flag(func(c *Config, on bool) { c.Broker.RejectPullConsumers = on }),
+	"enablePropertyFilter":           flag(func(c *Config, on bool) { c.Broker.PullsBySQL = on }),
+	"storeReplyMessageEnable":        flag(func(c *Config, on bool) { c.Broker.StoreReplies = on }),
 	"rejectTransactionMessage":       flag(func(c *Config, on bool) { c.Broker.RejectTransactions = on }),
 	"notifyConsumerIdsChangedEnable": flag(func(c *Config, on bool) { c.Broker.NotifyChanges = on }),
 }

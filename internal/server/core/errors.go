@@ -33,6 +33,7 @@ var (
 	ErrNoGroup           = errors.New("no such group")
 	ErrNoSubscription    = errors.New("no such subscription")
 	ErrStaleSubscription = errors.New("the subscription is not the latest")
+	ErrBadSubscription   = errors.New("a heartbeat has brought a bad SQL92 expression")
 	ErrOffline           = errors.New("no such client is online")
 	// ErrNoResult means that a query has found no message, or no consumer offset.
 	ErrNoResult = errors.New("no result")

@@ -10,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
 )
@@ -90,7 +91,7 @@ func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error
 	if err := p.checkReadable(g); err != nil {
 		return nil, err
 	}
-	if _, err := p.tags(); err != nil {
+	if _, err := p.filter(); err != nil {
 		return nil, err
 	}
 	if err := c.ensureGroup(g); err != nil {
@@ -126,11 +127,11 @@ func (p *Puller) isKnownConsumer() bool {
 	return online && (!consumer.Pulls() || p.core.members.Has(members.ConsumerGroup(p.Group), p.from.Session))
 }
 
-// tags returns the tags that the pull lets through, or nil for all. It is called for
-// each read, so that a parked pull holds no parsed filter.
-func (p *Puller) tags() ([]string, error) {
+// filter is called for each read, so that a parked pull holds no compiled filter, and
+// follows a change of its group's subscription.
+func (p *Puller) filter() (*filter.Filter, error) {
 	if p.HasFilter {
-		return p.Filter.Tags()
+		return p.core.pullFilter(p.Filter)
 	}
 	g, exists := p.core.groups.Get(p.Group)
 	consumer, _ := p.core.members.Consumer(p.Group)
@@ -143,7 +144,11 @@ func (p *Puller) tags() ([]string, error) {
 	case subscription.Version < p.Filter.Version:
 		return nil, fault.New(ErrStaleSubscription, "no heartbeat of group %s has brought this subscription yet", p.Group)
 	}
-	return subscription.Tags()
+	compiled, err := p.core.pullFilter(subscription)
+	if errors.Is(err, filter.ErrBad) && subscription.Type == filter.SQL92 {
+		return nil, fault.New(ErrBadSubscription, "%v", err)
+	}
+	return compiled, err
 }
 
 // Read reads the queue, and waits at its end if the pull may. It calls use at most
@@ -188,15 +193,15 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 	if err := p.from.Memory.Reserve(0); err != nil {
 		return Pulled{}, err
 	}
-	tags, err := p.tags()
+	selected, err := p.filter()
 	if err != nil {
 		return Pulled{}, err
 	}
 	// The records are checked where they lie, and copied once, by use.
 	var next int64
 	var found, completed bool
-	options := engine.GetOptions{Group: p.Group, MaxCount: p.MaxCount, MaxBytes: p.MaxBytes, Tags: tags}
-	err = engine.ViewAs(p.from.reading(ctx), c.store, p.Queue, p.From, &options, engine.Unconverted, func(page engine.Page) error {
+	options := engine.GetOptions{Group: p.Group, MaxCount: p.MaxCount, MaxBytes: p.MaxBytes, Tags: selected.Tags()}
+	err = engine.ViewAs(p.from.reading(ctx), c.store, p.Queue, p.From, &options, selected.Match(), engine.Unconverted, func(page engine.Page) error {
 		if strings.HasPrefix(p.Queue.Topic, record.RetryPrefix) {
 			page.Records = slices.DeleteFunc(page.Records, func(r record.Record) bool { return isOthersRetry(r, p.Group) || p.from.mayRead(r) != nil })
 		}

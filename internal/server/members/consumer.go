@@ -1,12 +1,8 @@
 package members
 
 import (
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/silo/silo/internal/fault"
 )
 
 // Consumer is how a group consumes. Each enum tag lists the names in Java's order,
@@ -43,30 +39,4 @@ type Subscription struct {
 	Expression string `json:"subString"`
 	Version    int64  `json:"subVersion"`
 	Topic      string `json:"topic"`
-}
-
-// ErrBadFilter is the kind of error for a filter expression that is malformed.
-var ErrBadFilter = errors.New("bad filter expression")
-
-// maxTags bounds the cost of a filter for each message.
-const maxTags = 1024
-
-// Tags returns the tags that a subscription lets through, or nil for all.
-func (s Subscription) Tags() ([]string, error) {
-	if s.Type != "" && s.Type != "TAG" {
-		return nil, fmt.Errorf("Silo does not support filters of type %.20s; subscribe by tags, and filter further in the consumer", s.Type) //nolint:staticcheck // Silo is a name
-	}
-	if expression := strings.TrimSpace(s.Expression); expression == "" || expression == "*" {
-		return nil, nil
-	}
-	var tags []string
-	for tag := range strings.SplitSeq(s.Expression, "||") {
-		if tag = strings.TrimSpace(tag); tag != "" && len(tags) <= maxTags {
-			tags = append(tags, tag)
-		}
-	}
-	if len(tags) == 0 || len(tags) > maxTags {
-		return nil, fault.New(ErrBadFilter, "the subscription %.80q must be * or name 1 to %d tags, separated by ||", s.Expression, maxTags)
-	}
-	return tags, nil
 }

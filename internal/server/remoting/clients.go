@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/server/remoting/wire"
 )
@@ -63,8 +64,8 @@ func consumerConnections(c call, group string) (reply, error) {
 	}
 	table := map[string]tagged{}
 	for _, subscription := range consumer.Subscriptions {
-		tags, _ := subscription.Tags() // an unsupported filter has none
-		table[subscription.Topic] = tagged{subscription, tags}
+		compiled, _ := filter.Compile(subscription.Type, subscription.Expression) // a bad expression has no tags
+		table[subscription.Topic] = tagged{subscription, compiled.Tags()}
 	}
 	return jsonReply(object{
 		"connectionSet": connections(all), "subscriptionTable": table,
@@ -77,14 +78,14 @@ func producerConnections(c call, group string) (reply, error) {
 	return jsonReply(object{"connectionSet": connections(all)}), err
 }
 
-// checkClientConfig lets a consumer with an unsupported filter fail at its start.
+// checkClientConfig lets a consumer with a bad SQL92 expression fail at its start.
 func checkClientConfig(c call) (reply, error) {
 	var body struct {
 		Subscription members.Subscription `json:"subscriptionData"`
 	}
 	_, err := decode(c.Request, &body)
 	if err == nil {
-		_, err = body.Subscription.Tags()
+		err = c.core.CheckFilter(body.Subscription)
 	}
 	return reply{}, err
 }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/core"
-	"github.com/silo/silo/internal/server/members"
+	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/remoting/wire"
 )
 
@@ -23,11 +23,12 @@ var codes = []struct {
 	{core.ErrNoGroup, wire.GroupNotExist},
 	{core.ErrNoSubscription, wire.SubscriptionNotExist},
 	{core.ErrStaleSubscription, wire.SubscriptionStale},
+	{core.ErrBadSubscription, wire.FilterDataNotExist},
 	{core.ErrOffline, wire.ConsumerNotOnline},
 	{core.ErrNoResult, wire.QueryNotFound},
 	{core.ErrBadHandle, wire.IllegalOperation},
 	{fault.ErrTooLate, wire.IllegalOperation},
-	{members.ErrBadFilter, wire.SubscriptionBad},
+	{filter.ErrBad, wire.SubscriptionBad},
 
 	// The warnings of a send whose messages are stored.
 	{core.ErrSlowDisk, wire.FlushDiskTimeout},

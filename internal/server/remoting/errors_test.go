@@ -7,11 +7,10 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/core"
-	"github.com/silo/silo/internal/server/members"
+	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/server/transaction"
 	st "github.com/silo/silo/internal/test/storetest"
-	"github.com/silo/silo/internal/test/wiretest"
 )
 
 // The numbers are those of RocketMQ's ResponseCode.
@@ -32,11 +31,12 @@ func TestEachKindOfErrorHasItsCode(t *testing.T) {
 		core.ErrDenied:            16,
 		core.ErrNoTopic:           17,
 		core.ErrNoResult:          22,
-		members.ErrBadFilter:      23,
+		filter.ErrBad:             23,
 		core.ErrNoSubscription:    24,
 		core.ErrStaleSubscription: 25,
 		core.ErrNoGroup:           26,
 		fault.ErrInvalid:          29,
+		core.ErrBadSubscription:   27,
 		core.ErrOffline:           206,
 		core.ErrBadHandle:         604,
 		fault.ErrTooLate:          604,
@@ -48,7 +48,5 @@ func TestEachKindOfErrorHasItsCode(t *testing.T) {
 func TestWhatRocketMQHasNoCodeForIsASystemError(t *testing.T) {
 	c := connect(t)
 	sendHalf(c, "m")
-	c.Ask(wiretest.Pull(orders, 0, "expressionType", "SQL92", "subscription", "a > 1")).Want(wire.SystemError, "SQL92")
-	c.Ask(wiretest.Request(wire.CheckClientConfig, `{"subscriptionData":{"expressionType":"SQL92"}}`)).Want(wire.SystemError, "SQL92")
 	c.Ask(anyRequest(wire.SendBack)).Want(wire.SystemError, "not been delivered")
 }

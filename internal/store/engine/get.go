@@ -32,6 +32,14 @@ const (
 	entriesPerRead = 256
 )
 
+// A match must read each record. A view returns once its match has rejected this many
+// records or bytes, or records in this many segments, which the view keeps open.
+const (
+	maxRejected         = 4096
+	maxRejectedBytes    = 4 << 20
+	maxRejectedSegments = 32
+)
+
 // Page is what one get returns.
 type Page = PageOf[record.Record]
 
@@ -67,13 +75,14 @@ func GetAs[R any](ctx context.Context, e *Engine, q record.Queue, from int64, op
 }
 
 // ViewAs is [GetAs] without the copying. The records are valid only during the call of use.
+// match, unless it is nil, selects the records by their properties.
 //
 // It has no wrapper like Get. Inlined into another package, a wrapper hides the escape
 // analysis of this generic function, and moves opts, use and its variables to the heap.
-func ViewAs[R any](ctx context.Context, e *Engine, q record.Queue, from int64, opts *GetOptions, convert func(record.Queue, record.Record) R, use func(PageOf[R]) error) error {
+func ViewAs[R any](ctx context.Context, e *Engine, q record.Queue, from int64, opts *GetOptions, match func(record.Properties) bool, convert func(record.Queue, record.Record) R, use func(PageOf[R]) error) error {
 	reader := e.log.Lender()
 	defer reader.Release()
-	p := pager[R]{engine: e, reader: &reader, queue: q, convert: convert}
+	p := pager[R]{engine: e, reader: &reader, queue: q, match: match, convert: convert}
 	getErr := p.get(ctx, from, opts)
 	useErr := vfs.Guard(func() error { return use(p.page) })
 	return cmp.Or(getErr, useErr)
@@ -85,12 +94,18 @@ type pager[R any] struct {
 	engine  *Engine
 	reader  *commitlog.Reader
 	queue   record.Queue
+	match   func(record.Properties) bool
 	convert func(record.Queue, record.Record) R
 	codes   []int64 // of Tags
 
 	page  PageOf[R]
 	bytes int
 	full  bool
+	// rejected counts what match has turned down.
+	rejected struct {
+		records, bytes, segments int
+		lastSegment              int64
+	}
 }
 
 func (p *pager[R]) get(ctx context.Context, from int64, opts *GetOptions) error {
@@ -104,7 +119,7 @@ func (p *pager[R]) get(ctx context.Context, from int64, opts *GetOptions) error 
 	var timeout <-chan time.Time
 	for {
 		began := time.Now()
-		if err := p.fill(ctx); err != nil || len(p.page.Records) > 0 || p.Wait <= 0 {
+		if err := p.fill(ctx); err != nil || len(p.page.Records) > 0 || p.full || p.Wait <= 0 {
 			p.count(time.Since(began))
 			return err
 		}
@@ -158,7 +173,7 @@ func (p *pager[R]) fill(ctx context.Context) error {
 	for from := p.page.Next; !p.full && p.page.Next < extent.Max && p.page.Next-from < maxFiltered+int64(len(p.page.Records)); {
 		next := p.page.Next
 		n := min(extent.Max-next, entriesPerRead)
-		if len(p.Tags) == 0 {
+		if len(p.Tags) == 0 && p.match == nil {
 			n = min(n, int64(p.MaxCount-len(p.page.Records)))
 		}
 		if lost, found := extent.Lost.Find(next); found {
@@ -231,7 +246,7 @@ func (p *pager[R]) take(ctx context.Context, queue *consumequeue.Queue, entries 
 			if err := vfs.Guard(func() error { return p.add(queue, entry) }); err != nil {
 				return err
 			}
-			p.full = len(p.page.Records) == p.MaxCount
+			p.full = len(p.page.Records) == p.MaxCount || p.hasRejectedEnough()
 		}
 		p.page.Next++
 	}
@@ -251,9 +266,28 @@ func (p *pager[R]) admit(ctx context.Context, entry consumequeue.Entry) error {
 
 func (p *pager[R]) add(queue *consumequeue.Queue, entry consumequeue.Entry) error {
 	r, err := p.engine.fetcher.Of(p.reader, queue, p.page.Next, entry)
-	if err == nil && (len(p.Tags) == 0 || slices.Contains(p.Tags, string(r.Properties().Get(record.PropertyTags)))) {
+	switch {
+	case err != nil:
+		return err
+	case len(p.Tags) > 0 && !slices.Contains(p.Tags, string(r.Properties().Get(record.PropertyTags))):
+	case p.match != nil && !p.match(r.Properties()):
+		p.reject(entry)
+	default:
 		p.page.Records = append(p.page.Records, p.convert(p.queue, r))
 		p.bytes += len(r)
 	}
-	return err
+	return nil
+}
+
+func (p *pager[R]) reject(entry consumequeue.Entry) {
+	p.rejected.records++
+	p.rejected.bytes += int(entry.Size)
+	if segment := p.engine.log.Segments.Floor(entry.LogOffset); segment != p.rejected.lastSegment || p.rejected.segments == 0 {
+		p.rejected.segments++
+		p.rejected.lastSegment = segment
+	}
+}
+
+func (p *pager[R]) hasRejectedEnough() bool {
+	return p.rejected.records >= maxRejected || p.rejected.bytes >= maxRejectedBytes || p.rejected.segments >= maxRejectedSegments
 }

@@ -46,7 +46,6 @@ var unsupportedStates = map[string]func(*scenario){
 	"transactions or":             withRecords(silo.Queue{Topic: "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"}, []string{""}, "rocksdbstore/000004.log", ""),
 	"POP state in RocksDB":        withFiles("kvStore/CURRENT", "x"),
 	"static topics":               withFiles("config/topicQueueMapping.json", `{"topicQueueMappingInfoMap":{"orders":{"totalQueues":4}}}`),
-	"SQL92":                       withFiles("config/consumerFilter.json", `{"filterDataByTopic":{"orders":{"groupFilterData":{"g":{}}}}}`),
 	"enableLmq":                   withFiles("config/lmqConsumerOffset.json", `{"lmqOffsetTable":{},"offsetTable":{"orders@g":{0:1}}}`),
 	"tiered store":                withFiles("config/tieredStoreMetadata.json", `{"topicMetadataTable":{"orders":{}}}`),
 	"enableControllerMode":        withFiles("epochFileCheckpoint", "1\n7\n1-0\n"),
@@ -79,7 +78,7 @@ func TestUnusedFeaturesDoNotStopATakeover(t *testing.T) {
 		"config/messageRequestMode.json", `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"}}}}`,
 		"config/consumerOrderInfo.json", `{"table":{"orders@g":{0:{"cm":1,"o":[5,1]}}}}`,
 		"config/topicQueueMapping.json", `{"dataVersion":{},"topicQueueMappingInfoMap":{}}`,
-		"config/consumerFilter.json", `{"filterDataByTopic":{}}`,
+		"config/consumerFilter.json", `{"filterDataByTopic":{"orders":{"groupFilterData":{"g":{}}}}}`,
 	), func(s *scenario) {
 		st.WantEqual(s, "findings", st.OpenStore(s.T, s.dir, nil).Recovery().Findings, nil)
 	})

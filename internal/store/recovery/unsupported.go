@@ -49,7 +49,6 @@ var signs = slices.Concat(configStores, []sign{
 	{rocksDBDir, rocksDBInUse, "timers, transactions or a key index in RocksDB", "let RocketMQ finish those timers and transactions"},
 	{"kvStore", hasFiles, "POP state in RocksDB (popConsumerKVServiceInit)", "let the POP consumers acknowledge what they hold"},
 	{"config/topicQueueMapping.json", inJSON(hasEntries("topicQueueMappingInfoMap")), "static topics", "move their clients to ordinary topics"},
-	{"config/consumerFilter.json", inJSON(hasEntries("filterDataByTopic")), "SQL92 filters of consumers", "switch those consumers to tags"},
 	{"config/lmqConsumerOffset.json", inJSON(hasEntries("lmqOffsetTable", offsets.Table)), "consumer offsets of a broker with enableLmq", "copy those of ordinary topics to " + offsets.ConsumerFile},
 	{"config/tieredStoreMetadata.json", hasBytes, "messages in a tiered store", "let the consumers finish those that are only there"},
 	{"epochFileCheckpoint", hasBytes, "the epochs of a controller (enableControllerMode)", "remove the broker from its controller"},

@@ -24,6 +24,7 @@ const (
 	SubscriptionNotExist Code = 24
 	SubscriptionStale    Code = 25
 	GroupNotExist        Code = 26
+	FilterDataNotExist   Code = 27
 	InvalidParameter     Code = 29
 	ConsumerNotOnline    Code = 206
 	ConsumerTimeout      Code = 207
