@@ -43,6 +43,19 @@ type subject struct {
 	recallHandle string
 }
 
+func (s subject) pop() core.Pop {
+	return core.Pop{GroupTopic: core.GroupTopic{Group: s.group, Topic: s.queue.Topic}, QueueID: -1, MaxCount: 1, Invisible: time.Minute}
+}
+
+// receipt has the administrator send a message and pop one.
+func (s subject) receipt(c *client) core.Receipt {
+	root := c.as("root")
+	root.send(message(s.queue, "m"))
+	popped, err := root.Pop(c.t.Context(), root.from, s.pop())
+	st.Must(c.t, err)
+	return popped.Messages[0].Receipt
+}
+
 // guardedMethods has each method of Core that takes a Caller, with a call that succeeds if it is allowed.
 var guardedMethods = map[string]struct {
 	needs rights
@@ -93,8 +106,26 @@ var guardedMethods = map[string]struct {
 		return c.Unlock(c.from, core.LockHolder{Group: s.group, ClientID: "c"}, []record.Queue{s.queue})
 	}},
 
-	"Pull":      {needsTopic | needsGroup, func(c *client, s subject) error { return c.pull(pullOf(s.group, s.queue, 0)).err }},
-	"Retry":     {needsTopic | needsGroup, func(c *client, s subject) error { return c.retry(s.group, s.plain.LogOffset, never) }},
+	"Pull":     {needsTopic | needsGroup, func(c *client, s subject) error { return c.pull(pullOf(s.group, s.queue, 0)).err }},
+	"Retry":    {needsTopic | needsGroup, func(c *client, s subject) error { return c.retry(s.group, s.plain.LogOffset, never) }},
+	"Pop":      {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Pop(c.t.Context(), c.from, s.pop())) }},
+	"AwaitPop": {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.AwaitPop(c.t.Context(), c.from, s.pop())) }},
+	"Peek": {needsTopic | needsGroup, func(c *client, s subject) error {
+		_, _, err := c.Peek(c.t.Context(), c.from, s.pop())
+		return err
+	}},
+	"WaitingPops": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.WaitingPops(c.from, core.GroupQueue{Group: s.group, Queue: s.queue}))
+	}},
+	"Ack": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.Ack(c.t.Context(), c.from, s.pop().GroupTopic, []core.Receipt{s.receipt(c)}))
+	}},
+	"ChangeInvisible": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.ChangeInvisible(c.t.Context(), c.from, s.pop().GroupTopic, s.receipt(c), time.Minute, false))
+	}},
+	"DeadLetter": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return c.DeadLetter(c.t.Context(), c.from, s.pop().GroupTopic, s.receipt(c))
+	}},
 	"Commit":    {needsTopic | needsGroup, func(c *client, s subject) error { return c.tryCommit(s.group, s.queue, 0) }},
 	"Heartbeat": {needsTopic | needsGroup, func(c *client, s subject) error { return c.heartbeat(heartbeatOf("c", s.group, s.queue.Topic)) }},
 	"Offset": {needsTopic | needsGroup, func(c *client, s subject) error {

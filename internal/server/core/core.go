@@ -57,7 +57,8 @@ type Core struct {
 	resets         resets
 	replicaCommits replicaCommits
 	rates          rateSampler
-	parked         atomic.Int64 // pulls that wait for a message
+	parked         atomic.Int64 // pulls and pops that wait for a message
+	pops           popCounts
 	damageLoggedAt atomic.Int64 // in minutes since the start, from 1
 	deleting       sync.Map     // the names of the topics that are being deleted
 

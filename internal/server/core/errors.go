@@ -26,6 +26,10 @@ var (
 	ErrNotMaster = errors.New("not the master")
 	// ErrBadHandle means that a recall handle is malformed, or for another topic or broker.
 	ErrBadHandle = errors.New("bad recall handle")
+	// ErrBadReceipt means that a popped message's receipt is malformed, or its lease has ended.
+	ErrBadReceipt = errors.New("bad receipt")
+	// ErrTooManyPolls means that no more pops may wait.
+	ErrTooManyPolls = errors.New("too many polls")
 	// ErrSlowDisk means that a message is stored, but was not synced in time.
 	ErrSlowDisk = errors.New("the sync has timed out")
 

@@ -18,6 +18,11 @@ type GroupQueue struct {
 // youngBytes defines a young queue: one whose first message is this close to the log's end.
 const youngBytes = 4 << 30
 
+func (c *Core) isYoung(ctx context.Context, q record.Queue) (bool, error) {
+	first, err := c.recordAt(ctx, q, 0)
+	return first == nil || c.store.LogEnd()-first.LogOffset() < youngBytes, err
+}
+
 // Offset returns a group's consumer offset, or [ErrNoResult]. With zeroIfYoung, a group
 // that has none gets 0 in a young queue, wherever its consumers would start by
 // themselves. Clients rely on that for a topic that the first send has just created.
@@ -27,9 +32,7 @@ func (c *Core) Offset(ctx context.Context, from Caller, at GroupQueue, zeroIfYou
 	}
 	next, found, err := c.store.Committed(ctx, at.Group, at.Queue)
 	if err == nil && !found && next == 0 && zeroIfYoung {
-		var first record.Record
-		first, err = c.recordAt(from.reading(ctx), at.Queue, 0)
-		found = first == nil || c.store.LogEnd()-first.LogOffset() < youngBytes
+		found, err = c.isYoung(from.reading(ctx), at.Queue)
 	}
 	if err == nil && !found {
 		err = fault.New(ErrNoResult, "the group %.255s has no offset in queue %.255s", at.Group, at.Queue)

@@ -104,22 +104,29 @@ func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error
 }
 
 func (p *Puller) checkReadable(g catalog.Group) error {
-	c := p.core
-	switch t, err := c.findTopic(p.Queue.Topic); {
-	case err != nil:
+	if _, err := p.core.readableTopic(g, p.Queue); err != nil {
 		return err
-	case !g.MayConsume:
-		return fault.New(ErrDenied, "the group %s is barred from consuming (consumeEnable)", g.Name)
-	case catalog.Forbidden(c.groups, g.Name, t.Name):
-		return fault.New(ErrDenied, "the group %s is barred from reading the topic %s (forbiddenTable in subscriptionGroup.json)", g.Name, t.Name)
-	case c.config.RejectPullConsumers && g.Name != toolsGroup && !p.isKnownConsumer():
+	} else if p.core.config.RejectPullConsumers && g.Name != toolsGroup && !p.isKnownConsumer() {
 		return fault.New(ErrNoSubscription, "no heartbeat of this connection has named the group %s (rejectPullConsumerEnable)", g.Name)
-	case t.Perm&c.config.Permission&catalog.Read == 0:
-		return fault.New(ErrDenied, "the topic %s, or the broker, lacks the permission to be read", t.Name)
-	case p.Queue.ID < 0 || p.Queue.ID >= t.ReadQueues:
-		return fault.Invalid("topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, p.Queue.ID)
 	}
 	return nil
+}
+
+// readableTopic returns a queue's topic, if the settings let a group pull or pop from that queue.
+func (c *Core) readableTopic(g catalog.Group, q record.Queue) (catalog.Topic, error) {
+	t, err := c.findTopic(q.Topic)
+	switch {
+	case err != nil:
+	case !g.MayConsume:
+		err = fault.New(ErrDenied, "the group %s is barred from consuming (consumeEnable)", g.Name)
+	case catalog.Forbidden(c.groups, g.Name, t.Name):
+		err = fault.New(ErrDenied, "the group %s is barred from reading the topic %s (forbiddenTable in subscriptionGroup.json)", g.Name, t.Name)
+	case t.Perm&c.config.Permission&catalog.Read == 0:
+		err = fault.New(ErrDenied, "the topic %s, or the broker, lacks the permission to be read", t.Name)
+	case q.ID < 0 || q.ID >= t.ReadQueues:
+		err = fault.Invalid("topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, q.ID)
+	}
+	return t, err
 }
 
 func (p *Puller) isKnownConsumer() bool {
