@@ -47,6 +47,11 @@ type Broker struct {
 	// NotifyChanges makes the broker notify a group's members when one of them joins or leaves.
 	NotifyChanges bool
 
+	// These are for consumers that let the broker assign their queues. Without BalanceQueues,
+	// each of them gets all queues.
+	BalanceQueues, PopByDefault bool
+	DefaultPopShare             int
+
 	Timers       bool          // whether timed sends are taken
 	TimerHorizon time.Duration // how far ahead they can be due
 	// Recall lets producers recall timers, and RecallWhenReadOnly even if Permission lacks Write.
@@ -86,6 +91,7 @@ func DefaultBroker() Broker {
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
 		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
 		LongPolling: true, ShortPollingTime: time.Second, NotifyChanges: true, PullsBySQL: true, StoreReplies: true,
+		BalanceQueues: true, DefaultPopShare: -1,
 		Timers: true, TimerHorizon: 365 * day, Recall: true, RecallWhenReadOnly: true,
 		TransactionTimeout: 6 * time.Second, CheckInterval: 30 * time.Second, MaxChecks: 15,
 	}
@@ -124,6 +130,21 @@ func region(c *Config, s setting) error {
 		return s.want(fmt.Sprintf("a name of up to %d bytes, without control characters", maxRegionBytes))
 	}
 	c.Broker.Region = s.value
+	return nil
+}
+
+func requestMode(c *Config, s setting) error {
+	choice, err := s.oneOf("PULL", "POP")
+	c.Broker.PopByDefault = choice == "POP"
+	return err
+}
+
+func popShare(c *Config, s setting) error {
+	n, err := strconv.ParseInt(s.value, 10, 32)
+	if err != nil {
+		return s.want("a number of members, or -1 to let each member pop all queues")
+	}
+	c.Broker.DefaultPopShare = int(n)
 	return nil
 }
 

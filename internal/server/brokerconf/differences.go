@@ -57,7 +57,6 @@ var differences = map[string]difference{
 	"maxTransferBytesOnMessageInDisk":    {"", samePull},
 	"filterServerNums":                   {"0", "there are no filter servers; use tags"},
 	"litePullMessageEnable":              {"true", "lite pulls are always served"},
-	"serverLoadBalancerEnable":           {"", "the broker assigns no queues, so clients must rebalance on their own"},
 	"realTimeNotifyConsumerChange":       {"true", "a group is told of a change of its members at once"},
 	"useServerSideResetOffset":           {"true", "offsets are always reset on the broker"},
 	"lockInStrictMode":                   {"false", "a queue is locked on this broker alone, and not on its replicas"},
@@ -118,11 +117,10 @@ var foreignState = map[string]struct {
 	"transRocksDBEnable":         {"true", "open transactions in RocksDB", "they are never checked or delivered"},
 	"popConsumerKVServiceInit":   {"true", "the state of POP consumers in RocksDB", noPop},
 	"popConsumerKVServiceEnable": {"true", "the state of POP consumers in RocksDB", noPop},
-	"defaultMessageRequestMode":  {"POP", "the state of groups in POP mode", noPop},
 	"messageStorePlugIn":         {"", "what a store plug-in keeps, such as tiered storage", "only the messages in the local commit log are served"},
 }
 
-const noPop = "POP requests are refused, and messages that were not acknowledged are not delivered again"
+const noPop = "messages that they have not acknowledged are not delivered again"
 
 // foreignReason describes the unreadable state that a setting implies, or returns "".
 func foreignReason(s setting) string {

@@ -63,6 +63,8 @@ func TestLenientKeys(t *testing.T) {
 		{"rejectTransactionMessage=true\nrejectPullConsumerEnable=true", "", func(b *Broker) { b.RejectTransactions, b.RejectPullConsumers = true, true }},
 		{"timerWheelEnable=false\ntimerMaxDelaySec=60", "", func(b *Broker) { b.Timers, b.TimerHorizon = false, time.Minute }},
 		{"recallMessageEnable=true\nallowRecallWhenBrokerNotWriteable=false", "", func(b *Broker) { b.Recall, b.RecallWhenReadOnly = true, false }},
+		{"defaultMessageRequestMode=Pop\ndefaultPopShareQueueNum=2", "", func(b *Broker) { b.PopByDefault, b.DefaultPopShare = true, 2 }},
+		{"serverLoadBalancerEnable=false", "", func(b *Broker) { b.BalanceQueues = false }},
 		{"notifyConsumerIdsChangedEnable=false", "", func(b *Broker) { b.NotifyChanges = false }},
 		{"maxTransferBytesOnMessageInMemory=99999999", "counts as 8388608", func(b *Broker) { b.PullBytes = 8 << 20 }},
 
@@ -93,7 +95,6 @@ func TestForeignStateStopsOnlyAFirstTakeover(t *testing.T) {
 		"timerRocksDBEnable=true":         "timers in RocksDB",
 		"transRocksDBEnable=true":         "transactions in RocksDB",
 		"popConsumerKVServiceEnable=true": "POP consumers in RocksDB",
-		"defaultMessageRequestMode=POP":   "groups in POP mode",
 		"messageStorePlugIn=org.apache.rocketmq.tieredstore.TieredMessageStore": "tiered storage",
 	} {
 		for name, c := range map[string]struct {

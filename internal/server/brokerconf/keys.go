@@ -119,6 +119,10 @@ var lenientKeys = map[string]rule{
 	"storeReplyMessageEnable":        flag(func(c *Config, on bool) { c.Broker.StoreReplies = on }),
 	"rejectTransactionMessage":       flag(func(c *Config, on bool) { c.Broker.RejectTransactions = on }),
 	"notifyConsumerIdsChangedEnable": flag(func(c *Config, on bool) { c.Broker.NotifyChanges = on }),
+
+	"serverLoadBalancerEnable":  flag(func(c *Config, on bool) { c.Broker.BalanceQueues = on }),
+	"defaultMessageRequestMode": requestMode,
+	"defaultPopShareQueueNum":   popShare,
 }
 
 // honoured reports whether a key has a rule.

@@ -3,11 +3,13 @@ package core
 import (
 	"context"
 	"net/netip"
+	"strings"
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/fetch"
+	"github.com/silo/silo/internal/store/lease"
 )
 
 // Caller is the client that a request comes from.
@@ -61,6 +63,16 @@ func (from Caller) mayConsume(group, topic string) error {
 		return err
 	}
 	return from.Account.Topic(topic, acl.Subscribe)
+}
+
+// mayPull is mayConsume for a pull and its offsets. A client that has switched from POP pulls
+// the retries of its pops too, which need the rights to the original topic. Their topic may hold
+// other groups' messages as well, so whatever reads it must check each record with mayRead.
+func (from Caller) mayPull(group, topic string) error {
+	if original, isRetry := strings.CutPrefix(topic, lease.RetryTopic(group, "")); isRetry && from.mayConsume(group, original) == nil {
+		return nil
+	}
+	return from.mayConsume(group, topic)
 }
 
 // mayRead returns an error if the caller may not see a record that it has named by its offset,

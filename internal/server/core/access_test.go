@@ -128,6 +128,9 @@ var guardedMethods = map[string]struct {
 	}},
 	"Commit":    {needsTopic | needsGroup, func(c *client, s subject) error { return c.tryCommit(s.group, s.queue, 0) }},
 	"Heartbeat": {needsTopic | needsGroup, func(c *client, s subject) error { return c.heartbeat(heartbeatOf("c", s.group, s.queue.Topic)) }},
+	"Assign": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.Assign(c.t.Context(), c.from, core.Assign{GroupTopic: core.GroupTopic{Group: s.group, Topic: s.queue.Topic}, ClientID: "c"}))
+	}},
 	"Offset": {needsTopic | needsGroup, func(c *client, s subject) error {
 		return st.ErrorOf(c.Offset(c.t.Context(), c.from, core.GroupQueue{Group: s.group, Queue: s.queue}, true))
 	}},

@@ -65,7 +65,7 @@ func (c *Core) joinConsumers(from Caller, consumer members.Consumer, member memb
 		return err
 	}
 	for _, subscription := range consumer.Subscriptions {
-		if err := from.Account.Topic(subscription.Topic, acl.Subscribe); err != nil {
+		if err := from.mayPull(consumer.Group, subscription.Topic); err != nil {
 			return err
 		}
 	}

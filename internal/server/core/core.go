@@ -21,6 +21,7 @@ import (
 	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/members"
+	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/transaction"
 	"github.com/silo/silo/internal/store/engine"
 )
@@ -54,6 +55,7 @@ type Core struct {
 	members      *members.Registry
 	locks        members.Locks
 
+	modes          requestModes
 	resets         resets
 	replicaCommits replicaCommits
 	rates          rateSampler
@@ -64,6 +66,7 @@ type Core struct {
 
 	// These are set before any request is served.
 	topicsChanged func(names []string)
+	findRoute     func(ctx context.Context, topic string) (namesrv.Route, bool, error)
 	frontEnds     []func() RequestCounts
 
 	stop    context.CancelFunc
@@ -91,6 +94,9 @@ func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, e
 		return nil, err
 	}
 	if err := c.seedTopics(); err != nil {
+		return nil, err
+	}
+	if err := c.loadRequestModes(); err != nil {
 		return nil, err
 	}
 	c.transactions = transaction.New(store, c.transactionConfig())

@@ -22,3 +22,5 @@ func (c *Core) StopHousekeeping() {
 	c.stop()
 	c.running.Wait()
 }
+
+const MaxRequestModes = maxRequestModes

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
@@ -21,6 +22,8 @@ import (
 type Master interface {
 	Topics(context.Context) (*jsonfile.Object, error)
 	Groups(context.Context) (*jsonfile.Object, error)
+	// RequestModes returns [ErrRefused] if the master does not know the request.
+	RequestModes(context.Context) (*jsonfile.Object, error)
 	Offsets(context.Context) (*MasterOffsets, error)
 	// Timers returns [ErrRefused] if the master has no timer checkpoint to give.
 	Timers(context.Context) (timerlog.Checkpoint, error)
@@ -39,8 +42,8 @@ type MasterOffsets struct {
 	LogEnd            int64
 }
 
-// Mirror copies to a replica what its master keeps beside the log: topics, groups,
-// offsets and the timer checkpoint. It is not safe for concurrent use.
+// Mirror copies to a replica what its master keeps beside the log: topics, groups, request
+// modes, offsets and the timer checkpoint. It is not safe for concurrent use.
 type Mirror struct {
 	core   *Core
 	master Master
@@ -48,6 +51,8 @@ type Mirror struct {
 	waiting *MasterOffsets
 	timers  timerlog.Checkpoint // fetched just before waiting; zero if there is none
 	leftOut int                 // how many of the master's topics were unsupported at the last copy
+	// modesRefused is when the master last refused to give its request modes.
+	modesRefused time.Time
 }
 
 // Mirror returns the mirror of one master. Use a new one when the master changes.
@@ -59,7 +64,7 @@ func (m *Mirror) Copy(ctx context.Context) error {
 		return nil // the tables of a master with another history would not fit this log
 	}
 	var first error
-	for _, step := range []func(context.Context) error{m.copyTopics, m.copyGroups, m.fetchOffsets, m.AdoptOffsets} {
+	for _, step := range []func(context.Context) error{m.copyTopics, m.copyGroups, m.copyRequestModes, m.fetchOffsets, m.AdoptOffsets} {
 		err := step(ctx)
 		first = cmp.Or(first, err)
 	}
@@ -72,6 +77,29 @@ func (m *Mirror) copyGroups(ctx context.Context) error {
 		_, err = m.core.groups.Replace(document)
 	}
 	return err
+}
+
+// copyRequestModes rarely asks a master that has refused: RocketMQ 4.9 has no modes, and logs
+// an error for each such request.
+func (m *Mirror) copyRequestModes(ctx context.Context) error {
+	const pauseAfterRefusal = 5 * time.Minute
+	if time.Since(m.modesRefused) < pauseAfterRefusal {
+		return nil
+	}
+	document, err := m.master.RequestModes(ctx)
+	if errors.Is(err, ErrRefused) {
+		m.modesRefused = time.Now()
+		return nil
+	} else if err != nil {
+		return err
+	}
+	theirs, problem := decodeModes(document)
+	err = m.core.editRequestModes(func(ours modeTable) error {
+		clear(ours)
+		maps.Copy(ours, theirs)
+		return nil
+	})
+	return errors.Join(err, problem)
 }
 
 func (m *Mirror) copyTopics(ctx context.Context) error {

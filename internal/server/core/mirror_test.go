@@ -36,6 +36,10 @@ func (m directMaster) Groups(context.Context) (*jsonfile.Object, error) {
 	return parseTable(m.c.admin().Groups())
 }
 
+func (m directMaster) RequestModes(context.Context) (*jsonfile.Object, error) {
+	return parseTable(m.c.admin().RequestModes())
+}
+
 func (m directMaster) Offsets(ctx context.Context) (*core.MasterOffsets, error) {
 	positions, err := m.c.admin().Offsets(ctx)
 	table := new(jsonfile.Object)

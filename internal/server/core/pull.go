@@ -71,7 +71,7 @@ type Puller struct {
 // Pull checks a pull and commits its offset, which must happen in the order of the
 // connection's requests. [Puller.Read] does the rest, and may take long.
 func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error) {
-	if err := from.mayConsume(pull.Group, pull.Queue.Topic); err != nil {
+	if err := from.mayPull(pull.Group, pull.Queue.Topic); err != nil {
 		return nil, err
 	}
 	p := &Puller{Pull: pull, core: c, from: from}

@@ -80,6 +80,8 @@ func anyRequest(code wire.Code, fields ...any) wire.Command {
 		c.Body = heartbeatRequest("c").Body
 	case wire.LockQueues, wire.UnlockQueues:
 		c.Body = lockRequest(code, "c").Body
+	case wire.QueryAssignment, wire.SetRequestMode:
+		c.Body = []byte(`{"topic":"orders","consumerGroup":"g","clientId":"c"}`)
 	case wire.SendBatch:
 		c.Body = encodeBatch(item{Body: "m"})
 	}

@@ -59,6 +59,7 @@ var handlers = map[wire.Code]handler{
 	wire.CheckClientConfig: checkClientConfig,
 	wire.LockQueues:        lockQueues,
 	wire.UnlockQueues:      lockQueues,
+	wire.QueryAssignment:   queryAssignment,
 
 	wire.TopicConfig:   withField("topic", topicConfig),
 	wire.TopicStats:    slow(withField("topic", topicStats)),
@@ -79,6 +80,7 @@ var handlers = map[wire.Code]handler{
 	wire.AllGroups:           asAdmin(slow(allGroups)),
 	wire.AllOffsets:          asAdmin(slow(allOffsets)),
 	wire.AllDelayOffsets:     asAdmin(allDelayOffsets),
+	wire.SetRequestMode:      asAdmin(setRequestMode),
 	wire.AllRequestModes:     asAdmin(slow(allRequestModes)),
 
 	wire.TimerCheckpoint: asAdmin(slow(timerCheckpoint)),
@@ -143,7 +145,7 @@ func unsupported(code wire.Code) string {
 	switch {
 	case code == 324 || code == 325:
 		return "request and reply"
-	case code == 400 || code == 401 || code >= 200_000:
+	case code >= 200_000:
 		return "POP consumption; leave clientRebalance on"
 	case code == 25:
 		return "changing its settings while it runs; edit broker.conf and restart it"

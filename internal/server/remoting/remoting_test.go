@@ -23,7 +23,7 @@ func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction, wire.Recall,
 		wire.Pull, wire.LitePull, wire.QueryOffset, wire.UpdateOffset,
 		wire.MaxOffset, wire.MinOffset, wire.OffsetByTime, wire.EarliestTime, wire.ViewByID, wire.QueryByKey,
-		wire.Heartbeat, wire.ConsumerList, wire.LockQueues, wire.UnlockQueues,
+		wire.Heartbeat, wire.ConsumerList, wire.LockQueues, wire.UnlockQueues, wire.QueryAssignment,
 		wire.TopicConfig, wire.TopicStats, wire.GroupsOfTopic, wire.GroupConfig, wire.ConsumeStats, wire.ConsumerConnections,
 	}, forAnyAccount...)
 	s := serve(t, coretest.Setup{Accounts: coretest.Accounts, Conf: []string{"recallMessageEnable=true"}})

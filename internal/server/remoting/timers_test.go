@@ -4,14 +4,12 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/server/remoting/wire"
-	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/test/wiretest"
 )
@@ -59,14 +57,4 @@ func TestWhatARocketMQReplicaAsksAboutTimers(t *testing.T) {
 	if metrics := string(c.Ask(wiretest.Request(wire.TimerMetrics, "")).WantSuccess().Body); !strings.Contains(metrics, `"timingCount":{}`) {
 		t.Errorf("the metrics are %s", metrics)
 	}
-}
-
-func TestAReplicaGetsTheRequestModesThatRocketMQHasSaved(t *testing.T) {
-	s := serve(t, coretest.Setup{})
-	c := s.dial("")
-	modes := func() string { return string(c.Ask(wiretest.Request(wire.AllRequestModes, "")).WantSuccess().Body) }
-	st.WantEqual(t, "the modes of a new store", modes(), `{"messageRequestModeMap":{}}`)
-	const saved = `{"messageRequestModeMap":{"orders":{"g":{"mode":"POP"}}}}`
-	st.WriteFile(t, filepath.Join(s.Setup.Dir, "config", "messageRequestMode.json"), saved)
-	st.WantEqual(t, "the saved modes", modes(), saved)
 }

@@ -75,20 +75,12 @@ func TestUnusedFeaturesDoNotStopATakeover(t *testing.T) {
 	runScenario(t, "unused", withoutState, withFiles(
 		"rocksdbstore/CURRENT", "MANIFEST-000005\n", "rocksdbstore/MANIFEST-000005", "x", "rocksdbstore/000004.log", "",
 		"compaction/position-checkpoint", "{}",
-		"config/messageRequestMode.json", `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"}}}}`,
+		"config/messageRequestMode.json", `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"},"b":{"mode":"POP"}}}}`,
 		"config/consumerOrderInfo.json", `{"table":{"orders@g":{0:{"cm":1,"o":[5,1]}}}}`,
 		"config/topicQueueMapping.json", `{"dataVersion":{},"topicQueueMappingInfoMap":{}}`,
 		"config/consumerFilter.json", `{"filterDataByTopic":{"orders":{"groupFilterData":{"g":{}}}}}`,
 	), func(s *scenario) {
 		st.WantEqual(s, "findings", st.OpenStore(s.T, s.dir, nil).Recovery().Findings, nil)
-	})
-}
-
-func TestAGroupInPOPModeIsOnlyReported(t *testing.T) {
-	modes := `{"messageRequestModeMap":{"orders":{"a":{"mode":"PULL"},"b":{"mode":"POP"}}}}`
-	runScenario(t, "pop", withoutState, withFiles("config/messageRequestMode.json", modes), func(s *scenario) {
-		s.verify("unsupported-state")
-		st.WantEqual(s, "findings", len(st.OpenStore(s.T, s.dir, nil).Recovery().Findings), 1)
 	})
 }
 

@@ -29,7 +29,6 @@ type sign struct {
 const (
 	rocksDBDir       = "rocksdbstore"
 	rocksDBHalfTopic = "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
-	requestModeFile  = "messageRequestMode.json"
 	exportToJSON     = "export them to the JSON files with `mqadmin rocksDBConfigToJson`"
 	switchToACLOne   = "list the accounts in a plain_acl.yml for --acl"
 )
@@ -69,11 +68,6 @@ func (s *surveyor) findUnsupported(context.Context) error {
 			s.plan.TimersInRocksDB = s.plan.TimersInRocksDB || sign.path == rocksDBDir
 			s.reportUnsupported(s.Dir.Join(sign.path), sign.what, sign.remedy+" and move "+sign.path+" away")
 		}
-	}
-	// Its messages are taken over, so this prevents nothing.
-	if hasPOPGroup(s.config.documents[requestModeFile]) {
-		s.plan.addFinding(kindUnsupported, "", s.Dir.Join(checkpoint.ConfigDir, requestModeFile), 0,
-			"the store has a group in POP mode; Store.Receive delivers its messages, but Silo's broker refuses POP requests, so switch its clients to pulling")
 	}
 	return nil
 }
@@ -134,19 +128,4 @@ func hasEntries(tables ...string) func(*jsonfile.Object) bool {
 	return func(document *jsonfile.Object) bool {
 		return slices.ContainsFunc(tables, func(table string) bool { return document.Object(table).Len() > 0 })
 	}
-}
-
-// anyEntry reports whether match is true for any entry in a table of tables.
-func anyEntry(tables *jsonfile.Object, match func(*jsonfile.Object) bool) bool {
-	return slices.ContainsFunc(tables.Keys(), func(name string) bool {
-		table := tables.Object(name)
-		return slices.ContainsFunc(table.Keys(), func(key string) bool { return match(table.Object(key)) })
-	})
-}
-
-func hasPOPGroup(document *jsonfile.Object) bool {
-	return anyEntry(document.Object("messageRequestModeMap"), func(group *jsonfile.Object) bool {
-		mode, _ := group.String("mode")
-		return mode == "POP"
-	})
 }

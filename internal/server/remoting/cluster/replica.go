@@ -88,6 +88,10 @@ func (m *masterLink) Groups(ctx context.Context) (*jsonfile.Object, error) {
 	return m.document(ctx, wire.AllGroups)
 }
 
+func (m *masterLink) RequestModes(ctx context.Context) (*jsonfile.Object, error) {
+	return m.document(ctx, wire.AllRequestModes)
+}
+
 func (m *masterLink) Offsets(ctx context.Context) (_ *core.MasterOffsets, err error) {
 	var documents [3]*jsonfile.Object
 	for i, code := range []wire.Code{wire.AllOffsets, wire.AllDelayOffsets, wire.BrokerStatus} {

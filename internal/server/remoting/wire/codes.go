@@ -55,6 +55,7 @@ const (
 	SendBatch         Code = 320 // likewise
 	LitePull          Code = 361
 	Recall            Code = 370
+	QueryAssignment   Code = 400
 )
 
 // Requests of administrators and replicas to a broker.
@@ -79,6 +80,7 @@ const (
 	GroupsOfTopic       Code = 300
 	TopicConfig         Code = 351
 	GroupConfig         Code = 352
+	SetRequestMode      Code = 401
 	AllRequestModes     Code = 402
 )
 
