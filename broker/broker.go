@@ -1,11 +1,11 @@
-// Package broker puts RocketMQ's remoting protocol in front of a [silo.Store]: one
-// call starts a broker and a name server that RocketMQ's own clients and mqadmin
+// Package broker puts RocketMQ's remoting and gRPC protocols in front of a [silo.Store]:
+// one call starts a broker and a name server that RocketMQ's own clients and mqadmin
 // work with.
 //
 //	b, err := broker.Start(ctx, broker.Config{Dir: t.TempDir(), Topics: []string{"orders"}})
 //	...
 //	defer b.Close()
-//	// Give b.NamesrvAddr() to the clients.
+//	// Give b.NamesrvAddr() to remoting clients, and b.GRPCAddr() to gRPC clients.
 //
 // With rocketmq-client-go, give each client that address in
 // primitive.NewPassthroughResolver, since its default resolver asks a host on the
@@ -23,7 +23,9 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/server/grpc/transport"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/cluster"
@@ -41,6 +43,7 @@ type Broker struct {
 	core               *core.Core
 	node               *cluster.Node
 	server, nameServer *wire.Server
+	grpcServer         *transport.Server
 	stopWeb            func() // nil without Config.HTTP
 
 	closing  sync.Once
@@ -94,9 +97,7 @@ func (b *Broker) serve(ctx context.Context) error {
 	}
 	b.node = cluster.New(place)
 
-	config := wire.Config{TLS: s.tls, RequireTLS: s.TLSRequired, Memory: wire.NewMemory(wire.DefaultMemoryBytes), Logger: s.Logger}
-	config.Limits.MessageBytes = store.Options().MaxBodyBytes
-	b.server, b.nameServer = remoting.NewBroker(b.core, config), remoting.NewNameServer(b.core, place.Registry, values, config)
+	b.makeFrontEnds(place.Registry, values, store.Options().MaxBodyBytes)
 	b.server.Serve(b.ports.broker)
 	if b.ports.vip != nil {
 		b.server.Serve(b.ports.vip)
@@ -104,11 +105,33 @@ func (b *Broker) serve(ctx context.Context) error {
 	if b.ports.namesrv != nil {
 		b.nameServer.Serve(b.ports.namesrv)
 	}
+	if b.ports.grpc != nil {
+		b.grpcServer.Serve(b.ports.grpc)
+	}
 	if b.ports.http != nil {
 		b.stopWeb = web.Serve(b.core, b.ports.http, s.Pprof)
 	}
 	b.node.Start()
 	return nil
+}
+
+// makeFrontEnds makes the servers, which share one memory budget. Remoting's ports hand gRPC connections on.
+func (b *Broker) makeFrontEnds(registry *namesrv.Registry, values *namesrv.Values, messageBytes int) {
+	s, memory := b.settings, budget.New(budget.DefaultBytes)
+	b.grpcServer = transport.NewServer(transport.Config{
+		TLS: s.tls, RequireTLS: s.TLSRequired, Limits: transport.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
+	})
+	b.core.AddFrontEnd(b.grpcServer.Counts)
+
+	config := wire.Config{
+		GRPC: b.grpcServer.TakeOver,
+		TLS:  s.tls, RequireTLS: s.TLSRequired, Limits: wire.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
+	}
+	b.server = remoting.NewBroker(b.core, config)
+	if !b.ports.nameServerIsBeside() {
+		config.GRPC = b.grpcServer.TakeOverForRoutes
+	}
+	b.nameServer = remoting.NewNameServer(b.core, registry, values, config)
 }
 
 // exported lets [errors.As] find a [silo.CorruptionError] where the core has met damage.
@@ -126,6 +149,15 @@ func (b *Broker) Addr() string { return b.ports.advertised }
 // or else those of namesrvAddr, joined by semicolons.
 func (b *Broker) NamesrvAddr() string {
 	return cmp.Or(reachable(b.ports.namesrv), strings.Join(b.settings.conf.NameServers, ";"))
+}
+
+// GRPCAddr returns the endpoint to give RocketMQ 5's gRPC clients: that of [Config.GRPCListen],
+// or else the name server's if it listens on the broker's host, or else the broker's.
+func (b *Broker) GRPCAddr() string {
+	if b.ports.grpc == nil && b.ports.nameServerIsBeside() {
+		return reachable(b.ports.namesrv)
+	}
+	return cmp.Or(reachable(b.ports.grpc), b.Addr())
 }
 
 // ReplicationAddr returns the address from which replicas copy the log, or "" if
@@ -148,8 +180,11 @@ func (b *Broker) Store() *silo.Store { return b.store }
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
 		b.node.Leave()
+		var stopping sync.WaitGroup // each may wait a while for a client that does not read
+		stopping.Go(b.grpcServer.Close)
 		b.nameServer.Close()
 		b.server.Close()
+		stopping.Wait()
 		if b.stopWeb != nil {
 			b.stopWeb()
 		}

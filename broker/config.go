@@ -35,6 +35,9 @@ type Config struct {
 	// If ConfigFile has namesrvAddr, there is a name server here only with NamesrvListen.
 	// A broker on a port other than 0 also listens two below it, if that port is free.
 	Listen, NamesrvListen string
+	// GRPCListen is a further HOST:PORT for gRPC alone, for applications that have the port of
+	// RocketMQ's proxy in their settings. The ports above serve gRPC as well as remoting.
+	GRPCListen string
 	// Advertise is the HOST or HOST:PORT at which clients reach the broker, if not Listen.
 	Advertise string
 	// Topics are created unless they exist. Each is NAME, with 4 queues, or NAME:QUEUES.
@@ -47,8 +50,8 @@ type Config struct {
 	// that file or others below acl/. They are read again when they change. Without
 	// one, whoever can connect may do anything.
 	ACLFile string
-	// TLSCertFile and TLSKeyFile are in PEM. With them, both ports take TLS as well,
-	// or with TLSRequired nothing else.
+	// TLSCertFile and TLSKeyFile are in PEM. Every port takes TLS as well as plain text,
+	// or with TLSRequired nothing else. Without the files, the certificate is self-signed.
 	TLSCertFile, TLSKeyFile string
 	TLSRequired             bool
 
@@ -145,19 +148,5 @@ func (s *settings) readAccess() (err error) {
 	if unread := acl.Unread(s.ACLFile); len(unread) > 0 {
 		s.Logger.Warn(fmt.Sprintf("only %s is read, and not the acl directory beside it; to read both, give --acl %s", s.ACLFile, filepath.Dir(s.ACLFile)), "unread", unread)
 	}
-	return nil
-}
-
-func (s *settings) readCertificate() error {
-	if s.TLSCertFile == "" && s.TLSKeyFile == "" && !s.TLSRequired {
-		return nil
-	} else if s.TLSCertFile == "" || s.TLSKeyFile == "" {
-		return fault.Invalid("TLS needs both a certificate and its key (--tls-cert, --tls-key)")
-	}
-	certificate, err := tls.LoadX509KeyPair(s.TLSCertFile, s.TLSKeyFile)
-	if err != nil {
-		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCertFile, s.TLSKeyFile, err)
-	}
-	s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
 	return nil
 }

@@ -26,7 +26,7 @@ const (
 // ports is where a broker listens. They are opened before the store,
 // because the store writes the broker's address into every record.
 type ports struct {
-	broker, vip, namesrv, http net.Listener // all but the first may be nil
+	broker, vip, namesrv, grpc, http net.Listener // all but the first may be nil
 
 	advertised, replication string
 	storeHost               netip.AddrPort
@@ -68,6 +68,9 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 			return p, err
 		}
 		s.Logger.Info("the broker runs no name server of its own, and uses those of "+namesrvVariable, "reason", err)
+	}
+	if p.grpc, err = s.open(ctx, "gRPC server", "--grpc-listen", s.GRPCListen, s.ACLFile != ""); err != nil {
+		return p, err
 	}
 	if p.http, err = s.open(ctx, "HTTP server", "--http", s.HTTP, false); err != nil {
 		return p, err
@@ -251,8 +254,14 @@ func (s *settings) warnOfOverriddenAddresses(p ports) {
 	}
 }
 
+// nameServerIsBeside reports whether the name server listens on the broker's host. On another
+// it may be open to a network that the broker is not, so its port then serves routes only.
+func (p *ports) nameServerIsBeside() bool {
+	return p.namesrv != nil && addrOf(p.namesrv).Addr() == addrOf(p.broker).Addr()
+}
+
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.broker, p.namesrv, p.http, p.vip} {
+	for _, listener := range []net.Listener{p.broker, p.namesrv, p.grpc, p.http, p.vip} {
 		if listener != nil {
 			_ = listener.Close() // nothing has been accepted
 		}

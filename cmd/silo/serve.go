@@ -26,7 +26,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Use:   "serve DIR",
 		Short: "Run a broker and a name server for RocketMQ's clients",
 		Long: `Run a broker and a name server on the store in DIR, which is created if missing,
-until SIGINT or SIGTERM. Give clients the name server's address.
+until SIGINT or SIGTERM. Give clients the name server's address. RocketMQ 5's gRPC
+clients take the same address as their endpoints, and need no proxy.
 
 Without --config, a message is on the disk when its send is answered, and nothing
 expires. With it, RocketMQ's defaults apply: async flush, and expiry after 72 hours.
@@ -40,10 +41,11 @@ that has no namesrvAddr, the broker also registers at NAMESRV_ADDR, if that is s
 	flags := command.Flags()
 	flags.StringVar(&config.Listen, "listen", "", "the broker's `HOST:PORT` (default 127.0.0.1:10911)")
 	flags.StringVar(&config.NamesrvListen, "namesrv-listen", "", "the name server's `HOST:PORT` (default 127.0.0.1:9876)")
+	flags.StringVar(&config.GRPCListen, "grpc-listen", "", "also serve gRPC at `HOST:PORT`, for clients that are set to the proxy's port 8081")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST[:PORT]` at which clients reach the broker, if not that of --listen")
 	flags.StringSliceVar(&config.Topics, "topic", nil, "create a topic `NAME[:QUEUES]` unless it exists, with 4 queues by default; can be repeated")
 	flags.StringVar(&config.ACLFile, "acl", "", "check every request against a plain_acl.yml `FILE`, or the accounts in RocketMQ's conf directory")
-	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "also accept TLS connections, with the certificate in a PEM `FILE`")
+	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "the certificate for TLS, in a PEM `FILE` (default: a self-signed one)")
 	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's key, in a PEM `FILE`")
 	flags.BoolVar(&config.TLSRequired, "tls-required", false, "refuse connections without TLS")
 	flags.StringVar(&config.HTTP, "http", "", "serve /metrics and /healthz at `HOST:PORT`")
@@ -112,10 +114,11 @@ func (a *app) printServing(b *broker.Broker) error {
 		return a.printJSON(struct {
 			Namesrv string    `json:"namesrvAddr"`
 			Broker  string    `json:"brokerAddr"`
+			GRPC    string    `json:"grpcAddr"`
 			HA      string    `json:"haAddr"`
 			HTTP    string    `json:"httpAddr"`
 			Exit    silo.Exit `json:"exit"`
-		}{b.NamesrvAddr(), b.Addr(), b.ReplicationAddr(), b.HTTPAddr(), report.Exit})
+		}{b.NamesrvAddr(), b.Addr(), b.GRPCAddr(), b.ReplicationAddr(), b.HTTPAddr(), report.Exit})
 	}
 	switch elapsed := report.Elapsed.Round(100 * time.Microsecond); report.Exit {
 	case silo.ExitNew:
@@ -136,5 +139,6 @@ func (a *app) printServing(b *broker.Broker) error {
 	if b.HTTPAddr() != "" {
 		a.printf("Metrics:     http://%s/metrics", b.HTTPAddr())
 	}
+	a.printf("gRPC:        %s (give this to RocketMQ 5's gRPC clients as their endpoints)", b.GRPCAddr())
 	return nil
 }

@@ -12,7 +12,7 @@ var freePorts = []string{"--listen=127.0.0.1:0", "--namesrv-listen=127.0.0.1:0"}
 func TestServeSaysWhereItIsAndStopsCleanly(t *testing.T) {
 	start := newStore(t)
 	serve := start("serve", append(freePorts, "--json=false", "--http=127.0.0.1:0")...)
-	serve.expect("Made a new store").expect("Name server: 127.0.0.1:").expect("Broker:      127.0.0.1:").expect("/metrics")
+	serve.expect("Made a new store").expect("Name server: 127.0.0.1:").expect("Broker:      127.0.0.1:").expect("/metrics").expect("gRPC:        127.0.0.1:")
 	serve.signal(syscall.SIGINT).ends(exitOK, "stopped cleanly")
 
 	start("serve", freePorts...).expect(`"exit":"clean"`).signal(syscall.SIGKILL).ends(-1, "")

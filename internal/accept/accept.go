@@ -1,4 +1,5 @@
-// Package accept provides the accept loop that all listeners share.
+// Package accept provides the accept loop that all listeners share, and the gate through which
+// the front ends share a port.
 package accept
 
 import (

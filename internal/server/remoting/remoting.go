@@ -130,6 +130,9 @@ func authenticate(c *core.Core, r *wire.Request) (core.Caller, error) {
 }
 
 func dispatch(c *core.Core, r *wire.Request) (reply, error) {
+	if r.Code == wire.ServesGRPC { // it needs no account, since anybody could find that out by trying
+		return reply{}, nil
+	}
 	from, err := authenticate(c, r)
 	if err != nil {
 		return reply{}, err

@@ -1,6 +1,6 @@
 // Package cluster makes the requests that a broker sends to other servers, over the
-// remoting protocol: it registers with name servers and, on a replica, finds the
-// master and fetches its tables.
+// remoting protocol: it registers with name servers, looks up routes for gRPC clients
+// and, on a replica, finds the master and fetches its tables.
 package cluster
 
 import (
@@ -35,6 +35,9 @@ type Node struct {
 	logger     *slog.Logger
 	client     *wire.Server // holds the connections that the broker makes
 	registrars []*registrar
+
+	routes memo[namesrv.Route] // by topic, from the name servers of namesrvAddr
+	probes memo[bool]          // by address, whether a broker serves gRPC
 
 	mu     sync.Mutex
 	master namesrv.Broker // as far as a replica knows

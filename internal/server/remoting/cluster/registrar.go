@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/notify"
@@ -29,6 +30,8 @@ const (
 type registrar struct {
 	remote
 	bell notify.Bell
+	// shared is the connection, for other goroutines to look routes up with.
+	shared atomic.Pointer[wire.Peer]
 
 	mu      sync.Mutex
 	changed map[string]bool // since the last registration
@@ -69,6 +72,7 @@ func (r *registrar) run(ctx context.Context, tried func()) {
 			names, due = nil, time.Now().Add(registerInterval)
 		}
 		complete, err := r.register(ctx, names)
+		r.shared.Store(r.peer)
 		tried()
 		switch {
 		case ctx.Err() != nil:

@@ -30,8 +30,15 @@ func (r *remote) disconnect() {
 	}
 }
 
-// ask returns the response if it is a success. It signs as an administrator of the
-// broker's own access control list, which the brokers of a cluster share.
+// signed signs as an administrator of the broker's own access control list, which the brokers of a cluster share.
+func (n *Node) signed(c wire.Command) wire.Command {
+	if admin := n.Core.Config().Access.List().FirstAdmin(); admin != nil {
+		c.Sign(admin.Key(), admin.Secret())
+	}
+	return c
+}
+
+// ask returns the response if it is a success.
 func (r *remote) ask(ctx context.Context, c wire.Command) (answer *wire.Command, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -40,10 +47,7 @@ func (r *remote) ask(ctx context.Context, c wire.Command) (answer *wire.Command,
 			return nil, err
 		}
 	}
-	if admin := r.node.Core.Config().Access.List().FirstAdmin(); admin != nil {
-		c.Sign(admin.Key(), admin.Secret())
-	}
-	if answer, err = r.peer.Ask(ctx, c); err != nil {
+	if answer, err = r.peer.Ask(ctx, r.node.signed(c)); err != nil {
 		r.disconnect()
 		return nil, err
 	}

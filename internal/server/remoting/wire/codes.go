@@ -84,6 +84,9 @@ const (
 	AllRequestModes     Code = 402
 )
 
+// ServesGRPC is Silo's own request, from one broker to another. It succeeds if that serves gRPC.
+const ServesGRPC Code = 28081
+
 // Requests of a broker to a client. The last two are relayed for an administrator.
 const (
 	CheckTransaction   Code = 39

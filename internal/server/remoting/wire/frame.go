@@ -43,7 +43,7 @@ func parsePrefix(p []byte) (prefix, error) {
 	length, format, header := int(int32(be.Uint32(p))), p[4], int(be.Uint32(p[4:])&0xFFFFFF)
 	switch {
 	case format != formatJSON && format != formatBinary:
-		return prefix{}, fmt.Errorf("%w: it starts with %q, which is not RocketMQ's remoting protocol (gRPC is not served)", errMalformed, p[:prefixBytes])
+		return prefix{}, fmt.Errorf("%w: it starts with %q, which is neither RocketMQ's remoting protocol nor gRPC", errMalformed, p[:prefixBytes])
 	case header > maxHeaderBytes || header > length-4:
 		return prefix{}, fmt.Errorf("%w: a header of %d bytes in a frame of %d", errMalformed, header, length)
 	}

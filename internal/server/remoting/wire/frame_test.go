@@ -182,7 +182,8 @@ func FuzzFrames(f *testing.F) {
 			return echo(r)
 		}})
 		defer s.Close()
-		p := s.newPeer(recorded{said: bytes.NewReader(stream)})
+		socket := recorded{said: bytes.NewReader(stream)}
+		p := s.newPeer(socket, socket, socket)
 		_ = p.serve() // it ends with the stream, or at a malformed frame
 		p.later.Wait()
 		p.out.close()

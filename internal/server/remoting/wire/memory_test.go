@@ -2,27 +2,17 @@ package wire
 
 import (
 	"bytes"
-	"context"
-	"errors"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 	"unsafe"
 
+	"github.com/silo/silo/internal/server/budget"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
-// Used returns how many bytes are claimed.
-func (m *Memory) Used() int64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.used
-}
-
 func TestLargeHeadersCountWhileTheirRequestsWait(t *testing.T) {
 	release := make(chan struct{})
-	r := listen(t, Config{Handler: parker(release), Memory: NewMemory(2 << 20)})
+	r := listen(t, Config{Handler: parker(release), Memory: budget.New(2 << 20)})
 	w, large := r.connect(), Fields{{"subscription", strings.Repeat("x", 100<<10)}}
 	for opaque := range int32(3) {
 		w.send(Command{Code: Pull, Opaque: opaque, Fields: large})
@@ -46,7 +36,7 @@ func TestAFieldDoesNotKeepALargeHeaderAlive(t *testing.T) {
 }
 
 func TestALengthAloneClaimsNothing(t *testing.T) {
-	r := listen(t, Config{Handler: echo, Memory: NewMemory(128 << 20)})
+	r := listen(t, Config{Handler: echo, Memory: budget.New(128 << 20)})
 	head := (&Command{Code: Send, Body: make([]byte, 15<<20)}).appendHead(nil)
 	r.connect().write(head)
 	w := r.connect().write(head).write(make([]byte, readBufferBytes))
@@ -65,7 +55,7 @@ func TestStalledPeersMakeRoomForOthers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			memory := NewMemory(limit)
+			memory := budget.New(limit)
 			r := listen(t, Config{Memory: memory, Handler: func(r *Request) (Reply, error) {
 				if r.Code != Pull {
 					return Reply{}, nil
@@ -96,50 +86,33 @@ func TestStalledPeersMakeRoomForOthers(t *testing.T) {
 }
 
 func TestAnAnswerWithoutMemoryIsRefused(t *testing.T) {
-	r := listen(t, Config{Memory: NewMemory(1 << 20), Handler: func(*Request) (Reply, error) { return Reply{Body: make([]byte, 100<<10)}, nil }})
+	r := listen(t, Config{Memory: budget.New(1 << 20), Handler: func(*Request) (Reply, error) { return Reply{Body: make([]byte, 100<<10)}, nil }})
 	w := r.connect()
-	r.memory.add(1 << 20)
+	r.memory.Add(1 << 20)
 	w.send(Command{Code: TopicList}).expect(0, SystemBusy, "1048576 bytes of memory")
-	r.memory.add(-1 << 20)
+	r.memory.Add(-1 << 20)
 	w.send(Command{Code: TopicList}).expect(0, Success, "")
-}
-
-func TestTheNewestClaimIsGrantedFirst(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		m, began := NewMemory(100), time.Now()
-		check(t, m.take(t.Context(), 100))
-		older, newer := make(chan error), make(chan error)
-		for _, result := range []chan error{older, newer} {
-			go func() { result <- m.take(context.Background(), 60) }()
-			synctest.Wait()
-		}
-		m.add(-100)
-		check(t, <-newer)
-		if refusal, _ := errors.AsType[*Error](<-older); refusal.Code != SystemBusy || time.Since(began) != memoryWait || m.Used() != 60 {
-			t.Errorf("after %v, the older gets %v, and %d bytes are in use", time.Since(began), refusal, m.Used())
-		}
-	})
 }
 
 func TestASlowSenderLosesItsRequestOnlyToAShortage(t *testing.T) {
 	t.Parallel()
-	memory := NewMemory(1 << 20)
+	memory := budget.New(1 << 20)
 	w := listen(t, Config{Memory: memory, Handler: echo}).connect()
 	whole := frame(Command{Code: Send, Body: make([]byte, 100<<10)})
 	w.write(whole[:50<<10])
 	st.Eventually(t, "its claim", func() bool { return memory.Used() > 0 })
-	check(t, memory.take(t.Context(), 1<<20))
-	memory.add(-1 << 20)
+	check(t, memory.Take(t.Context(), 1<<20))
+	memory.Add(-1 << 20)
 	w.write(whole[50<<10:]).expect(0, SystemBusy, "memory")
 	w.write(whole).expect(0, Success, "")
 }
 
 func TestALargeHeaderCountsWhileItsBodyIsAwaited(t *testing.T) {
-	r := listen(t, Config{Handler: echo, Memory: NewMemory(2 << 20)})
+	r := listen(t, Config{Handler: echo, Memory: budget.New(2 << 20)})
 	whole := frame(Command{Code: Send, Fields: Fields{{"i", strings.Repeat("x", 200<<10)}}, Body: []byte("body")})
 	for i := range int64(2) {
 		r.connect().write(whole[:len(whole)-1])
-		st.Eventually(t, "the header to count", func() bool { return r.headers.Load() > (i+1)*200<<10 })
+		st.Eventually(t, "the header to count", func() bool { return r.memory.Used() > (i+1)*200<<10 && r.memory.Used() < (i+1)*201<<10 })
 	}
 	w := r.connect().write(whole)
 	w.expect(0, SystemBusy, "headers")
@@ -148,7 +121,7 @@ func TestALargeHeaderCountsWhileItsBodyIsAwaited(t *testing.T) {
 
 func TestASendThatIsTooLargeClaimsNothing(t *testing.T) {
 	r := listen(t, Config{Handler: echo, Limits: Limits{MessageBytes: 1 << 20}})
-	r.memory.add(DefaultMemoryBytes)
+	r.memory.Add(budget.DefaultBytes)
 	w := r.connect().send(Command{Code: Send, Body: make([]byte, 1<<20+1)})
 	w.expect(0, MessageIllegal, "maxMessageSize")
 	w.works()

@@ -6,9 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/silo/silo/internal/buffers"
+	"github.com/silo/silo/internal/server/budget"
 )
 
 const (
@@ -47,7 +46,7 @@ func (t *transfer) end()   { t.began.Store(0) }
 
 func (t *transfer) stalled() bool {
 	began := t.began.Load()
-	return began != 0 && time.Since(epoch)-time.Duration(began) > stallTime
+	return began != 0 && time.Since(epoch)-time.Duration(began) > budget.StallTime
 }
 
 func (o *outbox) size() int {
@@ -133,8 +132,8 @@ func (o *outbox) send(first, second []byte) (err error) {
 	defer o.writing.end()
 	_ = o.peer.socket.SetWriteDeadline(time.Now().Add(o.peer.server.limits.Write)) // if this fails, so does the write
 	for err == nil && len(first)+len(second) > 0 {
-		n := min(len(first), pieceBytes)
-		m := min(len(second), pieceBytes-n)
+		n := min(len(first), budget.PieceBytes)
+		m := min(len(second), budget.PieceBytes-n)
 		o.writing.begin()
 		if m == 0 {
 			_, err = o.stream.Write(first[:n])
@@ -153,20 +152,4 @@ func (o *outbox) close() {
 	_ = o.flush()
 	_ = o.peer.socket.Close()
 	o.flushers.Wait()
-}
-
-// limitUnsent keeps the kernel from buffering more than pieceBytes of unsent data.
-// Otherwise it buffers megabytes, and wakes the writer only when a third of them have
-// been sent, so a client that reads steadily would look stalled.
-func limitUnsent(socket net.Conn) {
-	tcp, ok := socket.(*net.TCPConn)
-	if !ok {
-		return
-	}
-	if raw, err := tcp.SyscallConn(); err == nil {
-		// Without the option, only slow clients are affected.
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, pieceBytes)
-		})
-	}
 }

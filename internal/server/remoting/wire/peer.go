@@ -11,26 +11,18 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/silo/silo/internal/accept"
 )
 
-const (
-	// A frame that fits the read buffer is handled in place.
-	readBufferBytes = 16 << 10
-	// lingerTime is how long a client gets to read the reason why its connection is being closed.
-	lingerTime = time.Second
-	// The large headers of requests in progress may take 1/headerShare of the Memory in
-	// total, and 1/peerHeaderShare for one connection.
-	headerShare, peerHeaderShare = 4, 8
-)
+// A frame that fits the read buffer is handled in place.
+const readBufferBytes = 16 << 10
 
 // Peer is the other end of a connection, whichever side dialed. It is safe for concurrent use.
 type Peer struct {
 	server *Server
 	addr   netip.AddrPort
-	socket net.Conn // the raw connection, below any TLS
+	socket net.Conn // for deadlines and Close, which never blocks
 	in     *bufio.Reader
 	out    outbox
 
@@ -49,19 +41,14 @@ type Peer struct {
 	pending map[int32]chan *Command
 }
 
-func (s *Server) newPeer(socket net.Conn) *Peer {
-	p := &Peer{server: s, socket: socket, pending: map[int32]chan *Command{}}
+// newPeer returns a peer that reads from in, and writes to out. Closing socket ends both.
+func (s *Server) newPeer(socket net.Conn, in io.Reader, out net.Conn) *Peer {
+	p := &Peer{server: s, socket: socket, in: bufio.NewReaderSize(in, readBufferBytes), pending: map[int32]chan *Command{}}
 	p.throttled, p.turns = make(chan struct{}, throttledPerPeer), make(chan struct{}, turnsPerPeer)
-	p.out.peer, p.out.posts.peer = p, p
+	p.out.peer, p.out.posts.peer, p.out.stream = p, p, out
 	p.ctx, p.cancel = context.WithCancelCause(s.ctx)
 	p.addr = accept.Plain(socket.RemoteAddr())
-	p.use(socket)
 	return p
-}
-
-func (p *Peer) use(stream net.Conn) {
-	p.in = bufio.NewReaderSize(stream, readBufferBytes)
-	p.out.stream = stream
 }
 
 // Addr returns the remote address.
@@ -131,7 +118,7 @@ func (p *Peer) takePending(opaque int32) chan *Command {
 func (p *Peer) handle(r *Request) (Reply, error) {
 	s := p.server
 	s.requests.Add(1)
-	if p.nLater.Load() >= s.limits.RequestsPerPeer || s.nLater.Load() >= s.limits.Requests {
+	if p.nLater.Load() >= s.limits.RequestsPerPeer || s.memory.Requests.Load() >= s.limits.Requests {
 		return Reply{}, Errorf(SystemBusy, "too many requests are in progress (the limits are %d for a connection and %d in all); try again",
 			s.limits.RequestsPerPeer, s.limits.Requests)
 	}
@@ -143,9 +130,9 @@ func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
 	r.claim.release()
 	r.deferred = true
 	p.nLater.Add(1)
-	p.server.nLater.Add(1)
+	p.server.memory.Requests.Add(1)
 	p.later.Go(func() {
-		defer p.server.nLater.Add(-1)
+		defer p.server.memory.Requests.Add(-1)
 		defer p.nLater.Add(-1)
 		defer p.end(r)
 		reply, err := p.callRecovering(r, answer)
@@ -155,31 +142,19 @@ func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
 	})
 }
 
-// keepHeader counts a large header against the Memory. A request holds its header until it ends,
-// however long it waits. So headers have their own share, and a request never waits for it.
+// keepHeader counts a large header against the Memory, until the request ends.
 func (p *Peer) keepHeader(r *Request, bytes int64) error {
-	s := p.server
-	all, own := s.memory.limit/headerShare, s.memory.limit/peerHeaderShare
-	if p.headers.Load()+bytes > own || s.headers.Load()+bytes > all {
-		return Errorf(SystemBusy, "too many bytes of large headers are in use (the limits are %d for a connection and %d in all); try again", own, all)
+	err := p.server.memory.Keep(&p.headers, bytes)
+	if err == nil {
+		r.largeHeader = bytes
 	}
-	r.largeHeader = bytes
-	p.countHeader(bytes)
-	return nil
-}
-
-func (p *Peer) countHeader(bytes int64) {
-	p.headers.Add(bytes)
-	p.server.headers.Add(bytes)
-	p.server.memory.add(bytes)
+	return coded(err)
 }
 
 // end releases everything that a request holds.
 func (p *Peer) end(r *Request) {
 	r.Release()
-	if r.largeHeader > 0 {
-		p.countHeader(-r.largeHeader)
-	}
+	p.server.memory.Drop(&p.headers, r.largeHeader)
 }
 
 // callRecovering calls answer, and turns a panic into an error, so that a bug in one
@@ -202,7 +177,7 @@ func (p *Peer) answer(r *Request, reply Reply, err error) error {
 	if err != nil || len(reply.Body) <= unclaimedBytes {
 		r.claim.release()
 	} else if !r.claim.resize(cap(reply.Body)) {
-		err = p.server.memory.busy()
+		err = coded(p.server.memory.Refusal())
 	}
 	if err != nil {
 		if known, ok := errors.AsType[*Error](err); ok {
@@ -224,7 +199,7 @@ func (p *Peer) answer(r *Request, reply Reply, err error) error {
 
 // refuseAndClose refuses a request with reason and returns it, which closes the connection.
 func (p *Peer) refuseAndClose(r *Request, reason error) error {
-	if p.answer(r, Reply{}, reason) == nil && p.out.flush() == nil && p.setReadTimeout(lingerTime) == nil {
+	if p.answer(r, Reply{}, reason) == nil && p.out.flush() == nil && p.setReadTimeout(accept.LingerTime) == nil {
 		// Closing a socket that has unread bytes resets the connection, which would
 		// lose the response.
 		if stream, ok := p.out.stream.(interface{ CloseWrite() error }); ok && stream.CloseWrite() == nil {

@@ -9,7 +9,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/buffers"
+	"github.com/silo/silo/internal/server/budget"
 )
 
 // setReadTimeout also returns an error if the connection or the server is stopping.
@@ -50,7 +52,7 @@ func (p *Peer) readHeader() (*Request, prefix, error) {
 	if length := int32(be.Uint32(start)); length < 4 {
 		return nil, prefix{}, fmt.Errorf("%w: it claims %d bytes", errMalformed, length)
 	} else if length > MaxFrameBytes-4 {
-		_ = p.setReadTimeout(lingerTime) // if this fails, so does the read
+		_ = p.setReadTimeout(accept.LingerTime) // if this fails, so does the read
 	}
 	if start, err = p.in.Peek(prefixBytes); err != nil {
 		return nil, prefix{}, err
@@ -148,7 +150,7 @@ func (p *Peer) receive(r *Request, size, weight int, use func([]byte) error) (sh
 			return nil, err
 		}
 		r.claim.release()
-		shortage = p.server.memory.busy()
+		shortage = coded(p.server.memory.Refusal())
 	}
 	_, err = p.in.Discard(size - got)
 	return shortage, err
@@ -158,14 +160,14 @@ func (p *Peer) receive(r *Request, size, weight int, use func([]byte) error) (sh
 func (p *Peer) fill(data []byte) (got int, err error) {
 	end := time.Now().Add(p.server.limits.Idle)
 	for got < len(data) {
-		if err := p.setReadTimeout(min(stallTime, time.Until(end))); err != nil {
+		if err := p.setReadTimeout(min(budget.StallTime, time.Until(end))); err != nil {
 			return got, err
 		}
-		n, err := io.ReadFull(p.in, data[got:min(got+pieceBytes, len(data))])
+		n, err := io.ReadFull(p.in, data[got:min(got+budget.PieceBytes, len(data))])
 		got += n
 		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || time.Until(end) <= 0) {
 			return got, err
-		} else if err != nil && p.server.memory.short() {
+		} else if err != nil && p.server.memory.Short() {
 			break
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -14,10 +13,12 @@ import (
 
 	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/descriptors"
+	"github.com/silo/silo/internal/server/budget"
 )
 
 // Limits bounds what peers can make a server hold. A zero field is its default.
 type Limits struct {
+	// Connections counts those of gRPC too.
 	Connections int64
 	// Requests and RequestsPerPeer count the requests that run in Reply.Later.
 	Requests, RequestsPerPeer int64
@@ -30,19 +31,15 @@ type Limits struct {
 
 func (l Limits) complete() Limits {
 	return Limits{
-		Connections:  cmp.Or(l.Connections, 10_000),
+		Connections:  l.Connections,
 		MessageBytes: cmp.Or(l.MessageBytes, MaxFrameBytes),
-		Requests:     cmp.Or(l.Requests, 100_000), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, 20_000),
-		Idle: cmp.Or(l.Idle, 2*time.Minute), Write: cmp.Or(l.Write, 30*time.Second),
+		Requests:     cmp.Or(l.Requests, budget.DefaultRequests), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, budget.DefaultRequestsPerConnection),
+		Idle: cmp.Or(l.Idle, accept.DefaultIdle), Write: cmp.Or(l.Write, 30*time.Second),
 	}
 }
 
-const (
-	// stopTime is how long a stopping server tries to deliver its last responses.
-	stopTime = 3 * time.Second
-	// tlsHandshake is the first byte of a TLS handshake. No frame starts with it.
-	tlsHandshake = 0x16
-)
+// stopTime is how long a stopping server tries to deliver its last responses.
+const stopTime = 3 * time.Second
 
 // Config is what a server needs.
 type Config struct {
@@ -53,12 +50,14 @@ type Config struct {
 	ErrorCode func(error) Code
 	// Gone, if set, is called for each peer after its last request.
 	Gone func(*Peer)
+	// GRPC, if set, takes over the connections that turn out to speak gRPC.
+	GRPC func(*accept.Conn)
 	// TLS, if set, is offered on the same port. RequireTLS refuses peers without it.
 	TLS        *tls.Config
 	RequireTLS bool
 	Limits     Limits
 	// Memory, if set, is shared with other servers. Otherwise the server has its own.
-	Memory *Memory
+	Memory *budget.Budget
 	Logger *slog.Logger
 }
 
@@ -66,7 +65,8 @@ type Config struct {
 type Server struct {
 	config Config
 	limits Limits
-	memory *Memory
+	memory *budget.Budget
+	gate   *accept.Gate
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -75,13 +75,12 @@ type Server struct {
 	mu      sync.Mutex // orders stop and the start of a goroutine
 	running sync.WaitGroup
 
-	connections, nLater, headers atomic.Int64
-	requests, refusals           atomic.Int64
+	connections, requests, refusals atomic.Int64
 }
 
 // NewServer returns a server without connections.
 func NewServer(config Config) *Server {
-	s := &Server{config: config, limits: config.Limits.complete(), memory: cmp.Or(config.Memory, NewMemory(DefaultMemoryBytes))}
+	s := &Server{config: config, limits: config.Limits.complete(), memory: cmp.Or(config.Memory, budget.New(budget.DefaultBytes))}
 	s.config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	if config.Handler == nil {
 		s.config.Handler = func(r *Request) (Reply, error) {
@@ -93,6 +92,10 @@ func NewServer(config Config) *Server {
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.forced, s.force = context.WithCancel(context.Background())
+	s.gate = accept.NewGate(accept.Config{
+		Remoting: s.takeOver, GRPC: config.GRPC, TLS: config.TLS, RequireTLS: config.RequireTLS,
+		Connections: s.limits.Connections, Idle: s.limits.Idle, Logger: config.Logger,
+	})
 	return s
 }
 
@@ -104,82 +107,39 @@ type Counts struct {
 
 // Counts returns the server's statistics.
 func (s *Server) Counts() Counts {
-	return Counts{s.connections.Load(), s.requests.Load(), s.refusals.Load()}
+	return Counts{s.connections.Load() + s.gate.Undecided(), s.requests.Load(), s.refusals.Load()}
 }
 
-// start runs work in the background. If the server has stopped, it closes the resource that work would have owned.
-func (s *Server) start(resource io.Closer, work func()) bool {
+// startPeer runs serve in the background. If the server has stopped, it closes the connection instead.
+func (s *Server) startPeer(p *Peer, serve func() error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		_ = resource.Close()
+		_ = p.socket.Close()
 		return false
 	}
-	s.running.Go(work)
+	s.connections.Add(1)
+	s.running.Go(func() { s.run(p, serve) })
 	return true
 }
 
-// accepted counts the connections of all servers, which share the process's descriptors.
-var accepted atomic.Int64
-
 // Serve takes the listener over, and accepts connections in the background.
-func (s *Server) Serve(listener net.Listener) {
-	s.start(listener, func() { accept.Each(s.ctx, listener, s.config.Logger, s.admit) })
+func (s *Server) Serve(listener net.Listener) { s.gate.Serve(listener) }
+
+// takeOver serves a client that has connected.
+func (s *Server) takeOver(c *accept.Conn) {
+	p := s.newPeer(c, c, c.Conn)
+	serve := p.serve
+	if c.Refusal != nil {
+		serve = func() error { return p.refuseFirst(coded(c.Refusal)) }
+	}
+	s.startPeer(p, serve)
 }
 
-func (s *Server) admit(socket net.Conn) {
-	limitUnsent(socket)
-	shares := descriptors.Shares()
-	overOwn, overAll := s.connections.Add(1)-s.limits.Connections, accepted.Add(1)-int64(shares.Connections)
-	var overLimit error
-	switch {
-	case overOwn > 0:
-		overLimit = Errorf(SystemBusy, "the server has %d connections, which is the limit", s.limits.Connections)
-	case overAll > 0:
-		overLimit = Errorf(SystemBusy, "the server has %d connections, which is all that its limit on open files allows; raise that (ulimit -n)", shares.Connections)
-	}
-	started := false
-	if max(overOwn, overAll) > int64(shares.Refused) {
-		_ = socket.Close() // too many connections are being refused already
-	} else {
-		p := s.newPeer(socket)
-		started = s.start(socket, func() {
-			defer accepted.Add(-1)
-			s.run(p, func() error { return s.serveAccepted(p, overLimit) })
-		})
-	}
-	if !started {
-		s.connections.Add(-1)
-		accepted.Add(-1)
-	}
-}
-
-// serveAccepted detects TLS, and serves a peer that has connected. If overLimit is set,
-// it refuses the first request with that error instead.
-func (s *Server) serveAccepted(p *Peer, overLimit error) error {
-	timeout := s.limits.Idle
-	if overLimit != nil {
-		timeout = lingerTime
-	}
-	if err := p.setReadTimeout(timeout); err != nil {
+// refuseFirst refuses the first request with reason, which closes the connection.
+func (p *Peer) refuseFirst(reason error) error {
+	if err := p.setReadTimeout(accept.LingerTime); err != nil {
 		return err
-	}
-	first, err := p.in.Peek(1)
-	if err != nil {
-		return err
-	}
-	var reason error
-	switch secure := first[0] == tlsHandshake; {
-	case secure && s.config.TLS == nil:
-		return errNoTLS
-	case secure:
-		p.use(tls.Server(bufferedConn{p.socket, p.in}, s.config.TLS))
-	case s.config.RequireTLS:
-		reason = Errorf(NoPermission, "this server takes TLS connections only; turn TLS on in the client")
-	}
-	reason = cmp.Or(overLimit, reason)
-	if reason == nil {
-		return p.serve()
 	}
 	r, _, err := p.readHeader()
 	if err != nil {
@@ -188,24 +148,14 @@ func (s *Server) serveAccepted(p *Peer, overLimit error) error {
 	return p.refuseAndClose(r, reason)
 }
 
-var errNoTLS = errors.New("the peer wants TLS, and the server has no certificate")
-
-// bufferedConn is a connection whose first bytes have already been read into a buffer.
-type bufferedConn struct {
-	net.Conn
-	in io.Reader
-}
-
-func (r bufferedConn) Read(p []byte) (int, error) { return r.in.Read(p) }
-
 func (s *Server) run(p *Peer, serve func() error) {
 	defer s.connections.Add(-1)
 	defer context.AfterFunc(p.ctx, func() { _ = p.socket.SetReadDeadline(time.Now()) })()
 	defer context.AfterFunc(s.forced, func() { _ = p.socket.Close() })()
-	defer s.memory.watch(p)()
+	defer s.memory.Watch(p.shed)()
 	p.cancel(serve())
 	err, level := context.Cause(p.ctx), slog.LevelDebug
-	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, errMalformed) || errors.Is(err, errNoTLS) || errors.Is(err, errStalled) {
+	if _, refused := errors.AsType[*Error](err); refused || errors.Is(err, errMalformed) || errors.Is(err, budget.ErrStalled) {
 		level = slog.LevelWarn
 	}
 	s.config.Logger.Log(p.ctx, level, "a connection is closed", "peer", p.addr, "reason", err)
@@ -223,12 +173,12 @@ func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (
 	if err != nil {
 		return nil, err
 	}
-	p := s.newPeer(socket)
+	stream := socket
 	if secure != nil {
-		p.use(tls.Client(socket, secure))
+		stream = tls.Client(socket, secure)
 	}
-	s.connections.Add(1)
-	if !s.start(socket, func() { s.run(p, p.serve) }) {
+	p := s.newPeer(socket, stream, stream)
+	if !s.startPeer(p, p.serve) {
 		return nil, net.ErrClosed
 	}
 	return p, nil
@@ -237,6 +187,7 @@ func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (
 // Close stops reading requests, sends the responses that are due, and returns when
 // every connection and listener is closed.
 func (s *Server) Close() {
+	s.gate.Close()
 	s.mu.Lock()
 	s.stop()
 	s.mu.Unlock()

@@ -16,7 +16,6 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/silo/silo/internal/descriptors"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -223,7 +222,7 @@ func TestRequestLimits(t *testing.T) {
 	second.send(pull).send(pull).expect(0, SystemBusy, "3 in all")
 	close(release)
 	second.expect(0, PullNotFound, "")
-	st.Eventually(t, "the pulls to end", func() bool { return r.nLater.Load() == 0 })
+	st.Eventually(t, "the pulls to end", func() bool { return r.memory.Requests.Load() == 0 })
 	second.works()
 }
 
@@ -254,7 +253,7 @@ func stall(t *testing.T, limits Limits) (rig, *Peer) {
 func TestAPeerThatStopsReadingHoldsUpNoOther(t *testing.T) {
 	r, stalled := stall(t, Limits{})
 	st.Eventually(t, "its answers to wait for their turns", func() bool { return len(stalled.turns) == turnsPerPeer && len(stalled.throttled) == throttledPerPeer })
-	if waiting := r.nLater.Load(); waiting > throttledPerPeer {
+	if waiting := r.memory.Requests.Load(); waiting > throttledPerPeer {
 		t.Errorf("%d of its requests have been read", waiting)
 	}
 	st.Eventually(t, "notices to be dropped", func() bool { return !stalled.Notify(Command{Body: make([]byte, 256<<10)}) })
@@ -263,7 +262,7 @@ func TestAPeerThatStopsReadingHoldsUpNoOther(t *testing.T) {
 
 func TestAPeerThatStopsReadingIsDropped(t *testing.T) {
 	r, stalled := stall(t, Limits{Write: 50 * time.Millisecond})
-	st.Eventually(t, "it to go", func() bool { return stalled.Closed() && r.Counts().Connections == 0 && r.nLater.Load() == 0 })
+	st.Eventually(t, "it to go", func() bool { return stalled.Closed() && r.Counts().Connections == 0 && r.memory.Requests.Load() == 0 })
 }
 
 func TestTLSModes(t *testing.T) {
@@ -317,13 +316,4 @@ func TestAnAskerLearnsWhyTheConnectionHasEnded(t *testing.T) {
 	if _, err := peer.Ask(t.Context(), Command{Code: Send}); err == nil || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("got %v, want the certificate named", err)
 	}
-}
-
-func TestServersShareOneLimitOnOpenFiles(t *testing.T) {
-	first, second := listen(t, Config{Handler: echo}), listen(t, Config{Handler: echo})
-	others := int64(descriptors.Shares().Connections - 1)
-	accepted.Add(others)
-	defer accepted.Add(-others)
-	first.connect().works()
-	second.connect().send(Command{Code: Send}).expect(0, SystemBusy, "ulimit -n")
 }
