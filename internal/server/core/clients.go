@@ -104,14 +104,14 @@ func (c *Core) Leave(from Caller, group members.Group) { c.members.Leave(group, 
 // Disconnect takes a session that has ended out of all its groups.
 func (c *Core) Disconnect(session members.Session) { c.members.LeaveAll(session) }
 
-// Consumers returns how a group consumes, and its members in order of client id. The
+// Consumers returns how a group consumes, and its clients in order of id, each once. The
 // error is [ErrOffline] if it has none.
 func (c *Core) Consumers(from Caller, group string) (members.Consumer, []members.Member, error) {
 	if err := from.mayInspectGroup(group); err != nil {
 		return members.Consumer{}, nil, err
 	}
 	consumer, _ := c.members.Consumer(group)
-	all := c.members.Members(members.ConsumerGroup(group))
+	all := c.members.Clients(members.ConsumerGroup(group))
 	if len(all) == 0 {
 		return consumer, nil, fault.New(ErrOffline, "no consumer of group %.255s is online", group)
 	}
@@ -128,9 +128,9 @@ func (a Admin) Consumer(group, clientID string) (members.Member, error) {
 	return members.Member{}, fault.New(fault.ErrNotFound, "the consumer %.255s of group %.255s is not online", clientID, group)
 }
 
-// Producers returns the members of a producer group, or an error if it has none.
+// Producers returns the clients of a producer group, each once, or an error if it has none.
 func (a Admin) Producers(group string) ([]members.Member, error) {
-	all := a.core.members.Members(members.Group{Name: group})
+	all := a.core.members.Clients(members.Group{Name: group})
 	if len(all) == 0 {
 		return nil, fault.New(fault.ErrNotFound, "no producer of group %.255s is online", group)
 	}

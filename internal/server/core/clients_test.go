@@ -61,3 +61,30 @@ func TestOnlyQueuesThatExistCanBeLocked(t *testing.T) {
 	st.Must(t, err)
 	st.WantEqual(t, "granted", granted, []bool{false, false, true, false})
 }
+
+func TestAClientThatHasReconnectedIsOneMember(t *testing.T) {
+	old := start(t)
+	again := old.as("")
+	wantOnlyAgain := func() {
+		t.Helper()
+		consumer, all, err := again.Consumers(again.from, "g")
+		st.Must(t, err)
+		producers, err := again.admin().Producers("p")
+		st.Must(t, err)
+		if len(all) != 1 || all[0].Session != again.from.Session || len(producers) != 1 || len(consumer.Subscriptions) != 1 {
+			t.Fatalf("got the consumers %+v of %+v, and the producers %+v", all, consumer, producers)
+		}
+	}
+	beat := heartbeatOf("one", "g", orders.Topic)
+	beat.ProducerGroups = []string{"p"}
+	st.Must(t, old.heartbeat(beat))
+	st.Must(t, again.heartbeat(beat))
+	again.wantRebalance()
+	st.WantEqual(t, "the lock", again.lock("g", "one"), true)
+	wantOnlyAgain()
+
+	old.Disconnect(old.from.Session)
+	wantOnlyAgain()
+	st.WantEqual(t, "further events", len(again.events), 0)
+	st.WantEqual(t, "another's lock", again.lock("g", "two"), false)
+}

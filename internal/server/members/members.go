@@ -37,6 +37,8 @@ type Member struct {
 	Account string
 
 	seen time.Time
+	// joined and heard number its first and its last heartbeat among all of the registry's.
+	joined, heard uint64
 }
 
 // Group names a group of consumers or of producers.
@@ -65,6 +67,7 @@ type Registry struct {
 	ofSession   map[Session]map[Group]bool
 	memberships map[bool]int // by Group.Consumes
 	subscribed  int          // bytes
+	heartbeats  uint64
 }
 
 // NewRegistry returns an empty registry.
@@ -175,7 +178,9 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 		r.memberships[key.Consumes]++
 		r.warnOfDuplicateID(key, m)
 	}
-	g, m.seen = r.groups[key], time.Now()
+	r.heartbeats++
+	g = r.groups[key]
+	m.seen, m.heard, m.joined = time.Now(), r.heartbeats, cmp.Or(g.members[m.Session].joined, r.heartbeats)
 	g.members[m.Session] = m
 	return g, joined, nil
 }
@@ -214,18 +219,43 @@ func (r *Registry) announce(key Group) {
 
 func (g *group) list() []Member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b Member) int {
-		return cmp.Or(cmp.Compare(a.ClientID, b.ClientID), b.seen.Compare(a.seen))
+		return cmp.Or(cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(b.heard, a.heard))
 	})
 }
 
-// Leave takes a session out of a group, if it is in it.
+// drop removes the members of a group that gone selects. The rest rebalance only if a client
+// id has left, and so not when the old connection of a client that has reconnected ends.
+func (r *Registry) drop(key Group, gone func(Member) bool) {
+	g, left := r.groups[key], map[string]bool{}
+	for session, m := range g.members {
+		if gone(m) {
+			r.remove(key, session)
+			left[m.ClientID] = true
+		}
+	}
+	if len(left) == 0 {
+		return
+	}
+	for _, m := range g.members {
+		delete(left, m.ClientID)
+	}
+	if len(left) > 0 {
+		r.announce(key)
+	}
+}
+
+// Leave takes a session out of a group, if it is in it. The client's earlier connections go
+// with it if they have been silent since it joined, or they would keep its queues until they expire.
 func (r *Registry) Leave(key Group, session Session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ofSession[session][key] {
-		r.remove(key, session)
-		r.announce(key)
+	if !r.ofSession[session][key] {
+		return
 	}
+	leaving := r.groups[key].members[session]
+	r.drop(key, func(m Member) bool {
+		return m.Session == session || m.ClientID == leaving.ClientID && m.Account == leaving.Account && m.heard < leaving.joined
+	})
 }
 
 // LeaveAll takes a session out of all its groups.
@@ -233,8 +263,11 @@ func (r *Registry) LeaveAll(session Session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key := range r.ofSession[session] {
-		r.remove(key, session)
-		r.announce(key)
+		if key.Consumes {
+			r.drop(key, func(m Member) bool { return m.Session == session })
+		} else {
+			r.remove(key, session) // producers don't rebalance, and a group may have very many
+		}
 	}
 }
 
@@ -242,16 +275,8 @@ func (r *Registry) LeaveAll(session Session) {
 func (r *Registry) Expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key, g := range r.groups {
-		before := len(g.members)
-		for session, m := range g.members {
-			if time.Since(m.seen) > heartbeatTimeout {
-				r.remove(key, session)
-			}
-		}
-		if len(g.members) < before {
-			r.announce(key)
-		}
+	for key := range r.groups {
+		r.drop(key, func(m Member) bool { return time.Since(m.seen) > heartbeatTimeout })
 	}
 }
 
@@ -271,6 +296,11 @@ func (r *Registry) Members(key Group) []Member {
 		return g.list()
 	}
 	return nil
+}
+
+// Clients is Members with one connection for each client id: the one that was last heard from.
+func (r *Registry) Clients(key Group) []Member {
+	return slices.CompactFunc(r.Members(key), func(a, b Member) bool { return a.ClientID == b.ClientID })
 }
 
 // Consumer returns how a group consumes, if it has members. The caller must not

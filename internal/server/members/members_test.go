@@ -96,8 +96,24 @@ func TestConnectionsWithOneIDAreBothMembers(t *testing.T) {
 			t.Errorf("the silent connection comes first, or the log lacks the clash: %s", &w.log)
 		}
 		w.LeaveAll(second.Session)
-		w.want("a", "a")
+		w.want("a")
 	})
+}
+
+func TestAClientThatLeavesTakesItsSilentConnectionWithIt(t *testing.T) {
+	w, old, again, twin, stranger := watch(t), client("a"), client("a"), client("a"), client("a")
+	stranger.Account = "other"
+	w.beat(old)
+	w.beat(stranger)
+	w.beat(twin)
+	w.beat(again)
+	w.beat(twin) // another process, since it is heard after the new connection has joined
+	w.notices = nil
+	w.Leave(consumers, again.Session)
+	w.want("a a")
+	if w.Has(consumers, old.Session) {
+		t.Error("the old connection has stayed")
+	}
 }
 
 func TestSilentMembersExpire(t *testing.T) {
