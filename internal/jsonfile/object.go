@@ -61,6 +61,17 @@ func (o *Object) Object(key string) *Object {
 	return child
 }
 
+// Objects returns the objects in a member that is an array.
+func (o *Object) Objects(key string) (objects []*Object) {
+	items, _ := o.get(key).(array)
+	for _, item := range items {
+		if object, ok := item.(*Object); ok {
+			objects = append(objects, object)
+		}
+	}
+	return objects
+}
+
 // Child is like Object, but creates an empty object where Object would return nil.
 func (o *Object) Child(key string) *Object {
 	child := o.Object(key)

@@ -104,6 +104,16 @@ func (t *Table[T]) Rewrite(edit func(*Edit[T]) error) error {
 	})
 }
 
+// EditMany is Edit for a change of so many entries. It rewrites the file if they are more
+// than the journal, whose size is bounded, can be sure to hold.
+func (t *Table[T]) EditMany(entries int, edit func(*Edit[T]) error) error {
+	const maxJournaled = 100
+	if entries > maxJournaled {
+		return t.Rewrite(edit)
+	}
+	return t.Edit(edit)
+}
+
 func (t *Table[T]) edit(edit func(*Edit[T]) error, commit func(*Edit[T], DataVersion) error) error {
 	t.editing.Lock()
 	defer t.editing.Unlock()

@@ -6,8 +6,11 @@ import (
 	"github.com/silo/silo/internal/jsonfile"
 )
 
+// UnstatedQueues is how many queues RocketMQ gives a topic whose JSON does not say.
+const UnstatedQueues = 16
+
 func readTopic(name string, entry *jsonfile.Object) (Topic, error) {
-	t := NewTopic(name, 16)
+	t := NewTopic(name, UnstatedQueues)
 	err := entry.Decode(&t)
 	return t, err
 }

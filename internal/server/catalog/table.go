@@ -108,6 +108,18 @@ func (t *Table[T]) Len() int {
 	return len(t.entries)
 }
 
+// First returns the lowest name of an entry that matches.
+func (t *Table[T]) First(matches func(T) bool) (first string, found bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for name, entry := range t.entries {
+		if matches(entry) && (!found || name < first) {
+			first, found = name, true
+		}
+	}
+	return first, found
+}
+
 // Select returns a copy of the named entries, or of all if names is nil, and the table's version.
 func (t *Table[T]) Select(names []string) (map[string]T, DataVersion) {
 	t.mu.RLock()

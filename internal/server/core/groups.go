@@ -126,7 +126,7 @@ func (a Admin) UpdateGroup(g catalog.Group, others *jsonfile.Object) error {
 
 // UpdateGroups creates groups or replaces their settings. It changes all or none.
 func (a Admin) UpdateGroups(updates ...GroupUpdate) error {
-	return a.core.groups.Edit(func(e *groupEdit) (err error) {
+	return a.core.groups.EditMany(len(updates), func(e *groupEdit) (err error) {
 		for _, u := range updates {
 			old, found := e.Get(u.Name)
 			if !found {

@@ -43,6 +43,7 @@ func (c *Core) seedTopics() error {
 		err = nil
 	}
 	c.warnOfUnreadQueues(held)
+	c.warnOfLiteSettings()
 	return err
 }
 
@@ -116,5 +117,16 @@ func (c *Core) warnOfUnreadQueues(queues []consumequeue.Extent) {
 			c.config.Logger.Warn("a queue holds messages that no consumer can pull; raise the topic's readQueueNums if they are still wanted",
 				"topic", t.Name, "queue", q.Queue.ID, "readQueueNums", t.ReadQueues)
 		}
+	}
+}
+
+// warnOfLiteSettings names the first lite topic, and the first group that is bound to one,
+// in tables that RocketMQ has written. They hold no state, so they don't prevent a takeover.
+func (c *Core) warnOfLiteSettings() {
+	if name, found := c.topics.First(func(t catalog.Topic) bool { return t.Type() == catalog.Lite }); found {
+		c.config.Logger.Warn("Silo does not support lite topics, and gRPC clients can't send to a topic of the type LITE; give it another message.type", "topic", name)
+	}
+	if name, found := c.groups.First(func(g catalog.Group) bool { return g.LiteTopic() != "" }); found {
+		c.config.Logger.Warn("Silo does not support lite topics, and serves a group with lite.bind.topic like any other", "group", name)
 	}
 }

@@ -120,7 +120,7 @@ func (a Admin) UpdateTopic(t catalog.Topic, attributeChanges string) (err error)
 func (a Admin) UpdateTopics(topics ...catalog.Topic) error {
 	c := a.core
 	var shrunk []string
-	err := c.topics.Edit(func(e *topicEdit) (err error) {
+	err := c.topics.EditMany(len(topics), func(e *topicEdit) (err error) {
 		for _, t := range topics {
 			if err := CheckUserTopic(t.Name); err != nil {
 				return err

@@ -1,8 +1,12 @@
 package remoting
 
 import (
+	"cmp"
+	"strings"
+
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/core"
 )
 
 func groupConfig(c call, name string) (reply, error) {
@@ -18,9 +22,14 @@ func allGroups(c call) (reply, error) {
 	return reply{Body: table}, err
 }
 
+// maxGroupBytes bounds one group's settings.
+const maxGroupBytes = 16 << 10
+
+var errLargeGroup = fault.Invalid("a group's settings can take 16 KiB at most")
+
 func updateGroup(c call) (reply, error) {
-	if len(c.Body) > 16<<10 {
-		return reply{}, fault.Invalid("a group's settings can take 16 KiB at most")
+	if len(c.Body) > maxGroupBytes {
+		return reply{}, errLargeGroup
 	}
 	g := catalog.NewGroup("")
 	whole, err := decode(c.Request, &g)
@@ -30,15 +39,41 @@ func updateGroup(c call) (reply, error) {
 	return reply{}, c.admin.UpdateGroup(g, whole)
 }
 
+func updateGroups(c call) (reply, error) {
+	var body struct {
+		Groups []catalog.Group `json:"groupConfigList"`
+	}
+	whole, err := decode(c.Request, &body)
+	if err != nil {
+		return reply{}, err
+	}
+	var updates []core.GroupUpdate
+	// Decode each one again, so that the members that it lacks get their defaults.
+	for _, item := range whole.Objects("groupConfigList") {
+		if len(item.Compact()) > maxGroupBytes {
+			return reply{}, errLargeGroup
+		}
+		g := catalog.NewGroup("")
+		if err := item.Decode(&g); err != nil {
+			return reply{}, err
+		}
+		updates = append(updates, core.GroupUpdate{Group: g, Others: item})
+	}
+	if len(updates) == 0 {
+		return reply{}, fault.Invalid("the body's groupConfigList has no group")
+	}
+	return reply{}, c.admin.UpdateGroups(updates...)
+}
+
 func deleteGroup(c call, name string) (reply, error) {
 	return reply{}, c.admin.DeleteGroup(c.Context(), name, c.Bool("removeOffset") || c.Bool("cleanOffset"))
 }
 
 func consumeStats(c call, name string) (reply, error) {
-	queues, rate, err := c.core.GroupStats(c.Context(), c.from, name, c.Fields.Get("topic"))
+	queues, rate, err := c.core.GroupStats(c.Context(), c.from, name, strings.Split(cmp.Or(c.Fields.Get("topicList"), c.Fields.Get("topic")), ";")...)
 	table := map[queueKey]object{}
 	for _, q := range queues {
-		table[keyOf(c.core.Config().Name, q.Queue)] = object{"brokerOffset": q.Max, "consumerOffset": q.Consumed, "pullOffset": q.Consumed, "lastTimestamp": q.LastMillis}
+		table[keyOf(c.core.Config().Name, q.Queue)] = object{"brokerOffset": q.Max, "consumerOffset": q.Consumed, "pullOffset": q.Delivered, "lastTimestamp": q.LastMillis}
 	}
 	return jsonReply(object{"consumeTps": rate, "offsetTable": table}), err
 }

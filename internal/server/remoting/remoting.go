@@ -65,6 +65,7 @@ var handlers = map[wire.Code]handler{
 	wire.TopicStats:    slow(withField("topic", topicStats)),
 	wire.GroupsOfTopic: slow(withField("topic", groupsOfTopic)),
 	wire.UpdateTopic:   asAdmin(updateTopic),
+	wire.UpdateTopics:  asAdmin(updateTopics),
 	wire.DeleteTopic:   asAdmin(slow(withField("topic", deleteTopic))),
 	wire.AllTopics:     asAdmin(slow(allTopics)),
 
@@ -73,6 +74,7 @@ var handlers = map[wire.Code]handler{
 	wire.ConsumerConnections: withField("consumerGroup", consumerConnections),
 	wire.ProducerConnections: asAdmin(withField("producerGroup", producerConnections)),
 	wire.UpdateGroup:         asAdmin(updateGroup),
+	wire.UpdateGroups:        asAdmin(updateGroups),
 	wire.DeleteGroup:         asAdmin(withField("groupName", deleteGroup)),
 	wire.ResetOffsets:        asAdmin(slow(resetOffsets)),
 	wire.RunningInfo:         asAdmin(slow(relay)),

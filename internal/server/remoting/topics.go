@@ -3,6 +3,7 @@ package remoting
 import (
 	"cmp"
 
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/catalog"
 )
 
@@ -24,6 +25,29 @@ func updateTopic(c call) (reply, error) {
 		return reply{}, err
 	}
 	return reply{}, c.admin.UpdateTopic(t, c.Fields.Get("attributes"))
+}
+
+func updateTopics(c call) (reply, error) {
+	var body struct {
+		Topics []catalog.Topic `json:"topicConfigList"`
+	}
+	whole, err := decode(c.Request, &body)
+	if err != nil {
+		return reply{}, err
+	}
+	var topics []catalog.Topic
+	// Decode each one again, so that the members that it lacks get their defaults.
+	for _, item := range whole.Objects("topicConfigList") {
+		t := catalog.NewTopic("", catalog.UnstatedQueues)
+		if err := item.Decode(&t); err != nil {
+			return reply{}, err
+		}
+		topics = append(topics, t)
+	}
+	if len(topics) == 0 {
+		return reply{}, fault.Invalid("the body's topicConfigList has no topic")
+	}
+	return reply{}, c.admin.UpdateTopics(topics...)
 }
 
 func deleteTopic(c call, name string) (reply, error) {

@@ -61,6 +61,7 @@ const (
 // Requests of administrators and replicas to a broker.
 const (
 	UpdateTopic         Code = 17
+	UpdateTopics        Code = 18
 	AllTopics           Code = 21
 	BrokerConfig        Code = 26
 	BrokerStatus        Code = 28
@@ -77,6 +78,7 @@ const (
 	ConsumeStats        Code = 208
 	DeleteTopic         Code = 215
 	ResetOffsets        Code = 222
+	UpdateGroups        Code = 225
 	GroupsOfTopic       Code = 300
 	TopicConfig         Code = 351
 	GroupConfig         Code = 352
