@@ -15,3 +15,16 @@ func (r Record) AppendV1(dst, topic []byte) []byte {
 	be.PutUint32(dst[start+atMagic:], MagicV1)
 	return dst
 }
+
+// AppendWith is like AppendV1, and gives the copy other properties, which must fit a record.
+func (r Record) AppendWith(dst, topic []byte, properties Properties) []byte {
+	start := len(dst)
+	dst = r.AppendV1(dst, topic)
+	dst = be.AppendUint16(dst[:len(dst)-len(r.Properties())-2], uint16(len(properties)))
+	dst = append(dst, properties...)
+	be.PutUint32(dst[start:], uint32(len(dst)-start))
+	return dst
+}
+
+// SetReconsumeTimes changes a copy that is only for sending: its whole-record CRC becomes invalid.
+func (r Record) SetReconsumeTimes(n int32) { be.PutUint32(r[r.reconsumeAt():], uint32(n)) }

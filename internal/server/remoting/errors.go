@@ -26,6 +26,7 @@ var codes = []struct {
 	{core.ErrBadSubscription, wire.FilterDataNotExist},
 	{core.ErrOffline, wire.ConsumerNotOnline},
 	{core.ErrNoResult, wire.QueryNotFound},
+	{core.ErrBadReceipt, wire.NoMessage},
 	{core.ErrBadHandle, wire.IllegalOperation},
 	{fault.ErrTooLate, wire.IllegalOperation},
 	{filter.ErrBad, wire.SubscriptionBad},

@@ -9,8 +9,12 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/engine"
 )
+
+// propertyReceipt holds the receipt handle of a popped message.
+const propertyReceipt = "POP_CK"
 
 // decodeProperties sets a message's tag, keys, delay level and other properties from a client's encoding of them.
 func decodeProperties(m *engine.Message, encoded string) error {
@@ -18,7 +22,7 @@ func decodeProperties(m *engine.Message, encoded string) error {
 	for pair := range strings.SplitSeq(encoded, "\x02") {
 		switch name, value, _ := strings.Cut(pair, "\x01"); {
 		case name == "" || value == "":
-		case name == "POP_CK": // a receipt handle of RocketMQ's, which is stale in a message that is sent again
+		case name == propertyReceipt: // it is stale in a message that is sent again
 		case name == record.PropertyTags:
 			m.Tag = value
 		case name == record.PropertyKeys:
@@ -116,4 +120,17 @@ func appendRecord(out []byte, r record.Record, language string, version int32) [
 		return r.AppendV1(out, original)
 	}
 	return r.AppendV1(out, r.Topic())
+}
+
+// encodeRecords returns a response's body in the request's buffer.
+func encodeRecords(r *wire.Request, records []record.Record) []byte {
+	size := 0
+	for _, m := range records {
+		size += len(m)
+	}
+	body := r.Buffer(size)
+	for _, m := range records {
+		body = appendRecord(body, m, r.Language, r.Version)
+	}
+	return body
 }

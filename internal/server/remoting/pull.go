@@ -59,16 +59,7 @@ func pull(c call) (reply, error) {
 
 func pullReply(r *wire.Request, puller *core.Puller) (reply, error) {
 	var body []byte
-	pulled, err := puller.Read(r.Context(), func(records []record.Record) {
-		size := 0
-		for _, m := range records {
-			size += len(m)
-		}
-		body = r.Buffer(size)
-		for _, m := range records {
-			body = appendRecord(body, m, r.Language, r.Version)
-		}
-	})
+	pulled, err := puller.Read(r.Context(), func(records []record.Record) { body = encodeRecords(r, records) })
 	answer := pullReplies[pulled.Status]
 	switch {
 	case pulled.Status == core.PullFound:

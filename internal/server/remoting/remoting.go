@@ -46,6 +46,14 @@ var handlers = map[wire.Code]handler{
 	wire.QueryOffset:  queryOffset,
 	wire.UpdateOffset: updateOffset,
 
+	wire.Pop:             pop,
+	wire.Ack:             ack,
+	wire.BatchAck:        batchAck,
+	wire.ChangeInvisible: changeInvisible,
+	wire.Notification:    notification,
+	wire.Peek:            slow(peek),
+	wire.PollingInfo:     pollingInfo,
+
 	wire.MaxOffset:    queueBound,
 	wire.MinOffset:    queueBound,
 	wire.OffsetByTime: slow(offsetByTime),
@@ -150,8 +158,10 @@ func unsupported(code wire.Code) string {
 	switch {
 	case code == 324 || code == 325:
 		return "request and reply"
-	case code >= 200_000:
-		return "POP consumption; leave clientRebalance on"
+	case code == 200_056:
+		return "POP state in RocksDB, and so has none to convert"
+	case code >= 200_070 && code < 200_100:
+		return "lite topics; use ordinary topics, with tags or message groups"
 	case code == 25:
 		return "changing its settings while it runs; edit broker.conf and restart it"
 	case code >= 50 && code <= 54 || code >= 3001 && code <= 3010:

@@ -28,6 +28,9 @@ const (
 	InvalidParameter     Code = 29
 	ConsumerNotOnline    Code = 206
 	ConsumerTimeout      Code = 207
+	NoMessage            Code = 208
+	PollingFull          Code = 209
+	PollingTimeout       Code = 210
 	IllegalOperation     Code = 604
 )
 
@@ -56,6 +59,17 @@ const (
 	LitePull          Code = 361
 	Recall            Code = 370
 	QueryAssignment   Code = 400
+)
+
+// Requests of consumers that acknowledge each message.
+const (
+	Pop             Code = 200050
+	Ack             Code = 200051
+	Peek            Code = 200052
+	ChangeInvisible Code = 200053
+	Notification    Code = 200054
+	PollingInfo     Code = 200055
+	BatchAck        Code = 200151
 )
 
 // Requests of administrators and replicas to a broker.

@@ -136,8 +136,11 @@ func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
 		defer p.nLater.Add(-1)
 		defer p.end(r)
 		reply, err := p.callRecovering(r, answer)
-		if p.answer(r, reply, err) == nil {
-			_ = p.out.flush() // a failure closes the socket, and so ends serve
+		if err = p.answer(r, reply, err); err == nil {
+			err = p.out.flush() // a failure closes the socket, and so ends serve
+		}
+		if reply.Unsent != nil && (err != nil || r.refused || r.Flag&flagOneWay != 0) {
+			reply.Unsent()
 		}
 	})
 }
@@ -185,6 +188,7 @@ func (p *Peer) answer(r *Request, reply Reply, err error) error {
 		} else {
 			reply = Reply{Code: p.server.config.ErrorCode(err), Remark: err.Error()}
 		}
+		r.refused = true
 		p.server.refusals.Add(1)
 		p.server.config.Logger.Debug("a request is refused", "peer", p.addr, "code", r.Code, "error", err)
 	}

@@ -22,6 +22,9 @@ type Reply struct {
 	// Later, if set, returns the response instead. It runs on a goroutine of its own,
 	// while the connection's next requests are handled.
 	Later func() (Reply, error)
+	// Unsent, in a Reply that Later returns, is called if the peer does not get this response:
+	// it has asked for none, the response is replaced by a refusal, or the write fails.
+	Unsent func()
 }
 
 // Later returns the Reply that leaves the response to a function.
@@ -42,6 +45,7 @@ type Request struct {
 	claim              claim
 	buffer             *[]byte
 	deferred           bool // it runs in Reply.Later
+	refused            bool // its response is an error
 	throttled, hasTurn bool
 }
 
