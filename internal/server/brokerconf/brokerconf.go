@@ -59,6 +59,9 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 	if len(settings) == 0 {
 		logger.Warn(path + " has no settings; RocketMQ's defaults apply, among them async flush and expiry after 72 hours")
 	}
+	if len(settings) > 0 && strings.HasPrefix(settings[0].key, "{") {
+		logger.Warn(path + " looks like JSON, such as the proxy's rmq-proxy.json, which Silo does not read; give it a broker.conf, and the proxy's port as --grpc-listen")
+	}
 	config := &Config{
 		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), Broker: rocketMQBroker(),
 		logger: logger, given: map[string]setting{},

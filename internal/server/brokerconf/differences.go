@@ -32,6 +32,8 @@ const (
 	noThrottle    = "consumers and replicas are never slowed down or stopped"
 	listedServers = "the broker registers only with the name servers that namesrvAddr or NAMESRV_ADDR lists"
 	oneReplica    = "a sync master always waits for one replica, and an async master for none"
+	oneRetryTopic = "a group's retries are always in queue 0 of %RETRY%group_topic; a takeover moves those of %RETRY%group+topic there"
+	retriesInTurn = "a group's retries take turns with the topic's queues, and come last in a pop by priority"
 	replicaGap    = "a sync master counts on a replica that is within 256 MiB of it"
 )
 
@@ -64,6 +66,18 @@ var differences = map[string]difference{
 	"disableConsumeIfConsumerReadSlowly": {"false", noThrottle},
 	"coldDataFlowControlEnable":          {"false", noThrottle},
 	"enableNetWorkFlowControl":           {"false", noThrottle},
+
+	// POP.
+	"enableRetryTopicV2":                 {"false", oneRetryTopic},
+	"retrieveMessageFromPopRetryTopicV1": {"true", oneRetryTopic},
+	"popFromRetryProbability":            {"20", retriesInTurn},
+	"popFromRetryProbabilityForPriority": {"0", retriesInTurn},
+	"priorityOrderAsc":                   {"true", "a higher number is always a higher priority"},
+	"popResponseReturnActualRetryTopic":  {"false", "a retry is always delivered under its original topic"},
+	"initPopOffsetByCheckMsgInMem":       {"true", "a new group always starts at the beginning of a queue that is young"},
+	"enablePopMessageThreshold":          {"false", "a group's pops wait once it holds 131,072 messages of a topic"},
+	"useMessageFilterForNotification":    {"true", "a notification always applies its filter"},
+	"clearRetryTopicWhenDeleteTopic":     {"true", "the retries of a deleted topic are never delivered"},
 
 	// Topics, groups and connections.
 	"validateSystemTopicWhenUpdateTopic": {"true", "the broker's own topics can't be changed or deleted by request"},
@@ -117,6 +131,7 @@ var foreignState = map[string]struct {
 	"transRocksDBEnable":         {"true", "open transactions in RocksDB", "they are never checked or delivered"},
 	"popConsumerKVServiceInit":   {"true", "the state of POP consumers in RocksDB", noPop},
 	"popConsumerKVServiceEnable": {"true", "the state of POP consumers in RocksDB", noPop},
+	"useSeparateRetryQueue":      {"true", "POP retries outside queue 0 of a retry topic", "those that wait there are not delivered"},
 	"messageStorePlugIn":         {"", "what a store plug-in keeps, such as tiered storage", "only the messages in the local commit log are served"},
 }
 

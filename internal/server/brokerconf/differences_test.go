@@ -21,6 +21,9 @@ func TestEachKindOfKeyGetsItsOwnLine(t *testing.T) {
 		"channelExpiredTimeout=60000":                               "after 2 minutes without a heartbeat",
 		"channelExpiredTimeout=120000":                              "",
 		"timerStopDequeue=true":                                     "a master always fires",
+		"priorityOrderAsc=false":                                    "always a higher priority",
+		"enableRetryTopicV2=true":                                   "in queue 0 of %RETRY%group_topic",
+		"popFromRetryProbability=20":                                "",
 		"timerPrecisionMs=1000":                                     "",
 		"messageStorePlugIn=":                                       "",
 		"defaultMessageRequestMode=PULL":                            "",
@@ -37,6 +40,13 @@ func TestEachKindOfKeyGetsItsOwnLine(t *testing.T) {
 		if err != nil || !strings.Contains(log, want) || strings.Count(log, "\n") != min(len(want), 1) || strings.Contains(log, "hush") {
 			t.Errorf("%q: got %q and %v, want %q", text, log, err, want)
 		}
+	}
+}
+
+func TestTheProxysFileIsRecognized(t *testing.T) {
+	_, log, err := options("\ufeff{\r\n  \"grpcServerPort\": 8081\r\n}\r\n", t.TempDir(), false)
+	if err != nil || !strings.Contains(log, "rmq-proxy.json, which Silo does not read") {
+		t.Errorf("got %q and %v", log, err)
 	}
 }
 
@@ -93,6 +103,7 @@ func TestLenientKeys(t *testing.T) {
 func TestForeignStateStopsOnlyAFirstTakeover(t *testing.T) {
 	for line, state := range map[string]string{
 		"timerRocksDBEnable=true":         "timers in RocksDB",
+		"useSeparateRetryQueue=true":      "outside queue 0",
 		"transRocksDBEnable=true":         "transactions in RocksDB",
 		"popConsumerKVServiceEnable=true": "POP consumers in RocksDB",
 		"messageStorePlugIn=org.apache.rocketmq.tieredstore.TieredMessageStore": "tiered storage",

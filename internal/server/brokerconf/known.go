@@ -9,7 +9,7 @@ import (
 )
 
 // tuningText lists all other keys of RocketMQ 4.9 and 5.5. They tune its threads,
-// buffers and intervals, or only affect a feature that Silo explicitly refuses.
+// buffers and intervals, or its way of keeping state, or only affect a feature that Silo explicitly refuses.
 //
 //go:embed tuning.txt
 var tuningText string

@@ -77,7 +77,7 @@ func (t *takeover) run(ctx context.Context) error {
 		return err
 	}
 	if t.retried > 0 {
-		t.Logger.Warn("RocketMQ's POP messages that are not acknowledged have become retries in %RETRY%group_topic; Store.Receive and RocketMQ's POP consumers get those, and consumers that pull do not", "messages", t.retried)
+		t.Logger.Warn("RocketMQ's POP messages that are not acknowledged have become retries in %RETRY%group_topic; POP consumers, gRPC consumers and Store.Receive get those, and consumers that pull do not", "messages", t.retried)
 	}
 	if t.unreadable {
 		t.Logger.Error("some POP messages can't be taken over; run `silo repair`, because until then each start retries the others again")
