@@ -43,7 +43,7 @@ that has no namesrvAddr, the broker also registers at NAMESRV_ADDR, if that is s
 	flags.StringVar(&config.NamesrvListen, "namesrv-listen", "", "the name server's `HOST:PORT` (default 127.0.0.1:9876)")
 	flags.StringVar(&config.GRPCListen, "grpc-listen", "", "also serve gRPC at `HOST:PORT`, for clients that are set to the proxy's port 8081")
 	flags.StringVar(&config.Advertise, "advertise", "", "the `HOST[:PORT]` at which clients reach the broker, if not that of --listen")
-	flags.StringSliceVar(&config.Topics, "topic", nil, "create a topic `NAME[:QUEUES]` unless it exists, with 4 queues by default; can be repeated")
+	flags.StringSliceVar(&config.Topics, "topic", nil, "create a topic `NAME[:QUEUES][:TYPE]` unless it exists, with 4 queues by default; a TYPE such as FIFO applies to an existing one too; can be repeated")
 	flags.StringVar(&config.ACLFile, "acl", "", "check every request against a plain_acl.yml `FILE`, or the accounts in RocketMQ's conf directory")
 	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "the certificate for TLS, in a PEM `FILE` (default: a self-signed one)")
 	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's key, in a PEM `FILE`")
