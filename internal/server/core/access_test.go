@@ -65,7 +65,10 @@ var guardedMethods = map[string]struct {
 	// It affects only the caller's own session.
 	"Leave": {0, func(c *client, s subject) error { c.Leave(c.from, members.Group{Name: s.group}); return nil }},
 
-	"Send":           {needsTopic, func(c *client, s subject) error { return c.sendError(message(s.queue, "m")) }},
+	"Send": {needsTopic, func(c *client, s subject) error { return c.sendError(message(s.queue, "m")) }},
+	"Reply": {needsTopic, func(c *client, s subject) error {
+		return st.ErrorOf(c.Reply(c.t.Context(), c.from, &core.Reply{Send: core.Send{Message: message(s.queue, "m")}}))
+	}},
 	"MaySend":        {needsTopic, func(c *client, s subject) error { return c.MaySend(c.from, s.queue.Topic) }},
 	"EndTransaction": {needsTopic, func(c *client, s subject) error { return c.end(s.half, true) }},
 	"Recall":         {needsTopic, func(c *client, s subject) error { return c.recall(s.queue.Topic, s.recallHandle) }},

@@ -57,7 +57,11 @@ func (c *Core) joinProducers(group string, member members.Member) error {
 	if err := record.ValidateGroup(group); err != nil {
 		return err
 	}
-	return c.members.JoinProducers(group, member)
+	if err := c.members.JoinProducers(group, member); err != nil {
+		return err
+	}
+	c.requesters.Register(member)
+	return nil
 }
 
 func (c *Core) joinConsumers(from Caller, consumer members.Consumer, member members.Member) error {
@@ -99,10 +103,18 @@ func (c *Core) notifyRebalance(group string, all []members.Member) {
 }
 
 // Leave takes the caller's session out of a group, if it is in it.
-func (c *Core) Leave(from Caller, group members.Group) { c.members.Leave(group, from.Session) }
+func (c *Core) Leave(from Caller, group members.Group) {
+	if !group.Consumes && c.members.Has(group, from.Session) {
+		c.requesters.Forget(from.Session) // if it has other producers, their next request or heartbeat names it again
+	}
+	c.members.Leave(group, from.Session)
+}
 
 // Disconnect takes a session that has ended out of all its groups.
-func (c *Core) Disconnect(session members.Session) { c.members.LeaveAll(session) }
+func (c *Core) Disconnect(session members.Session) {
+	c.members.LeaveAll(session)
+	c.requesters.Forget(session)
+}
 
 // Consumers returns how a group consumes, and its clients in order of id, each once. The
 // error is [ErrOffline] if it has none.

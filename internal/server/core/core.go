@@ -54,6 +54,7 @@ type Core struct {
 	transactions *transaction.Service
 	members      *members.Registry
 	locks        members.Locks
+	requesters   members.Requesters
 
 	modes          requestModes
 	resets         resets

@@ -68,8 +68,6 @@ func (c *Core) complete(m *engine.Message, alone bool) error {
 	}
 	retried := isRetried(m)
 	switch half := isHalf(m); {
-	case m.Properties["REPLY_TO_CLIENT"] != "" && m.Properties["CORRELATION_ID"] != "" && !retried:
-		return illegal("Silo does not support request and reply; send the answer to a topic of the requester's")
 	case half && c.config.RejectTransactions:
 		return fault.New(ErrDenied, "the broker takes no transactions (rejectTransactionMessage)")
 	case half && m.Properties[transaction.PropertyGroup] == "":

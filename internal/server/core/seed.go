@@ -101,6 +101,9 @@ func (c *Core) seedOwnTopics(e *topicEdit) {
 		t.WriteQueues = t.ReadQueues
 	})
 	e.Add(record.DiscardTopic, catalog.NewTopic(record.DiscardTopic, 1))
+	if record.ValidateTopic(c.replyTopic()) == nil { // otherwise no client could send to it
+		e.Add(c.replyTopic(), catalog.NewTopic(c.replyTopic(), 1))
+	}
 	if conf.Trace {
 		e.Add(conf.TraceTopic, catalog.NewTopic(conf.TraceTopic, 1))
 	}

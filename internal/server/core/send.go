@@ -63,19 +63,30 @@ func (s Sent) Wait() (receipts []engine.Receipt, warning, err error) {
 // that calls it in the order of a connection keeps that order. It changes s. A send
 // that is refused creates no topic and no group.
 func (c *Core) Send(ctx context.Context, from Caller, s *Send) (Sent, error) {
-	m := &s.Message
-	if err := c.MaySend(from, m.Queue.Topic); err != nil {
+	if err := c.accept(from, s); err != nil {
 		return Sent{}, err
+	}
+	c.noteRequester(from, &s.Message) // before a responder can see the message
+	return c.write(ctx, s)
+}
+
+// accept checks and completes the messages of a send, and chooses their queue.
+func (c *Core) accept(from Caller, s *Send) error {
+	if err := c.MaySend(from, s.Message.Queue.Topic); err != nil {
+		return err
 	}
 	if err := s.checkNotLite(); err != nil {
-		return Sent{}, err
+		return err
 	}
 	if err := c.completeAll(s); err != nil {
-		return Sent{}, err
+		return err
 	}
-	if err := c.route(from, s); err != nil {
-		return Sent{}, err
-	}
+	return c.route(from, s)
+}
+
+// write stores a send that has been accepted.
+func (c *Core) write(ctx context.Context, s *Send) (Sent, error) {
+	m := &s.Message
 	pending, err := c.submit(ctx, func(ctx context.Context) (engine.Pending, error) {
 		if s.Batch == nil && isHalf(m) {
 			return c.transactions.Prepare(ctx, *m)

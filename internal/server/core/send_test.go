@@ -31,7 +31,6 @@ func TestASendCreatesItsTopicOnlyIfThatIsEnabled(t *testing.T) {
 
 func TestARefusedSendNamesItsCause(t *testing.T) {
 	c := start(t, "rejectTransactionMessage=true")
-	st.WantError(t, c.sendError(message(orders, "m", "REPLY_TO_CLIENT", "c", "CORRELATION_ID", "1")), core.ErrIllegalMessage, "request and reply")
 	st.WantError(t, c.sendError(half(message(orders, "m"))), core.ErrDenied, "rejectTransactionMessage")
 	st.WantError(t, c.sendError(message(record.Queue{Topic: orders.Topic, ID: 4}, "m")), fault.ErrInvalid, "no queue 4")
 	st.WantEqual(t, "stored messages", c.Store.Stats().Messages, 0)

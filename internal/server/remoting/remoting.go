@@ -37,6 +37,8 @@ var handlers = map[wire.Code]handler{
 	wire.Send:           send,
 	wire.SendShort:      send,
 	wire.SendBatch:      send,
+	wire.SendReply:      replyToRequest,
+	wire.SendReplyShort: replyToRequest,
 	wire.SendBack:       sendBack,
 	wire.EndTransaction: endTransaction,
 	wire.Recall:         slow(recall),
@@ -156,8 +158,6 @@ func dispatch(c *core.Core, r *wire.Request) (reply, error) {
 // unsupported names the feature that a request without a handler belongs to.
 func unsupported(code wire.Code) string {
 	switch {
-	case code == 324 || code == 325:
-		return "request and reply"
 	case code == 200_056:
 		return "POP state in RocksDB, and so has none to convert"
 	case code >= 200_070 && code < 200_100:

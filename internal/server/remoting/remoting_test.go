@@ -20,7 +20,7 @@ import (
 func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 	forAnyAccount := []wire.Code{wire.Unregister, wire.CheckClientConfig, wire.BrokerStatus}
 	forUsers := append([]wire.Code{
-		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction, wire.Recall,
+		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction, wire.Recall, wire.SendReply, wire.SendReplyShort,
 		wire.Pull, wire.LitePull, wire.QueryOffset, wire.UpdateOffset,
 		wire.Pop, wire.Ack, wire.BatchAck, wire.ChangeInvisible, wire.Notification, wire.Peek, wire.PollingInfo,
 		wire.MaxOffset, wire.MinOffset, wire.OffsetByTime, wire.EarliestTime, wire.ViewByID, wire.QueryByKey,
@@ -61,7 +61,7 @@ func TestAnUnsupportedRequestIsRefusedByNameAndCounted(t *testing.T) {
 	s := serve(t, coretest.Setup{})
 	c := s.dial("")
 	c.MustSend(orders, "m")
-	for code, what := range map[wire.Code]string{324: "request and reply", 200070: "lite topics", 25: "broker.conf", wire.Route: "name server's address", 9999: "code 9999"} {
+	for code, what := range map[wire.Code]string{3001: "plain_acl.yml", 200070: "lite topics", 25: "broker.conf", wire.Route: "name server's address", 9999: "code 9999"} {
 		c.Ask(wiretest.Request(code, "")).Want(wire.NotSupported, what)
 	}
 	st.WantEqual(t, "the counts", s.Status().RequestCounts, core.RequestCounts{Connections: 1, Requests: 6, Refusals: 5})

@@ -13,22 +13,42 @@ import (
 
 // sendFields is the names of a send's fields. There are two sets of names.
 type sendFields struct {
-	topic, template, queues, queueID, sysFlag, born, flag, properties, reconsumed, maxReconsumed, batch string
+	group, topic, template, queues, queueID, sysFlag, born, flag, properties, reconsumed, maxReconsumed, batch string
 }
 
 var (
-	longNames  = sendFields{"topic", "defaultTopic", "defaultTopicQueueNums", "queueId", "sysFlag", "bornTimestamp", "flag", "properties", "reconsumeTimes", "maxReconsumeTimes", "batch"}
-	shortNames = sendFields{"b", "c", "d", "e", "f", "g", "h", "i", "j", "l", "m"}
+	longNames  = sendFields{"producerGroup", "topic", "defaultTopic", "defaultTopicQueueNums", "queueId", "sysFlag", "bornTimestamp", "flag", "properties", "reconsumeTimes", "maxReconsumeTimes", "batch"}
+	shortNames = sendFields{"a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "l", "m"}
 )
 
 // send calls the core on the connection's own goroutine, so that its messages keep
 // their order. Only the wait for the disk is left for later.
 func send(c call) (reply, error) {
-	names := &shortNames
-	if c.Code == wire.Send {
-		names = &longNames
+	var request core.Send
+	if err := c.decodeSend(&request); err != nil {
+		return reply{}, err
 	}
-	request := core.Send{
+	sent, err := c.core.Send(c.Context(), c.from, &request)
+	if err != nil {
+		return reply{}, err
+	}
+	config := c.core.Config()
+	if sent.Blocks {
+		return wire.Later(func() (reply, error) { return sendReply(sent, config) })
+	}
+	return sendReply(sent, config)
+}
+
+func (c call) sendNames() *sendFields {
+	if c.Code == wire.Send || c.Code == wire.SendReply {
+		return &longNames
+	}
+	return &shortNames
+}
+
+func (c call) decodeSend(request *core.Send) error {
+	names := c.sendNames()
+	*request = core.Send{
 		Message: engine.Message{
 			Queue: record.Queue{Topic: c.Text(names.topic), ID: c.Int(names.queueID)}, Body: c.Body,
 			SysFlag: int32(c.Int(names.sysFlag)), Flag: int32(c.Int(names.flag)), ReconsumeTimes: int32(c.IntOr(names.reconsumed, 0)),
@@ -46,18 +66,7 @@ func send(c call) (reply, error) {
 	if err == nil && (c.Bool(names.batch) || c.Code == wire.SendBatch) {
 		request.Batch, err = c.batch(request.Message.Queue.Topic)
 	}
-	if err != nil {
-		return reply{}, err
-	}
-	sent, err := c.core.Send(c.Context(), c.from, &request)
-	if err != nil {
-		return reply{}, err
-	}
-	config := c.core.Config()
-	if sent.Blocks {
-		return wire.Later(func() (reply, error) { return sendReply(sent, config) })
-	}
-	return sendReply(sent, config)
+	return err
 }
 
 // batch decodes the request's body, if the caller may send to the topic.
@@ -68,11 +77,15 @@ func (c call) batch(topic string) ([]engine.Message, error) {
 	return decodeBatch(c.Body, c.Reserve)
 }
 
-func sendReply(sent core.Sent, config *core.Config) (r reply, _ error) {
+func sendReply(sent core.Sent, config *core.Config) (reply, error) {
 	receipts, warning, err := sent.Wait()
 	if err != nil {
 		return reply{}, err
 	}
+	return sendResponse(sent, receipts, warning, config), nil
+}
+
+func sendResponse(sent core.Sent, receipts []engine.Receipt, warning error, config *core.Config) (r reply) {
 	if warning != nil {
 		r.Code, r.Remark = codeOf(warning), warning.Error()
 	}
@@ -80,14 +93,18 @@ func sendReply(sent core.Sent, config *core.Config) (r reply, _ error) {
 	for i, receipt := range receipts {
 		ids[i] = receipt.ID()
 	}
+	id, offset := "0", int64(0) // clients require both, also for a reply that is not stored
+	if len(receipts) > 0 {
+		id, offset = strings.Join(ids, ","), receipts[0].QueueOffset
+	}
 	r.Fields = wire.Fields{
-		wire.Text("msgId", strings.Join(ids, ",")), wire.Int("queueId", sent.QueueID), wire.Int("queueOffset", receipts[0].QueueOffset),
+		wire.Text("msgId", id), wire.Int("queueId", sent.QueueID), wire.Int("queueOffset", offset),
 		wire.Text("transactionId", sent.UniqueKey), wire.Text("MSG_REGION", config.Region), wire.Bool("TRACE_ON", config.TraceOn),
 	}
 	if sent.RecallHandle != "" {
 		r.Fields = append(r.Fields, wire.Text("recallHandle", sent.RecallHandle))
 	}
-	return r, nil
+	return r
 }
 
 func sendBack(c call) (reply, error) {

@@ -56,6 +56,8 @@ const (
 	CheckClientConfig Code = 46
 	SendShort         Code = 310 // with one letter for each field's name
 	SendBatch         Code = 320 // likewise
+	SendReply         Code = 324
+	SendReplyShort    Code = 325 // with one letter for each field's name
 	LitePull          Code = 361
 	Recall            Code = 370
 	QueryAssignment   Code = 400
@@ -108,6 +110,7 @@ const (
 	CheckTransaction   Code = 39
 	MembersChanged     Code = 40
 	ResetClientOffsets Code = 220
+	PushReply          Code = 326
 	RunningInfo        Code = 307
 	ConsumeDirectly    Code = 309
 )
@@ -128,3 +131,7 @@ const (
 	BrokerMembers    Code = 901
 	BrokerHeartbeat  Code = 904
 )
+
+func (c Code) carriesMessage() bool {
+	return c == Send || c == SendShort || c == SendBatch || c == SendReply || c == SendReplyShort
+}

@@ -15,8 +15,9 @@ const (
 	maxCopiedBytes = 4 << 10
 	// Once flushBytes are waiting, add writes them before it returns.
 	flushBytes = 64 << 10
-	// Once maxPostedBytes are waiting, post drops further frames.
-	maxPostedBytes = 1 << 20
+	// Once maxPostedBytes are waiting, post drops further one-way requests. The others
+	// may be a burst of large replies, and get more room.
+	maxPostedBytes, maxAskedBytes = 1 << 20, 12 << 20
 )
 
 // outbox writes frames. Frames that are added during a write share the next write.
@@ -83,7 +84,7 @@ func (o *outbox) add(c *Command) error {
 func (o *outbox) post(c *Command) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.closed || o.size() >= maxPostedBytes {
+	if o.closed || o.size() >= maxAskedBytes || o.size() >= maxPostedBytes && c.Flag&flagOneWay != 0 {
 		return false
 	}
 	if size := o.size() + len(c.Body); size > unclaimedBytes && !o.posts.resize(size) {

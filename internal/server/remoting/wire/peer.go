@@ -70,15 +70,33 @@ func (p *Peer) Notify(c Command) bool {
 
 // Ask sends a request and waits for its response, whatever the response's code.
 func (p *Peer) Ask(ctx context.Context, c Command) (*Command, error) {
+	await, err := p.Begin(c)
+	if err != nil {
+		return nil, err
+	}
+	return await(ctx)
+}
+
+// Begin is the first half of Ask. It never waits, and keeps no reference to c. Unless it
+// fails, the caller must call await, which is the second half.
+func (p *Peer) Begin(c Command) (await func(context.Context) (*Command, error), err error) {
 	answer := make(chan *Command, 1)
 	p.prepareRequest(&c, answer)
-	defer p.takePending(c.Opaque)
+	opaque := c.Opaque
 	if !p.out.post(&c) {
+		p.takePending(opaque)
 		if p.Closed() {
 			return nil, p.closedError()
 		}
 		return nil, fmt.Errorf("%s is not reading, or there is not enough memory for the request", p.addr)
 	}
+	return func(ctx context.Context) (*Command, error) {
+		defer p.takePending(opaque)
+		return p.await(ctx, answer)
+	}, nil
+}
+
+func (p *Peer) await(ctx context.Context, answer <-chan *Command) (*Command, error) {
 	select {
 	case response := <-answer:
 		return response, nil

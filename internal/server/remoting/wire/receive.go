@@ -77,7 +77,7 @@ func (p *Peer) readBody(r *Request, sizes prefix) error {
 	if size := prefixBytes + sizes.header + sizes.body; size > MaxFrameBytes {
 		return p.refuseAndClose(r, Errorf(MessageIllegal, "the frame has %d bytes, and the limit is %d; send less at once", size, MaxFrameBytes))
 	}
-	isResponse, isSend := r.Flag&flagResponse != 0, r.Code == Send || r.Code == SendShort || r.Code == SendBatch
+	isResponse, isSend := r.Flag&flagResponse != 0, r.Code.carriesMessage()
 	weight := jsonWeight
 	if isResponse || isSend {
 		weight = messageWeight
