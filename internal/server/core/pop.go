@@ -153,10 +153,9 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 	if request.Match != nil {
 		request.Expression = pop.Filter.Expression
 	}
-	if !pop.FromStart {
-		request.Start = func(q record.Queue) int64 { return c.latestStart(ctx, q) }
-	}
 	if err := c.ensureGroup(g); err != nil {
+		return request, nil, err
+	} else if err := c.ensureOffsets(from.reading(ctx), g.Name, t, pop.FromStart); err != nil {
 		return request, nil, err
 	}
 	at := GroupQueue{g.Name, record.Queue{Topic: t.Name, ID: request.QueueID}}
@@ -171,16 +170,37 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 
 func maxAttempts(g catalog.Group) int { return min(max(g.MaxRetries, 0), 1<<30) + 1 }
 
-// latestStart returns where a new group begins that asks for the latest messages. As in
-// RocketMQ, that is the start of a young queue, and otherwise its last message.
-func (c *Core) latestStart(ctx context.Context, q record.Queue) int64 {
-	held := c.store.Range(q)
-	if held.Min == 0 {
-		if young, err := c.isYoung(ctx, q); young || err != nil { // in doubt, skip nothing
-			return 0
+// ensureOffsets decides where a group begins, at its first pop of a topic. Empty queues get an
+// offset too, so that the group misses none of their messages if it stays away for long.
+func (c *Core) ensureOffsets(ctx context.Context, group string, t catalog.Topic, fromStart bool) error {
+	if _, found, err := c.store.Offsets().Get(group, record.Queue{Topic: t.Name}); found || err != nil {
+		return err
+	}
+	for id := t.ReadQueues - 1; id >= 0; id-- { // queue 0 is last, because its offset says that all are set
+		q := record.Queue{Topic: t.Name, ID: id}
+		held := c.store.Range(q)
+		next := held.Min
+		if !fromStart {
+			// As in RocketMQ, the group gets all of a young queue, and otherwise the last message.
+			if young, err := c.isYoung(ctx, q); err == nil && (!young || held.Min > 0) {
+				next = max(held.Min, held.Max-1)
+			}
+		}
+		if err := c.commitFirst(ctx, GroupQueue{group, q}, next); err != nil {
+			return err
 		}
 	}
-	return held.Max - 1
+	return nil
+}
+
+// commitFirst sets a consumer offset, unless there is one.
+func (c *Core) commitFirst(ctx context.Context, at GroupQueue, next int64) error {
+	c.resets.mu.Lock() // as every commit does
+	defer c.resets.mu.Unlock()
+	if _, found, err := c.store.Offsets().Get(at.Group, at.Queue); found || err != nil {
+		return err
+	}
+	return c.store.Commit(ctx, at.Group, at.Queue, next)
 }
 
 // twice reserves memory for records and for their copy in a response.

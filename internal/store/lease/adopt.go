@@ -32,7 +32,7 @@ func (s *Service) Adopt(ctx context.Context, group, topic string, r record.Recor
 			return fault.Invalid("the message has no room for the properties of a retry")
 		}
 		// With a cursor, the retry is counted for its group, and deleted with it.
-		if err := s.begin(ctx, sub, nil, from); err != nil {
+		if err := s.begin(ctx, sub, from); err != nil {
 			return err
 		}
 		_, err := s.logWith(ctx, sub, retry)

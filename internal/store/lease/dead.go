@@ -35,7 +35,7 @@ func (s *Service) Resend(ctx context.Context, group string, r record.Record) err
 	var span record.Span
 	if err := s.locked(ctx, func() (err error) {
 		sub := s.subscription(letters)
-		if err := s.begin(ctx, sub, nil, 0); err != nil {
+		if err := s.begin(ctx, sub, 0); err != nil {
 			return err
 		}
 		if c := sub.Cursors[0]; c == nil || r.LogOffset() < c.Deleted || c.settled(r.QueueOffset()) {

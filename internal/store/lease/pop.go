@@ -30,9 +30,6 @@ type Pop struct {
 	QueueID int
 	// ByPriority takes the messages of the highest queue first, and the retries last.
 	ByPriority bool
-	// Start, if not nil, returns where a group without a consumer offset begins in a queue.
-	// It is called with the service's lock held.
-	Start func(record.Queue) int64
 	// A single message can be larger than MaxBytes.
 	MaxCount, MaxBytes int
 	Wait               time.Duration
@@ -97,7 +94,7 @@ type popper struct {
 func (s *Service) newPopper(ctx context.Context, pop Pop) (*popper, error) {
 	p := &popper{Pop: pop, deadline: time.Now().Add(pop.Wait), receiver: receiver{
 		Service: s, Options: pop.Options, filter: filter{match: pop.Match, expression: pop.Expression},
-		queueID: pop.QueueID, byPriority: pop.ByPriority, start: pop.Start, remote: true,
+		queueID: pop.QueueID, byPriority: pop.ByPriority, remote: true,
 	}}
 	return p, p.join(ctx, name{pop.Group, pop.Topic})
 }

@@ -86,7 +86,6 @@ type receiver struct {
 	filter     filter
 	queueID    int // or AllQueues
 	byPriority bool
-	start      func(record.Queue) int64
 	// remote is set for a Pop. Its jobs run in other processes, so none can have killed this one.
 	remote  bool
 	since   int64 // in Unix milliseconds, when the Pop began to lease

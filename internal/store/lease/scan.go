@@ -87,7 +87,7 @@ func (r *receiver) cursors(ctx context.Context) (list []*cursor, err error) {
 			ids = append(ids, queue.Name.ID)
 		}
 	}
-	if err := r.begin(ctx, r.sub, r.start, ids...); err != nil {
+	if err := r.begin(ctx, r.sub, ids...); err != nil {
 		return nil, err
 	}
 	slices.Sort(ids)
@@ -100,8 +100,7 @@ func (r *receiver) cursors(ctx context.Context) (list []*cursor, err error) {
 }
 
 // begin begins a cursor at the group's consumer offset, for each queue that exists and has none.
-// Without an offset, it begins where start says, or at the oldest message if that is nil.
-func (s *Service) begin(ctx context.Context, sub *subscription, start func(record.Queue) int64, ids ...int) error {
+func (s *Service) begin(ctx context.Context, sub *subscription, ids ...int) error {
 	var ops []op
 	for _, id := range ids {
 		if sub.Cursors[id] != nil {
@@ -119,9 +118,6 @@ func (s *Service) begin(ctx context.Context, sub *subscription, start func(recor
 			return err
 		} else if !found {
 			next = extent.Min
-		}
-		if !found && start != nil && id != retryQueue {
-			next = max(next, start(q))
 		}
 		// The table of offsets is bounded, and so this bounds the cursors.
 		if err := s.setOffset(sub.name.Group, q, next, deleted); err != nil {
