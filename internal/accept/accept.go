@@ -1,5 +1,4 @@
-// Package accept provides the accept loop that all listeners share, and the gate through which
-// the front ends share a port.
+// Package accept provides the accept loop that all listeners share.
 package accept
 
 import (

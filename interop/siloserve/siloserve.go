@@ -53,6 +53,7 @@ type Config struct {
 type Server struct {
 	NamesrvAddr string `json:"namesrvAddr"`
 	BrokerAddr  string `json:"brokerAddr"`
+	GRPCAddr    string `json:"grpcAddr"`
 	HAAddr      string `json:"haAddr"`
 	HTTPAddr    string `json:"httpAddr"`
 	Pid         int    `json:"-"`

@@ -198,8 +198,9 @@ func wrap(method grpc.StreamDesc, handle func(grpc.ServerStream) error) grpc.Str
 // begin counts the call, and returns the reason to refuse it, if there is one.
 func (c *Call) begin(forRoutes bool) error {
 	s := c.conn.server
+	inProgress := s.memory.Requests.Add(1)
 	s.requests.Add(1)
-	switch inProgress := s.memory.Requests.Add(1); {
+	switch {
 	case c.conn.refusal != nil:
 		return c.conn.refusal
 	case s.ctx.Err() != nil:

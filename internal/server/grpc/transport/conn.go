@@ -11,6 +11,7 @@ import (
 
 	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/core"
 )
@@ -52,12 +53,12 @@ var epoch = time.Now()
 // now reads only the monotonic clock, which costs half of what time.Now does.
 func now() time.Duration { return time.Since(epoch) }
 
-func (s *Server) newConn(accepted *accept.Conn, routesOnly bool) *Conn {
+func (s *Server) newConn(accepted *gate.Conn, routesOnly bool) *Conn {
 	c := &Conn{
 		server: s, addr: accept.Plain(accepted.RemoteAddr()), routesOnly: routesOnly,
 		reading: map[*Call]time.Duration{}, unwritten: map[*response]struct{}{},
 	}
-	if errors.Is(accepted.Refusal, accept.ErrPlainText) {
+	if errors.Is(accepted.Refusal, gate.ErrPlainText) {
 		c.refusal = fault.New(core.ErrDenied, "%w", accepted.Refusal)
 	} else if accepted.Refusal != nil {
 		c.refusal = busy(accepted.Refusal)
@@ -70,8 +71,8 @@ func (s *Server) newConn(accepted *accept.Conn, routesOnly bool) *Conn {
 
 // lingerIfRefused closes a connection that is over the limit, once its first calls have learnt why.
 func (c *Conn) lingerIfRefused() {
-	if errors.Is(c.refusal, accept.ErrFull) {
-		time.AfterFunc(accept.LingerTime, func() { c.close(c.refusal) })
+	if errors.Is(c.refusal, gate.ErrFull) {
+		time.AfterFunc(gate.LingerTime, func() { c.close(c.refusal) })
 	}
 }
 

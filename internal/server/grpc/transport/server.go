@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/silo/silo/internal/accept"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/core"
 )
@@ -37,17 +37,18 @@ type Limits struct {
 	Idle time.Duration
 	// A client that has been silent for Ping is pinged, and has as long again to answer.
 	Ping time.Duration
+	// Stop is how long a stopping server tries to deliver its last responses.
+	Stop time.Duration
 }
 
 func (l Limits) complete() Limits {
 	l.Calls, l.CallsPerConn = cmp.Or(l.Calls, budget.DefaultRequests), cmp.Or(l.CallsPerConn, budget.DefaultRequestsPerConnection)
-	l.MessageBytes, l.Idle, l.Ping = cmp.Or(l.MessageBytes, 4<<20), cmp.Or(l.Idle, accept.DefaultIdle), cmp.Or(l.Ping, 25*time.Second)
+	l.MessageBytes, l.Idle = cmp.Or(l.MessageBytes, 4<<20), cmp.Or(l.Idle, gate.DefaultIdle)
+	l.Ping, l.Stop = cmp.Or(l.Ping, 25*time.Second), cmp.Or(l.Stop, 3*time.Second)
 	return l
 }
 
 const (
-	// stopTime is how long a stopping server tries to deliver its last responses.
-	stopTime       = 3 * time.Second
 	maxHeaderBytes = 16 << 10
 	// A client can send streamWindow bytes of a call before the server asks for them. That is
 	// the least that HTTP/2 starts with, and it is fixed, since it lies outside the budget.
@@ -74,7 +75,7 @@ type Server struct {
 	limits   Limits
 	memory   *budget.Budget
 	logger   *slog.Logger
-	gate     *accept.Gate
+	gate     *gate.Gate
 	services []grpc.ServiceDesc
 
 	ctx  context.Context
@@ -97,7 +98,7 @@ func NewServer(config Config) *Server {
 		logger: cmp.Or(config.Logger, slog.New(slog.DiscardHandler)), conns: map[*Conn]struct{}{}, arrived: make(chan net.Conn),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.gate = accept.NewGate(accept.Config{
+	s.gate = gate.New(gate.Config{
 		GRPC: s.TakeOver, TLS: config.TLS, RequireTLS: config.RequireTLS, Connections: s.limits.Connections, Idle: s.limits.Idle, Logger: s.logger,
 	})
 	return s
@@ -126,12 +127,12 @@ func (s *Server) RegisterService(desc *grpc.ServiceDesc, service any) {
 func (s *Server) Serve(listener net.Listener) { s.gate.Serve(listener) }
 
 // TakeOver serves a connection to a port that is shared with remoting.
-func (s *Server) TakeOver(c *accept.Conn) { s.takeOver(c, false) }
+func (s *Server) TakeOver(c *gate.Conn) { s.takeOver(c, false) }
 
 // TakeOverForRoutes is TakeOver for a port that serves routes only. See [Conn.RoutesOnly].
-func (s *Server) TakeOverForRoutes(c *accept.Conn) { s.takeOver(c, true) }
+func (s *Server) TakeOverForRoutes(c *gate.Conn) { s.takeOver(c, true) }
 
-func (s *Server) takeOver(accepted *accept.Conn, routesOnly bool) {
+func (s *Server) takeOver(accepted *gate.Conn, routesOnly bool) {
 	s.mu.Lock()
 	if s.ctx.Err() != nil {
 		s.mu.Unlock()
@@ -214,7 +215,7 @@ func (s *Server) Close() {
 		return
 	}
 	closeAll := func() { s.eachConn(func(c *Conn) { c.close(net.ErrClosed) }) }
-	defer time.AfterFunc(stopTime, closeAll).Stop()
+	defer time.AfterFunc(s.limits.Stop, closeAll).Stop()
 	s.eachConn((*Conn).stopReading)
 	s.grpc.GracefulStop()
 	closeAll()

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/buffers"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 )
 
@@ -19,7 +19,7 @@ const readBufferBytes = 32 << 10
 // socket is a connection as grpc-go sees it. It holds a read buffer only while that has
 // data, which matters with thousands of connections that wait.
 type socket struct {
-	*accept.Conn
+	*gate.Conn
 	owner *Conn
 
 	raw     syscall.RawConn // nil if the connection is not a socket of the system
@@ -32,7 +32,7 @@ type socket struct {
 	wrotePieceAt atomic.Int64 // a result of now
 }
 
-func (s *socket) init(owner *Conn, accepted *accept.Conn) {
+func (s *socket) init(owner *Conn, accepted *gate.Conn) {
 	s.Conn, s.owner, s.tryRead = accepted, owner, s.readIfReady
 	if conn, ok := accepted.Socket.(syscall.Conn); ok {
 		s.raw, _ = conn.SyscallConn() // without it, reads are not buffered

@@ -3,16 +3,16 @@ package wire
 import (
 	"errors"
 
-	"github.com/silo/silo/internal/accept"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 )
 
 // coded gives the refusals that the front ends share their response codes.
 func coded(err error) error {
 	switch {
-	case errors.Is(err, budget.ErrShort), errors.Is(err, accept.ErrFull):
+	case errors.Is(err, budget.ErrShort), errors.Is(err, gate.ErrFull):
 		return Errorf(SystemBusy, "%v", err)
-	case errors.Is(err, accept.ErrPlainText):
+	case errors.Is(err, gate.ErrPlainText):
 		return Errorf(NoPermission, "%v", err)
 	}
 	return err

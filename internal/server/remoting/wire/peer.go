@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/silo/silo/internal/accept"
+	"github.com/silo/silo/internal/gate"
 )
 
 // A frame that fits the read buffer is handled in place.
@@ -221,7 +222,7 @@ func (p *Peer) answer(r *Request, reply Reply, err error) error {
 
 // refuseAndClose refuses a request with reason and returns it, which closes the connection.
 func (p *Peer) refuseAndClose(r *Request, reason error) error {
-	if p.answer(r, Reply{}, reason) == nil && p.out.flush() == nil && p.setReadTimeout(accept.LingerTime) == nil {
+	if p.answer(r, Reply{}, reason) == nil && p.out.flush() == nil && p.setReadTimeout(gate.LingerTime) == nil {
 		// Closing a socket that has unread bytes resets the connection, which would
 		// lose the response.
 		if stream, ok := p.out.stream.(interface{ CloseWrite() error }); ok && stream.CloseWrite() == nil {

@@ -9,8 +9,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/buffers"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 )
 
@@ -52,7 +52,7 @@ func (p *Peer) readHeader() (*Request, prefix, error) {
 	if length := int32(be.Uint32(start)); length < 4 {
 		return nil, prefix{}, fmt.Errorf("%w: it claims %d bytes", errMalformed, length)
 	} else if length > MaxFrameBytes-4 {
-		_ = p.setReadTimeout(accept.LingerTime) // if this fails, so does the read
+		_ = p.setReadTimeout(gate.LingerTime) // if this fails, so does the read
 	}
 	if start, err = p.in.Peek(prefixBytes); err != nil {
 		return nil, prefix{}, err

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/descriptors"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
 )
 
@@ -34,7 +34,7 @@ func (l Limits) complete() Limits {
 		Connections:  l.Connections,
 		MessageBytes: cmp.Or(l.MessageBytes, MaxFrameBytes),
 		Requests:     cmp.Or(l.Requests, budget.DefaultRequests), RequestsPerPeer: cmp.Or(l.RequestsPerPeer, budget.DefaultRequestsPerConnection),
-		Idle: cmp.Or(l.Idle, accept.DefaultIdle), Write: cmp.Or(l.Write, 30*time.Second),
+		Idle: cmp.Or(l.Idle, gate.DefaultIdle), Write: cmp.Or(l.Write, 30*time.Second),
 	}
 }
 
@@ -51,7 +51,7 @@ type Config struct {
 	// Gone, if set, is called for each peer after its last request.
 	Gone func(*Peer)
 	// GRPC, if set, takes over the connections that turn out to speak gRPC.
-	GRPC func(*accept.Conn)
+	GRPC func(*gate.Conn)
 	// TLS, if set, is offered on the same port. RequireTLS refuses peers without it.
 	TLS        *tls.Config
 	RequireTLS bool
@@ -66,7 +66,7 @@ type Server struct {
 	config Config
 	limits Limits
 	memory *budget.Budget
-	gate   *accept.Gate
+	gate   *gate.Gate
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -92,7 +92,7 @@ func NewServer(config Config) *Server {
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.forced, s.force = context.WithCancel(context.Background())
-	s.gate = accept.NewGate(accept.Config{
+	s.gate = gate.New(gate.Config{
 		Remoting: s.takeOver, GRPC: config.GRPC, TLS: config.TLS, RequireTLS: config.RequireTLS,
 		Connections: s.limits.Connections, Idle: s.limits.Idle, Logger: config.Logger,
 	})
@@ -127,7 +127,7 @@ func (s *Server) startPeer(p *Peer, serve func() error) bool {
 func (s *Server) Serve(listener net.Listener) { s.gate.Serve(listener) }
 
 // takeOver serves a client that has connected.
-func (s *Server) takeOver(c *accept.Conn) {
+func (s *Server) takeOver(c *gate.Conn) {
 	p := s.newPeer(c, c, c.Conn)
 	serve := p.serve
 	if c.Refusal != nil {
@@ -138,7 +138,7 @@ func (s *Server) takeOver(c *accept.Conn) {
 
 // refuseFirst refuses the first request with reason, which closes the connection.
 func (p *Peer) refuseFirst(reason error) error {
-	if err := p.setReadTimeout(accept.LingerTime); err != nil {
+	if err := p.setReadTimeout(gate.LingerTime); err != nil {
 		return err
 	}
 	r, _, err := p.readHeader()

@@ -1,4 +1,5 @@
-package accept
+// Package gate lets the front ends share a port, and the limits on connections.
+package gate
 
 import (
 	"cmp"
@@ -12,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
 )
@@ -71,8 +73,8 @@ type Gate struct {
 // openInProcess counts the connections of all gates, which share the process's descriptors.
 var openInProcess atomic.Int64
 
-// NewGate returns a gate without listeners.
-func NewGate(config Config) *Gate {
+// New returns a gate without listeners.
+func New(config Config) *Gate {
 	config.Connections, config.Idle = cmp.Or(config.Connections, DefaultConnections), cmp.Or(config.Idle, DefaultIdle)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	g := &Gate{config: config}
@@ -88,7 +90,7 @@ func (g *Gate) Serve(listener net.Listener) {
 		_ = listener.Close()
 		return
 	}
-	g.running.Go(func() { Each(g.ctx, listener, g.config.Logger, g.admit) })
+	g.running.Go(func() { accept.Each(g.ctx, listener, g.config.Logger, g.admit) })
 }
 
 // Undecided returns the number of connections that have not yet shown their protocol.
@@ -136,7 +138,7 @@ func (g *Gate) handOver(c *Conn) {
 	if errors.Is(err, errNoTLS) || errors.Is(err, errNoGRPC) || errors.Is(err, errNoRemoting) {
 		level = slog.LevelWarn
 	}
-	g.config.Logger.Log(g.ctx, level, "a connection is closed", "peer", Plain(c.RemoteAddr()), "reason", err)
+	g.config.Logger.Log(g.ctx, level, "a connection is closed", "peer", accept.Plain(c.RemoteAddr()), "reason", err)
 }
 
 // detect reads the first bytes, shakes hands if they are TLS, and returns the front end.
