@@ -19,6 +19,7 @@ USER 65532:65532
 VOLUME /data
 EXPOSE 9876 10911
 ENTRYPOINT ["/usr/local/bin/silo"]
-# Clients dial the advertised address, not the one that they were given. This one
-# serves those on the host, with both ports published under their own numbers.
+# Remoting clients dial the advertised address, not the one that they were given. This
+# one serves those on the host, with both ports published under their own numbers.
+# gRPC clients need only one of the ports, under any number.
 CMD ["serve", "/data", "--listen=0.0.0.0:10911", "--namesrv-listen=0.0.0.0:9876", "--advertise=127.0.0.1"]
