@@ -48,6 +48,7 @@ type console struct {
 	*testing.T
 	*jvm
 	server      *siloserve.Server
+	dir         string // the server's
 	credentials string // as the text of tools.yml, or none
 }
 

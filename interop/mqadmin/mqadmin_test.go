@@ -13,6 +13,13 @@ import (
 	"github.com/silo/silo/interop/siloserve"
 )
 
+// scenario is played against a server of its own, which has these flags.
+type scenario struct {
+	name  string
+	play  func(console)
+	flags []string
+}
+
 func TestMqadmin(t *testing.T) {
 	for _, v := range rocketmq.ServerVersions() {
 		t.Run(string(v), func(t *testing.T) {
@@ -21,25 +28,26 @@ func TestMqadmin(t *testing.T) {
 			// All at once, whatever -parallel says: most of their time is the clients' own waits.
 			var running sync.WaitGroup
 			defer running.Wait()
-			for _, s := range []struct {
-				name  string
-				play  func(console)
-				flags []string
-			}{
+			scenarios := []scenario{
 				{"Broker", broker, nil},
 				{"Topics", topics, nil},
 				{"Messages", messages, nil},
 				{"Groups", groups, nil},
 				{"ResetOnline", resetOnline, nil},
 				{"ACL", accounts, []string{"--acl", writeAccounts(t)}},
-			} {
+			}
+			if v == rocketmq.ServerV5 {
+				scenarios = append(scenarios, scenario{"Settings", settings, []string{"--topic", "jobs:2:priority"}}, scenario{"Leases", leases, nil})
+			}
+			for _, s := range scenarios {
 				play := func(t *testing.T) {
+					dir := t.TempDir()
 					server, err := siloserve.Start(t.Context(), siloserve.Config{
-						Dir: t.TempDir(), Settings: map[string]string{"messageDelayLevel": "1s 2m 3h"}, Flags: s.flags, Log: t.Output(),
+						Dir: dir, Settings: map[string]string{"messageDelayLevel": "1s 2m 3h"}, Flags: s.flags, Log: t.Output(),
 					})
 					must(t, err)
 					defer server.Kill()
-					c := console{T: t, jvm: j, server: server}
+					c := console{T: t, jvm: j, server: server, dir: dir}
 					defer c.call("close")
 					s.play(c)
 				}
@@ -200,7 +208,6 @@ func groups(c console) {
 	c.want(reset+"-s now -f false", "broker-a 0 0", "broker-a 1 0")
 	c.want(reset+"-s now", "broker-a 0 3", "broker-a 1 2")
 	if c.v5() {
-		c.refused("updateSubGroup -b "+addr+" -g billing --attributes +priority.factor=5", "attributes of groups, such as +priority.factor")
 		c.want(reset + "-s 0 -b " + addr + " -q 0 -o 2")
 		c.refused(reset+"-s 0 -b "+addr+" -q 0 -o 9", "whose next message gets offset 3")
 		c.want("consumerProgress -g billing -t orders", progress(2, 2)...)
