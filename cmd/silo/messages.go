@@ -14,10 +14,10 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/cli/display"
-	"github.com/silo/silo/internal/cli/inflate"
 	"github.com/silo/silo/internal/cli/jsonl"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/inflate"
 	"github.com/silo/silo/internal/store/engine"
 )
 

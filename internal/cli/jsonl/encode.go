@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/silo/silo"
-	"github.com/silo/silo/internal/cli/inflate"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/inflate"
 )
 
 // AppendReceipt appends a receipt's line.

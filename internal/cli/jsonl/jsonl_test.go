@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/silo/silo"
-	"github.com/silo/silo/internal/cli/inflate"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/inflate"
 )
 
 var bornHost = netip.MustParseAddrPort("[2001:db8::1]:4000")

@@ -24,7 +24,7 @@ const (
 	pieceBytes = 64 << 10
 )
 
-// A Body is a message's body, ready to be printed.
+// A Body is a message's body, ready to be printed or delivered.
 type Body struct {
 	Size int
 	Text bool // it is UTF-8
@@ -35,7 +35,7 @@ type Body struct {
 	codec    int32
 }
 
-// Stored returns the Body of bytes that are printed as they are.
+// Stored returns the Body of bytes that need no expanding.
 func Stored(data []byte) Body { return Body{Size: len(data), Text: utf8.Valid(data), data: data} }
 
 // Short returns the whole body, if that is a single piece.
