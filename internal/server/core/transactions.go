@@ -32,7 +32,9 @@ func (c *Core) transactionConfig() transaction.Config {
 type TransactionEnd struct {
 	Group                  string
 	QueueOffset, LogOffset int64
-	Commit                 bool
+	// Topic and UniqueKey, unless they are empty, name the half message instead of the offsets.
+	Topic, UniqueKey string
+	Commit           bool
 }
 
 // EndTransaction commits a transaction or rolls it back.
@@ -40,7 +42,7 @@ func (c *Core) EndTransaction(ctx context.Context, from Caller, end TransactionE
 	if c.IsReplica() {
 		return Pending{}, fault.New(ErrNotMaster, "the broker is a replica; a transaction ends at the master")
 	}
-	half, err := c.transactions.Find(from.reading(ctx), end.Group, end.QueueOffset, end.LogOffset)
+	half, err := c.findHalf(from.reading(ctx), from, end)
 	if err != nil {
 		return Pending{}, c.logDamage(err)
 	}
@@ -48,6 +50,17 @@ func (c *Core) EndTransaction(ctx context.Context, from Caller, end TransactionE
 		return Pending{}, err
 	}
 	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.transactions.End(ctx, half, end.Commit) })
+}
+
+func (c *Core) findHalf(ctx context.Context, from Caller, end TransactionEnd) (transaction.Half, error) {
+	if end.UniqueKey == "" {
+		return c.transactions.Find(ctx, end.Group, end.QueueOffset, end.LogOffset)
+	}
+	// This comes first, so that the error does not tell a stranger which ids exist.
+	if err := from.Account.Topic(end.Topic, acl.Publish); err != nil {
+		return transaction.Half{}, err
+	}
+	return c.transactions.FindByKey(ctx, end.Group, end.Topic, end.UniqueKey)
 }
 
 // checkBack asks one producer of the transaction's group, and reports whether there was

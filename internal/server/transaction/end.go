@@ -3,6 +3,7 @@ package transaction
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
@@ -24,6 +25,57 @@ func (s *Service) Find(ctx context.Context, group string, queueOffset, logOffset
 		return Half{}, fault.New(ErrUnknown, "group %.255s has no transaction at offset %d and log offset %d", group, queueOffset, logOffset)
 	}
 	return half, nil
+}
+
+// FindByKey is Find for a producer that knows only its message's topic and unique key. If
+// several half messages have those, it returns the latest whose transaction is open, or
+// else the latest.
+func (s *Service) FindByKey(ctx context.Context, group, topic, uniqueKey string) (Half, error) {
+	wanted := func(half Half) bool {
+		return half.Destination.Topic == topic && identify(half.Record).uniqueKey == uniqueKey && property(half.Record, PropertyGroup) == group
+	}
+	if logOffset, open := s.latestNamed(nameOf(topic, uniqueKey)); open {
+		if half, err := s.read(ctx, logOffset); err == nil && wanted(half) {
+			return half, nil
+		}
+	}
+	spans, damage := s.engine.Find(ctx, engine.Search{Topic: halfQueue.Topic, Key: uniqueKey, MaxCount: maxNamesakes})
+	var ended Half
+	for _, span := range slices.Backward(spans) {
+		half, err := s.read(ctx, span.From)
+		switch {
+		case errors.Is(err, fault.ErrExpired):
+		case err != nil:
+			return Half{}, err
+		case !wanted(half):
+		case s.isOpen(half):
+			return half, nil
+		case ended.Record == nil:
+			ended = half
+		}
+	}
+	if damage == nil && ended.Record == nil {
+		return Half{}, fault.New(ErrUnknown, "the topic %.255s has no transaction with the id %.80q", topic, uniqueKey)
+	}
+	return ended, damage
+}
+
+// maxNamesakes bounds the half messages with one unique key that FindByKey reads.
+const maxNamesakes = 64
+
+func (s *Service) latestNamed(n name) (logOffset int64, open bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.table.named[n]; e != nil {
+		return e.logOffset, true
+	}
+	return 0, false
+}
+
+func (s *Service) isOpen(half Half) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.table.entryOf(half) != nil
 }
 
 // End commits a transaction or rolls it back. If it has ended before, nothing

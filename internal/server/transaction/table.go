@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,6 +21,8 @@ type table struct {
 	// copies finds the half messages that RocketMQ has appended again, for a producer
 	// that names an earlier one.
 	copies map[identity]*entry
+	// named finds the latest open transaction of a name without a search of the index.
+	named map[name]*entry
 	// The table has taken in the two queues up to these offsets.
 	nextHalf, nextOp int64
 }
@@ -37,11 +40,28 @@ type entry struct {
 	// A crash before that may have kept its message and lost the op message.
 	inherited bool
 	copyOf    identity // its key in table.copies, if it has one
+	name      name     // its key in table.named, if it has one
 }
 
 func (e *entry) age() time.Duration { return time.Since(time.UnixMilli(e.first.storeTime)) }
 
-func newTable() *table { return &table{open: map[int64]*entry{}, copies: map[identity]*entry{}} }
+// name is a hash of a transaction's topic and unique key, either of which may be long.
+type name uint64
+
+var nameSeed = maphash.MakeSeed()
+
+func nameOf(topic, uniqueKey string) name {
+	return name(maphash.Comparable(nameSeed, [2]string{topic, uniqueKey}))
+}
+
+func newTable() *table {
+	return &table{open: map[int64]*entry{}, copies: map[identity]*entry{}, named: map[name]*entry{}}
+}
+
+func (t *table) add(e *entry, uniqueKey string) {
+	e.name = nameOf(e.topic, uniqueKey)
+	t.open[e.first.queueOffset], t.named[e.name] = e, e
+}
 
 // entryOf returns nil if the transaction is not open.
 func (t *table) entryOf(half Half) *entry {
@@ -59,6 +79,9 @@ func (t *table) remove(e *entry) {
 	delete(t.open, e.first.queueOffset)
 	if t.copies[e.copyOf] == e {
 		delete(t.copies, e.copyOf)
+	}
+	if t.named[e.name] == e {
+		delete(t.named, e.name)
 	}
 }
 
@@ -111,7 +134,8 @@ func (s *Service) replay(ctx context.Context, t *table, skipDamage bool) error {
 		}
 		e.checks, _ = strconv.Atoi(property(r, propertyChecks)) // 0 if there is none
 		e.due = time.Now().Add(s.checkDelay(property(r, propertyImmunity)) - max(e.age(), 0))
-		t.open[first.queueOffset], latest[id] = e, e
+		t.add(e, id.uniqueKey)
+		latest[id] = e
 		if copiedByRocketMQ(r) {
 			e.copyOf, t.copies[id] = id, e
 		}

@@ -34,7 +34,7 @@ const (
 	commitMargin = 768
 )
 
-// ErrUnknown is the kind of error that Find returns if a producer names no transaction of its group.
+// ErrUnknown is the kind of error that Find and FindByKey return if a producer names no transaction of its group.
 var ErrUnknown = errors.New("no such transaction")
 
 // Config says how a Service checks back on transactions that stay open.
@@ -176,7 +176,7 @@ func (s *Service) Prepare(ctx context.Context, m engine.Message) (engine.Pending
 		topic: topic, first: place{stored.QueueOffset, stored.LogOffset, stored.StoreTime},
 		due: time.Now().Add(s.checkDelay(m.Properties[propertyImmunity])),
 	}
-	s.table.open[stored.QueueOffset] = e
+	s.table.add(e, m.Properties[record.PropertyUniqueKey])
 	s.storedAt(e, stored)
 	return pending, nil
 }
