@@ -51,8 +51,12 @@ func (r rights) of(name string) Right {
 	return r.otherwise
 }
 
-// ErrDenied is the kind of every error with which this package refuses a request.
-var ErrDenied = errors.New("access denied")
+var (
+	// ErrDenied is the kind of an error that forbids a request, whether the list or a setting does so.
+	ErrDenied = errors.New("access denied")
+	// ErrUnauthorized is the kind of every error with which this package refuses a request. It is also an ErrDenied.
+	ErrUnauthorized = fault.New(ErrDenied, "not authorized")
+)
 
 // Authenticate returns the account that a request comes from. signedWith checks the
 // request's signature, which each protocol computes in its own way. The nil List
@@ -64,11 +68,11 @@ func (l *List) Authenticate(from netip.Addr, key string, signedWith func(secret 
 	account := l.accounts[key]
 	switch {
 	case key == "":
-		return nil, fault.New(ErrDenied, "the broker has access control, and the request is not signed; give the client an access key and its secret key")
+		return nil, fault.New(ErrUnauthorized, "the broker has access control, and the request is not signed; give the client an access key and its secret key")
 	case account != nil && account.trusted.match(from):
 		return nil, nil
 	case account == nil || !signedWith(account.secret):
-		return nil, fault.New(ErrDenied, "the access key %.80q is unknown, or the secret key is wrong", key)
+		return nil, fault.New(ErrUnauthorized, "the access key %.80q is unknown, or the secret key is wrong", key)
 	}
 	return account, nil
 }
@@ -97,7 +101,7 @@ func (a *Account) Admin() error {
 	if a == nil || a.admin {
 		return nil
 	}
-	return fault.New(ErrDenied, "this request needs an account with admin: true, which %s does not have", a.key)
+	return fault.New(ErrUnauthorized, "this request needs an account with admin: true, which %s does not have", a.key)
 }
 
 // Group returns an error if the account may not consume as a group.
@@ -105,7 +109,7 @@ func (a *Account) Group(group string) error {
 	if a == nil || a.unrestricted() || a.groups.of(group)&Subscribe != 0 {
 		return nil
 	}
-	return fault.New(ErrDenied, "%s may not use the group %.255s; grant SUB in its groupPerms", a.key, group)
+	return fault.New(ErrUnauthorized, "%s may not use the group %.255s; grant SUB in its groupPerms", a.key, group)
 }
 
 // Topic returns an error if the account lacks a right on a topic.
@@ -132,7 +136,7 @@ func (a *Account) Topic(topic string, need Right) error {
 	if right&need != 0 {
 		return nil
 	}
-	return fault.New(ErrDenied, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need)
+	return fault.New(ErrUnauthorized, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need)
 }
 
 // Producer returns an error if the account may publish to no topic, and so may not
@@ -147,7 +151,7 @@ func (a *Account) Producer() error {
 			return nil
 		}
 	}
-	return fault.New(ErrDenied, "%s may not join a producer group, because it may send to no topic; grant PUB in its topicPerms", a.key)
+	return fault.New(ErrUnauthorized, "%s may not join a producer group, because it may send to no topic; grant PUB in its topicPerms", a.key)
 }
 
 // DeadLetters returns an error if the account may not send a message back to a
@@ -161,7 +165,7 @@ func (a *Account) DeadLetters(group string) error {
 	if right, listed := a.topics.byName[topic]; !listed || right != 0 {
 		return nil
 	}
-	return fault.New(ErrDenied, "%s may not write to %.255s, which is DENY in its topicPerms; remove that line, or grant PUB", a.key, topic)
+	return fault.New(ErrUnauthorized, "%s may not write to %.255s, which is DENY in its topicPerms; remove that line, or grant PUB", a.key, topic)
 }
 
 func (a *Account) unrestricted() bool {

@@ -16,6 +16,8 @@ var (
 	ErrDenied = acl.ErrDenied
 	// ErrIllegalMessage means that a message would never be accepted as it is.
 	ErrIllegalMessage = errors.New("illegal message")
+	// ErrTooFarAhead is the ErrIllegalMessage of a message that is due later than timers reach.
+	ErrTooFarAhead = fault.New(ErrIllegalMessage, "due too far ahead")
 	// ErrWrongType means that a message's type is not the one that its topic takes.
 	ErrWrongType = errors.New("wrong message type")
 	// ErrBusy means that a limit is reached, and that a later attempt may succeed.

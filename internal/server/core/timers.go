@@ -43,7 +43,7 @@ func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 	case !c.config.Timers:
 		return errTimersOff
 	case due.UnixMilli()-now > horizon.Milliseconds():
-		return illegal("the message is due in %d seconds, and the limit is %d; check the unit of its time, or raise timerMaxDelaySec in broker.conf",
+		return fault.New(ErrTooFarAhead, "the message is due in %d seconds, and the limit is %d; check the unit of its time, or raise timerMaxDelaySec in broker.conf",
 			(due.UnixMilli()-now+999)/1000, horizon/time.Second)
 	}
 	return nil
