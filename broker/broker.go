@@ -25,6 +25,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/server/grpc"
 	"github.com/silo/silo/internal/server/grpc/transport"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
@@ -122,6 +123,7 @@ func (b *Broker) makeFrontEnds(registry *namesrv.Registry, values *namesrv.Value
 		TLS: s.tls, RequireTLS: s.TLSRequired, Limits: transport.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
 	})
 	b.core.AddFrontEnd(b.grpcServer.Counts)
+	grpc.Register(b.grpcServer, grpc.Config{Core: b.core, Addr: b.Addr(), Route: b.node.GRPCRoute})
 
 	config := wire.Config{
 		GRPC: b.grpcServer.TakeOver,

@@ -131,6 +131,9 @@ func (c *Core) housekeeping(context.Context) error {
 // Config returns the broker's settings, which the caller must not change.
 func (c *Core) Config() *Config { return &c.config }
 
+// MaxBodyBytes returns the size of the largest body that a send may have.
+func (c *Core) MaxBodyBytes() int { return c.store.Options().MaxBodyBytes }
+
 // Close saves the broker's state, and leaves the store open. Close the front ends first.
 func (c *Core) Close(ctx context.Context) error {
 	c.stop()

@@ -17,7 +17,7 @@ type CheckBack struct {
 	Shown []byte
 }
 
-// checkDelay returns how long a transaction with that propertyImmunity waits for its first check-back.
+// checkDelay returns how long a transaction with that PropertyImmunity waits for its first check-back.
 func (s *Service) checkDelay(immunity string) time.Duration {
 	if seconds, err := strconv.ParseInt(immunity, 10, 32); err == nil && seconds >= 0 {
 		return time.Duration(seconds) * time.Second

@@ -13,8 +13,9 @@ import (
 const (
 	PropertyPrepared = "TRAN_MSG"
 	PropertyGroup    = "PGROUP"
+	// PropertyImmunity holds the seconds before the first check-back.
+	PropertyImmunity = "CHECK_IMMUNITY_TIME_IN_SECONDS"
 
-	propertyImmunity = "CHECK_IMMUNITY_TIME_IN_SECONDS"
 	// RocketMQ sets one of these in each half message that it appends again.
 	propertyChecks      = "TRANSACTION_CHECK_TIMES"
 	propertyFirstOffset = "TRAN_PREPARED_QUEUE_OFFSET"

@@ -133,7 +133,7 @@ func (s *Service) replay(ctx context.Context, t *table, skipDamage bool) error {
 			queueOffset: r.QueueOffset(), logOffset: r.LogOffset(), opsFrom: opsFrom, inherited: true,
 		}
 		e.checks, _ = strconv.Atoi(property(r, propertyChecks)) // 0 if there is none
-		e.due = time.Now().Add(s.checkDelay(property(r, propertyImmunity)) - max(e.age(), 0))
+		e.due = time.Now().Add(s.checkDelay(property(r, PropertyImmunity)) - max(e.age(), 0))
 		t.add(e, id.uniqueKey)
 		latest[id] = e
 		if copiedByRocketMQ(r) {

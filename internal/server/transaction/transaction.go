@@ -174,7 +174,7 @@ func (s *Service) Prepare(ctx context.Context, m engine.Message) (engine.Pending
 	stored := pending.Receipts()[0]
 	e := &entry{
 		topic: topic, first: place{stored.QueueOffset, stored.LogOffset, stored.StoreTime},
-		due: time.Now().Add(s.checkDelay(m.Properties[propertyImmunity])),
+		due: time.Now().Add(s.checkDelay(m.Properties[PropertyImmunity])),
 	}
 	s.table.add(e, m.Properties[record.PropertyUniqueKey])
 	s.storedAt(e, stored)
