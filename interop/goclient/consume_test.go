@@ -128,16 +128,24 @@ func TestTagFilters(t *testing.T) {
 	r.equal("the first match", bodies(result.GetMessageExts()), []string{"tag 已付"})
 }
 
-func TestSQLFiltersAreRefused(t *testing.T) {
+func TestSQLFilters(t *testing.T) {
 	r := start(t, nil)
-	r.send(r.producer(), message(0, "a"))
-	const reason = "does not support filters of type SQL92"
-	selector := consumer.MessageSelector{Type: consumer.SQL92, Expression: "price > 5"}
-	c := r.pusher("group", selector, accept)
-	r.await("the push consumer to log the refusal", func() bool { return clientLog.has(reason) })
+	p := r.producer()
+	for _, price := range []string{"5", "50", "much", "500"} {
+		m := message(0, price)
+		m.WithProperty("price", price)
+		r.send(p, m)
+	}
+	selector := consumer.MessageSelector{Type: consumer.SQL92, Expression: "price > 9"}
+	r.receives(r.pusher("group", selector, accept), "50", "500")
+	result, err := r.puller("pullers", topic, selector).PullFrom(t.Context(), queue(topic, 0), 0, 32)
+	r.ok(err)
+	r.equal("the messages pulled", bodies(result.GetMessageExts()), []string{"50", "500"})
+
+	selector.Expression = "price != 9"
+	c := r.pusher("mistaken", selector, accept)
+	r.await("the push consumer to log the refusal", func() bool { return clientLog.has("write <> for !=") })
 	r.equal("what it consumed", len(c.messages()), 0)
-	_, err := r.puller("pullers", topic, selector).PullFrom(t.Context(), queue(topic, 0), 0, 1)
-	r.refused(err, reason)
 }
 
 func TestGroupResumesAfterARestart(t *testing.T) {

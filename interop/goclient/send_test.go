@@ -142,17 +142,6 @@ func TestUnservedSendsAreRefusedAndNotStored(t *testing.T) {
 	_, err = p.SendSync(t.Context(), message(0, "plain"), message(0, "timed").WithDelayTimestamp(time.Now().Add(time.Hour)))
 	r.refused(err, "a batch can't be timed")
 
-	reply := message(0, "reply")
-	reply.WithProperty(primitive.PropertyMsgType, "reply")
-	_, err = p.SendSync(t.Context(), reply)
-	r.refused(err, "request and reply")
-
-	// The client's blocking Request sits out its timeout whatever the broker answers.
-	failure := make(chan error, 2)
-	r.ok(p.RequestAsync(t.Context(), time.Hour, func(_ context.Context, _ *primitive.Message, err error) { failure <- err }, message(0, "request")))
-	r.await("the request to fail", func() bool { return len(failure) > 0 })
-	r.refused(<-failure, "does not support request and reply")
-
 	r.equal("the next offset", r.send(p, message(0, "plain")).QueueOffset, int64(0))
 }
 

@@ -24,7 +24,7 @@ var scenarios = []string{
 	"pull", "longPolling", "litePull", "liteSeek",
 	"commitAndRollback", "checkBack", "repeatedCommit", "retriedTransaction",
 	"timers", "badTimers",
-	"sql92", "requestReply",
+	"sqlPush", "sqlPull", "sqlSparse", "sqlInvalid", "requestReply", "lateReply",
 }
 
 func TestJavaClient(t *testing.T) {
@@ -55,7 +55,7 @@ func testClient(t *testing.T, v rocketmq.Version, header, flush string) {
 
 	shared := slices.Clone(scenarios)
 	if v == rocketmq.ServerV5 {
-		shared = append(shared, "pop", "recall")
+		shared = append(shared, "recall")
 	}
 	d.start(t, recovered.NamesrvAddr, "crash.after")
 	d.start(t, encrypted.NamesrvAddr, "tls")

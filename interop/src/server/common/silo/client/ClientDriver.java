@@ -26,7 +26,8 @@ public final class ClientDriver {
         PrintStream results = System.out;
         System.setOut(System.err);
         Map<String, Scenario> all = new HashMap<>();
-        for (var some : List.of(Sending.ALL, Consuming.ALL, Pulling.ALL, Transactions.ALL, Timers.ALL, Refusals.ALL, Handover.ALL, Renewal.ALL, ReleaseScenarios.ALL)) {
+        for (var some : List.of(Sending.ALL, Consuming.ALL, Pulling.ALL, Transactions.ALL, Timers.ALL, Filtering.ALL, Replying.ALL,
+                Refusals.ALL, Handover.ALL, Renewal.ALL, ReleaseScenarios.ALL)) {
             all.putAll(some);
         }
         // Some of the client's timeouts are fixed, and too short for a larger crowd on a busy machine.

@@ -95,6 +95,11 @@ final class Clients implements AutoCloseable {
         return producer;
     }
 
+    /** Returns another producer, with connections of its own. */
+    DefaultMQProducer requester() throws Exception {
+        return start(new DefaultMQProducer(topic + "-requesters", signer));
+    }
+
     /** Returns a producer that the broker knows of, and so can ask. */
     TransactionMQProducer transactional(TransactionListener listener) throws Exception {
         var p = new TransactionMQProducer(topic + "-transactions", signer);

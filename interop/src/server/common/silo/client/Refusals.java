@@ -8,53 +8,18 @@ import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
-import org.apache.rocketmq.client.consumer.MessageSelector;
-import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageQueue;
 
-/** What is not served, and what is served only with an account or with TLS. */
+/** What is served only with an account or with TLS. */
 @SuppressWarnings("deprecation") // the pull consumer, and the producer's lookups
 final class Refusals {
     static final Map<String, ClientDriver.Scenario> ALL = Map.of(
-        "sql92", Refusals::sql92, "requestReply", Refusals::requestReply,
         "aclAllowed", Refusals::aclAllowed, "aclDenied", Refusals::aclDenied, "tls", Refusals::tls);
 
     private Refusals() {}
-
-    private static void sql92(Clients c) throws Exception {
-        c.createTopic(1);
-        Member member = c.member(c.group, "*");
-        member.consumer.subscribe(c.topic, MessageSelector.bySql("a > 1"));
-        refused("does not support filters of type SQL92", member::start);
-        // Until a heartbeat has told it the broker's version, a pull consumer refuses by itself.
-        var client = c.reader().getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory();
-        Clients.awaitRoute(client, c.topic);
-        Check.eventually("the broker's version is known", () -> client.findBrokerAddressInSubscribe("broker-a", 0, false).getBrokerVersion() > 0, true);
-        refused("does not support filters of type SQL92", () -> c.reader().pull(c.queue(0), MessageSelector.bySql("a > 1"), 0, 32));
-    }
-
-    private static void requestReply(Clients c) throws Exception {
-        c.createTopic(1);
-        // With a callback, since the blocking call can wake before it has the failure's cause.
-        var answer = new CompletableFuture<Message>();
-        c.producer().request(c.message("question"), new RequestCallback() {
-            @Override
-            public void onSuccess(Message m) {
-                answer.complete(m);
-            }
-
-            @Override
-            public void onException(Throwable e) {
-                answer.completeExceptionally(e);
-            }
-        }, Check.PATIENCE_MILLIS);
-        refused("does not support request and reply", answer::get);
-        c.awaitQueue(c.queue(0), List.of());
-    }
 
     private static void aclAllowed(Clients c) throws Exception {
         c.signAs("worker", "worker-secret");

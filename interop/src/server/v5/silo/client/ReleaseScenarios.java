@@ -5,11 +5,10 @@ import java.util.Map;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
-import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 
 /** What is particular to RocketMQ 5's client. */
 final class ReleaseScenarios {
-    static final Map<String, ClientDriver.Scenario> ALL = Map.of("pop", ReleaseScenarios::pop, "recall", ReleaseScenarios::recall);
+    static final Map<String, ClientDriver.Scenario> ALL = Map.of("recall", ReleaseScenarios::recall);
 
     private ReleaseScenarios() {}
 
@@ -27,12 +26,5 @@ final class ReleaseScenarios {
         Check.equal("the recalled message", c.producer().recallMessage(c.topic, recalled.getRecallHandle()), recalled.getMsgId());
         c.awaitQueue(c.queue(0), List.of("first", "kept"));
         Check.refused("CODE: 604", () -> c.producer().recallMessage(c.topic, kept.getRecallHandle()));
-    }
-
-    /** A POP consumer starts by asking for its queues, and only logs a refusal. This asks as it does. */
-    private static void pop(Clients c) throws Exception {
-        c.createTopic(1);
-        var client = Clients.instance(c.producer());
-        Check.refused("does not support POP", () -> client.queryAssignment(c.topic, c.group, "AVG", MessageModel.CLUSTERING, Check.PATIENCE_MILLIS));
     }
 }
