@@ -13,9 +13,10 @@ import (
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
-func (c *client) settingsOf(group string) catalog.Group {
+// settings returns those of the group g.
+func (c *client) settings() catalog.Group {
 	c.t.Helper()
-	g, err := c.UseGroup(c.from, group)
+	g, err := c.UseGroup(c.from, "g")
 	st.Must(c.t, err)
 	return g
 }
@@ -28,7 +29,7 @@ func (c *client) changeGroupAttribute(change, value string) error {
 
 func TestTheFirstUseOfAGroupCreatesIt(t *testing.T) {
 	c := start(t)
-	st.WantEqual(t, "the group", c.settingsOf("g"), catalog.NewGroup("g"))
+	st.WantEqual(t, "the group", c.settings(), catalog.NewGroup("g"))
 	st.WantError(t, st.ErrorOf(c.UseGroup(c.from, "a b")), fault.ErrInvalid, "illegal")
 	st.WantError(t, st.ErrorOf(c.UseGroup(c.from, transaction.Group)), core.ErrDenied, "the broker's own")
 	st.WantEqual(t, "groups", c.restart("autoCreateSubscriptionGroup=false").groupCount(), 1)
@@ -41,12 +42,12 @@ func TestAnUpdateReplacesAGroupsSettingsAndChangesItsAttributes(t *testing.T) {
 	g.RetryPolicy.Customized = &catalog.CustomizedPolicy{Millis: []int64{10, 2000}}
 	st.Must(t, c.admin().UpdateGroup(g, new(jsonfile.Object)))
 	c = c.restart()
-	g = c.settingsOf("g")
+	g = c.settings()
 	st.WantEqual(t, "the settings", []any{g.Ordered, g.PriorityFactor(), g.Backoff().Steps}, []any{true, 30, []time.Duration{10 * time.Millisecond, 2 * time.Second}})
 
 	st.Must(t, c.createGroup("g"))
 	c = c.restart()
-	g = c.settingsOf("g")
+	g = c.settings()
 	st.WantEqual(t, "the settings after a plain update", []any{g.Ordered, g.PriorityFactor(), len(g.Backoff().Steps)}, []any{false, 30, 18})
 
 	st.WantError(t, c.changeGroupAttribute("+lite.bind.topic", "chat"), fault.ErrUnsupported, "lite topics")
@@ -58,7 +59,7 @@ func TestAnUpdateReplacesAGroupsSettingsAndChangesItsAttributes(t *testing.T) {
 		}
 	}
 	st.Must(t, c.changeGroupAttribute("-priority.factor", ""))
-	st.WantEqual(t, "the factor without the attribute", c.restart().settingsOf("g").PriorityFactor(), 100)
+	st.WantEqual(t, "the factor without the attribute", c.restart().settings().PriorityFactor(), 100)
 }
 
 func TestAReplicaCopiesAGroupsSettingsAndATopicsType(t *testing.T) {
@@ -70,6 +71,6 @@ func TestAReplicaCopiesAGroupsSettingsAndATopicsType(t *testing.T) {
 	st.Must(t, p.master.changeAttributes(orders.Topic, "+message.type=FIFO"))
 	p.copyAndWant(nil)
 	g.Attributes = map[string]string{"priority.factor": "30"}
-	st.WantEqual(t, "the replica's group", p.replica.settingsOf("g"), g)
+	st.WantEqual(t, "the replica's group", p.replica.settings(), g)
 	p.replica.wantType(orders.Topic, catalog.FIFO)
 }
