@@ -1,11 +1,13 @@
 package grpc
 
 import (
+	"errors"
 	"math"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/internal/server/members"
@@ -31,6 +33,10 @@ func (c *call) settleProducer(s *session, settings *pb.Settings) error {
 	for _, topic := range publishing.Topics {
 		name, err := topicName(topic)
 		if err != nil {
+			return err
+		}
+		// Other refusals are left to the send: a producer greets replicas too.
+		if err := c.Core.MaySend(c.from, name); errors.Is(err, acl.ErrUnauthorized) {
 			return err
 		}
 		more.topics = append(more.topics, name)

@@ -59,7 +59,7 @@ func refuse(code pb.Code, format string, args ...any) error {
 	return &refusal{code, fmt.Sprintf(format, args...)}
 }
 
-var errLite = refuse(pb.Code_UNSUPPORTED, "Silo does not support lite topics; use an ordinary topic, with message groups for order and tags for selection")
+var errLite = refuse(pb.Code_UNSUPPORTED, "lite topics are not supported by Silo; use an ordinary topic, with message groups for order and tags for selection")
 
 // statusOK is shared by all responses, and never changed.
 var statusOK = &pb.Status{Code: pb.Code_OK, Message: "OK"}

@@ -1,0 +1,81 @@
+package grpc
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/core"
+	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
+	"github.com/silo/silo/internal/server/namesrv"
+	"github.com/silo/silo/internal/test/coretest"
+	st "github.com/silo/silo/internal/test/storetest"
+)
+
+var mapped = &pb.Endpoints{Scheme: pb.AddressScheme_DOMAIN_NAME, Addresses: []*pb.Address{{Host: "mapped.invalid", Port: 18081}}}
+
+func describe(q *pb.MessageQueue) string {
+	at := q.Broker.Endpoints
+	return fmt.Sprintf("%s/%d %v %s:%d %d %v", q.Broker.Name, q.Broker.Id, at.Scheme, at.Addresses[0].Host, at.Addresses[0].Port, q.Id, q.Permission)
+}
+
+func (c client) wantRoute(topic string, used *pb.Endpoints, queues ...string) {
+	c.t.Helper()
+	var got []string
+	for _, q := range ask[pb.QueryRouteResponse](c, &pb.QueryRouteRequest{Topic: named(topic), Endpoints: used}).MessageQueues {
+		got = append(got, describe(q))
+	}
+	st.WantEqual(c.t, "the route", got, queues)
+}
+
+func (c client) wantAssignment(group, topic string, queues ...string) {
+	c.t.Helper()
+	var got []string
+	for _, a := range ask[pb.QueryAssignmentResponse](c, &pb.QueryAssignmentRequest{Topic: named(topic), Group: named(group), Endpoints: mapped}).Assignments {
+		got = append(got, describe(a.MessageQueue))
+	}
+	st.WantEqual(c.t, "the assignment", got, queues)
+}
+
+func TestANewTopicHasARouteAtOnceAndTakesEveryType(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		reply := ask[pb.QueryRouteResponse](r.dial("c"), &pb.QueryRouteRequest{Topic: named("new"), Endpoints: mapped})
+		st.WantEqual(t, "the queues", len(reply.MessageQueues), core.DefaultQueues)
+		wantProto(t, "the first", reply.MessageQueues[0], &pb.MessageQueue{
+			Topic: named("new"), Permission: pb.Permission_READ_WRITE, Broker: &pb.Broker{Name: "broker-a", Endpoints: mapped},
+			AcceptMessageTypes: []pb.MessageType{1, 2, 3, 4, 5, 6},
+		})
+		st.Must(t, st.ErrorOf(r.Topic(r.Caller(""), "new")))
+	})
+}
+
+func TestRoutesAndAssignmentsInACluster(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		c := r.dial("c")
+		r.routes["wide"] = namesrv.Route{
+			Brokers: []namesrv.Brokers{
+				{Name: "broker-a", Addrs: map[int64]string{0: ownAddr}},
+				{Name: "broker-b", Addrs: map[int64]string{0: "b.invalid:1", 1: "[2001:db8::1]:2"}},
+				{Name: "masterless", Addrs: map[int64]string{1: "192.0.2.1:3"}},
+			},
+			Queues: []namesrv.Queues{
+				{BrokerName: "broker-a", Perm: catalog.Read | catalog.Write, ReadQueues: 2, WriteQueues: 1},
+				{BrokerName: "broker-b", Perm: catalog.Write, ReadQueues: 1, WriteQueues: 1},
+				{BrokerName: "masterless", Perm: catalog.Read, ReadQueues: 1},
+			},
+		}
+		others := []string{"broker-b/0 DOMAIN_NAME b.invalid:1 0 WRITE", "broker-b/1 IPv6 2001:db8::1:2 0 WRITE", "masterless/1 IPv4 192.0.2.1:3 0 READ"}
+		const echoed, own = "broker-a/0 DOMAIN_NAME mapped.invalid:18081 ", "broker-a/0 IPv4 127.0.0.1:10911 "
+		c.wantRoute("wide", mapped, append([]string{echoed + "0 READ_WRITE", echoed + "1 READ"}, others...)...)
+		for _, used := range []*pb.Endpoints{nil, {Addresses: []*pb.Address{{Host: "a.invalid"}, {Host: "b.invalid"}}}} {
+			c.wantRoute("wide", used, append([]string{own + "0 READ_WRITE", own + "1 READ"}, others...)...)
+		}
+		st.WantError(t, st.ErrorOf(r.Topic(r.Caller(""), "wide")), core.ErrNoTopic) // a route that exists creates nothing
+
+		c.wantAssignment("g", "wide", echoed+"-1 READ_WRITE")
+		r.updateGroup("ordered", func(g *catalog.Group) { g.Ordered = true })
+		c.wantAssignment("ordered", "wide", echoed+"0 READ_WRITE", echoed+"1 READ_WRITE")
+		r.routes["wide"].Queues[0].Perm = catalog.Write
+		want(t, c.status(&pb.QueryAssignmentRequest{Topic: named("wide"), Group: named("g")}), pb.Code_FORBIDDEN, "readable")
+	})
+}
