@@ -2,6 +2,7 @@ package core
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/members"
@@ -19,7 +20,11 @@ func (c *Core) CheckFilter(s members.Subscription) error {
 	if !c.config.PullsBySQL {
 		return errNoSQL
 	}
-	_, err := filter.Compile(s.Type, s.Expression)
+	compiled, err := filter.Compile(s.Type, s.Expression)
+	if ignored := compiled.Ignored(); ignored != "" {
+		c.config.Logger.Warn("the end of an SQL92 filter is ignored, as in RocketMQ; there is no LIKE, and conditions need AND or OR between them",
+			"topic", fmt.Sprintf("%.255s", s.Topic), "ignored", fmt.Sprintf("%.80s", ignored))
+	}
 	return err
 }
 

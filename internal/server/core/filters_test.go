@@ -83,3 +83,12 @@ func TestAFilterThatMatchesLittleMovesTheOffsetOnInBoundedSteps(t *testing.T) {
 		})
 	}
 }
+
+func TestTheIgnoredEndOfAnExpressionIsLogged(t *testing.T) {
+	c := start(t)
+	for _, expression := range []string{"a = 1 /* whole */ ", "a LIKE 'b%'"} {
+		st.Must(t, c.CheckFilter(members.Subscription{Type: filter.SQL92, Expression: expression}))
+	}
+	st.WantEqual(t, "warnings", len(c.Logs.Containing("is ignored")), 1)
+	c.wantLogged(`ignored="LIKE 'b%'"`)
+}

@@ -29,9 +29,10 @@ const maxTags = 1024
 // Filter is a compiled expression. It is safe for concurrent use. A nil *Filter lets
 // every message through.
 type Filter struct {
-	tags  []string
-	match func(record.Properties) bool
-	bytes int // roughly the memory that it holds
+	tags    []string
+	match   func(record.Properties) bool
+	ignored string
+	bytes   int // roughly the memory that it holds
 }
 
 // Compile returns the filter for an expression, from a cache if it was compiled
@@ -65,6 +66,15 @@ func (f *Filter) Match() func(record.Properties) bool {
 		return nil
 	}
 	return f.match
+}
+
+// Ignored returns the end of an SQL92 expression that follows a complete condition, and
+// so has no effect. It is "" unless the author has made a mistake.
+func (f *Filter) Ignored() string {
+	if f == nil {
+		return ""
+	}
+	return f.ignored
 }
 
 func compileTags(expression string) (*Filter, error) {

@@ -53,7 +53,7 @@ func compileSQL(expression string) (*Filter, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &Filter{match: program{root, p.slots}.match, bytes: p.bytes}, nil
+	return &Filter{match: program{root, p.slots}.match, ignored: expression[p.token.at:], bytes: p.bytes}, nil
 }
 
 func (p *parser) fail(at int, format string, args ...any) {
@@ -173,7 +173,7 @@ func (p *parser) chain(keyword string, op operator, operand func() *node) *node 
 func (p *parser) equality() *node {
 	left := p.comparison()
 	for {
-		negated := false
+		var negated bool
 		switch {
 		case p.sees("="), p.sees("<>"):
 			negated = p.advance().text == "<>"
