@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
+	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
@@ -94,6 +95,10 @@ func TestBothPortsCanRequireTLS(t *testing.T) {
 	for address, command := range map[string]wire.Command{b.Addr(): wiretest.Send(orders, "m"), b.NamesrvAddr(): wiretest.Request(wire.ClusterInfo, "")} {
 		wiretest.Dial(t, address).Ask(command).Want(wire.NoPermission, "turn TLS on")
 		wiretest.DialTLS(t, address, trusting).Ask(command).WantSuccess()
+		if status := dialGRPC(t, address, nil).send(1); !strings.Contains(status.Message, "turn TLS on") {
+			t.Errorf("a plain gRPC send gets %v", status)
+		}
+		st.WantEqual(t, "the code of a gRPC send", dialGRPC(t, address, trusting).send(1).Code, pb.Code_OK)
 	}
 }
 
