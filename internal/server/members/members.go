@@ -5,6 +5,7 @@ package members
 
 import (
 	"cmp"
+	"iter"
 	"log/slog"
 	"maps"
 	"slices"
@@ -53,11 +54,15 @@ func ConsumerGroup(name string) Group { return Group{Name: name, Consumes: true}
 type group struct {
 	members  map[Session]Member
 	consumer Consumer // its subscriptions are sorted by topic, and never changed in place
+	// A group of consumers that lease may have thousands of members, so neither
+	// joining nor leaving may visit them all.
+	byID   map[string][]Session
+	owners map[Session]bool // the members that are no [Leaser]
 }
 
 // Registry is safe for concurrent use.
 type Registry struct {
-	// changed is called when the members of a consumer group must rebalance. It
+	// changed is called with the members of a consumer group that must rebalance. It
 	// must not block, or call the Registry.
 	changed func(group string, members []Member)
 	logger  *slog.Logger
@@ -169,7 +174,7 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 	joined = !r.ofSession[m.Session][key]
 	if joined {
 		if r.groups[key] == nil {
-			r.groups[key] = &group{members: map[Session]Member{}}
+			r.groups[key] = &group{members: map[Session]Member{}, byID: map[string][]Session{}, owners: map[Session]bool{}}
 		}
 		if r.ofSession[m.Session] == nil {
 			r.ofSession[m.Session] = map[Group]bool{}
@@ -181,24 +186,41 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 	r.heartbeats++
 	g = r.groups[key]
 	m.seen, m.heard, m.joined = time.Now(), r.heartbeats, cmp.Or(g.members[m.Session].joined, r.heartbeats)
+	if joined || g.members[m.Session].ClientID != m.ClientID {
+		g.unlist(m.Session)
+		g.byID[m.ClientID] = append(g.byID[m.ClientID], m.Session)
+		if ownsQueues(key, m) {
+			g.owners[m.Session] = true
+		}
+	}
 	g.members[m.Session] = m
 	return g, joined, nil
 }
 
-func (r *Registry) warnOfDuplicateID(key Group, m Member) {
-	if !key.Consumes {
-		return
+func ownsQueues(key Group, m Member) bool {
+	_, leases := m.Session.(Leaser)
+	return key.Consumes && !leases
+}
+
+// unlist takes a session out of byID and owners.
+func (g *group) unlist(session Session) {
+	id := g.members[session].ClientID
+	g.byID[id] = slices.DeleteFunc(g.byID[id], func(other Session) bool { return other == session })
+	if len(g.byID[id]) == 0 {
+		delete(g.byID, id)
 	}
-	for session, other := range r.groups[key].members {
-		if other.ClientID == m.ClientID {
-			r.logger.Warn("two connections of a group have one client id; unless the client has reconnected, both consume the same queues, so give each its own instanceName",
-				"group", key.Name, "clientId", m.ClientID, "first", session.Addr(), "second", m.Session.Addr())
-			return
-		}
+	delete(g.owners, session)
+}
+
+func (r *Registry) warnOfDuplicateID(key Group, m Member) {
+	if others := r.groups[key].byID[m.ClientID]; len(others) > 0 && ownsQueues(key, m) {
+		r.logger.Warn("two connections of a group have one client id; unless the client has reconnected, both consume the same queues, so give each its own instanceName",
+			"group", key.Name, "clientId", m.ClientID, "first", others[0].Addr(), "second", m.Session.Addr())
 	}
 }
 
 func (r *Registry) remove(key Group, session Session) {
+	r.groups[key].unlist(session)
 	delete(r.groups[key].members, session)
 	if len(r.groups[key].members) == 0 {
 		r.subscribed -= memoryOf(r.groups[key].consumer)
@@ -212,34 +234,32 @@ func (r *Registry) remove(key Group, session Session) {
 }
 
 func (r *Registry) announce(key Group) {
-	if g := r.groups[key]; g != nil && key.Consumes {
-		r.changed(key.Name, g.list())
+	if g := r.groups[key]; g != nil && len(g.owners) > 0 {
+		r.changed(key.Name, g.list(maps.Keys(g.owners)))
 	}
 }
 
-func (g *group) list() []Member {
-	return slices.SortedFunc(maps.Values(g.members), func(a, b Member) int {
+func (g *group) list(sessions iter.Seq[Session]) (all []Member) {
+	for session := range sessions {
+		all = append(all, g.members[session])
+	}
+	slices.SortFunc(all, func(a, b Member) int {
 		return cmp.Or(cmp.Compare(a.ClientID, b.ClientID), cmp.Compare(b.heard, a.heard))
 	})
+	return all
 }
 
-// drop removes the members of a group that gone selects. The rest rebalance only if a client
-// id has left, and so not when the old connection of a client that has reconnected ends.
-func (r *Registry) drop(key Group, gone func(Member) bool) {
-	g, left := r.groups[key], map[string]bool{}
-	for session, m := range g.members {
-		if gone(m) {
+// drop removes those of the sessions that gone selects. The rest of the group rebalance only if a
+// client id has left, and so not when the old connection of a client that has reconnected ends.
+func (r *Registry) drop(key Group, sessions []Session, gone func(Member) bool) {
+	g, left := r.groups[key], false
+	for _, session := range sessions {
+		if m := g.members[session]; gone(m) {
 			r.remove(key, session)
-			left[m.ClientID] = true
+			left = left || len(g.byID[m.ClientID]) == 0
 		}
 	}
-	if len(left) == 0 {
-		return
-	}
-	for _, m := range g.members {
-		delete(left, m.ClientID)
-	}
-	if len(left) > 0 {
+	if left {
 		r.announce(key)
 	}
 }
@@ -253,8 +273,8 @@ func (r *Registry) Leave(key Group, session Session) {
 		return
 	}
 	leaving := r.groups[key].members[session]
-	r.drop(key, func(m Member) bool {
-		return m.Session == session || m.ClientID == leaving.ClientID && m.Account == leaving.Account && m.heard < leaving.joined
+	r.drop(key, slices.Clone(r.groups[key].byID[leaving.ClientID]), func(m Member) bool {
+		return m.Session == session || m.Account == leaving.Account && m.heard < leaving.joined
 	})
 }
 
@@ -263,11 +283,7 @@ func (r *Registry) LeaveAll(session Session) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for key := range r.ofSession[session] {
-		if key.Consumes {
-			r.drop(key, func(m Member) bool { return m.Session == session })
-		} else {
-			r.remove(key, session) // producers don't rebalance, and a group may have very many
-		}
+		r.drop(key, []Session{session}, func(Member) bool { return true })
 	}
 }
 
@@ -275,8 +291,8 @@ func (r *Registry) LeaveAll(session Session) {
 func (r *Registry) Expire() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key := range r.groups {
-		r.drop(key, func(m Member) bool { return time.Since(m.seen) > heartbeatTimeout })
+	for key, g := range r.groups {
+		r.drop(key, slices.Collect(maps.Keys(g.members)), func(m Member) bool { return time.Since(m.seen) > heartbeatTimeout })
 	}
 }
 
@@ -293,7 +309,7 @@ func (r *Registry) Members(key Group) []Member {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	if g := r.groups[key]; g != nil {
-		return g.list()
+		return g.list(maps.Keys(g.members))
 	}
 	return nil
 }

@@ -63,6 +63,24 @@ func (w *watched) want(members string, notices ...string) {
 	w.notices = nil
 }
 
+type leaser struct{ session }
+
+func (*leaser) LeasesOnly() {}
+
+func TestMembersThatLeaseDoNotRebalance(t *testing.T) {
+	w, first, again := watch(t), Member{Session: new(leaser), ClientID: "a"}, Member{Session: new(leaser), ClientID: "a"}
+	w.beat(first)
+	w.beat(again)
+	w.want("a a")
+	w.beat(client("b"))
+	w.want("a a b", "b")
+	w.Leave(consumers, again.Session)
+	w.want("b", "b")
+	if w.log.Len() > 0 {
+		t.Errorf("the log has %s", &w.log)
+	}
+}
+
 func TestOnlyChangesAreAnnounced(t *testing.T) {
 	w, a, b, c := watch(t), client("a"), client("b"), client("c")
 	w.beat(c)

@@ -15,6 +15,12 @@ type Session interface {
 	Notify(Event) bool
 }
 
+// Leaser is a Session whose consumers only lease messages. They own no queues, so they get no [Rebalance].
+type Leaser interface {
+	Session
+	LeasesOnly()
+}
+
 // Event is a [Rebalance], an [OffsetsReset] or a [CheckBack].
 type Event interface{ event() }
 
