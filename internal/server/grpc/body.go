@@ -72,7 +72,9 @@ func (c *call) expand(r record.Record, held int) (expanded []byte, problem, err 
 // can read, and its sysFlag. Some clients give other codecs that label, so the first bytes decide.
 func (c *call) storable(body []byte) (_ []byte, sysFlag int32, err error) {
 	sysFlag = record.FlagCompressed
-	switch {
+	switch limit := c.expansionLimit(); {
+	case c.expandedBytes > limit:
+		return nil, 0, refuse(pb.Code_PAYLOAD_TOO_LARGE, "the bodies of the call expand to more than %d bytes; send fewer at once", limit)
 	case bytes.HasPrefix(body, []byte("\x1f\x8b")):
 		body, err = c.gzipToZlib(body)
 		return body, sysFlag | record.CodecZlib, err
@@ -88,9 +90,11 @@ func (c *call) storable(body []byte) (_ []byte, sysFlag int32, err error) {
 	}
 	e := expanders.Get().(*inflate.Expander)
 	defer expanders.Put(e)
-	if _, err := c.measure(e, body, sysFlag); err != nil {
+	measured, err := c.measure(e, body, sysFlag)
+	if err != nil {
 		return nil, 0, corrupted(err)
 	}
+	c.expandedBytes += measured.Size
 	return body, sysFlag, nil
 }
 
@@ -108,11 +112,13 @@ func (c *call) gzipToZlib(body []byte) ([]byte, error) {
 	}
 	var out bytes.Buffer
 	deflater, limit := zlib.NewWriter(&out), int64(c.expansionLimit())
-	if size, err := io.Copy(deflater, io.LimitReader(source, limit+1)); err != nil {
+	size, err := io.Copy(deflater, io.LimitReader(source, limit+1))
+	if err != nil {
 		return nil, corrupted(err)
 	} else if size > limit {
 		return nil, refuse(pb.Code_MESSAGE_BODY_TOO_LARGE, "the body expands to more than %d bytes, which is the limit; shorten it", limit)
 	}
+	c.expandedBytes += int(size)
 	err = deflater.Close()
 	return out.Bytes(), err
 }

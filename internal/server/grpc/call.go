@@ -24,6 +24,8 @@ type call struct {
 	transport *transport.Call
 	clientID  string
 	from      core.Caller
+	// expandedBytes is the size of the compressed bodies that the call has sent so far, once expanded.
+	expandedBytes int
 }
 
 // begin admits a call. It returns the call with any error too, so that its refusal can be counted.

@@ -135,6 +135,8 @@ func TestABodyThatCannotBeExpandedBlocksNoOther(t *testing.T) {
 			}
 		}
 		want(t, c.trySend(message(bomb, gzipped)).Status, pb.Code_MESSAGE_CORRUPTED, "16777216")
+		half := message(string(compress(t, "zlib", string(make([]byte, maxExpandedBytes/2+1)))), gzipped)
+		want(t, c.trySend(half, half, half).Status, pb.Code_PAYLOAD_TOO_LARGE, "16777216")
 	})
 }
 

@@ -137,10 +137,8 @@ func subscriptionOf(topic string, given *pb.FilterExpression) (members.Subscript
 	s := members.Subscription{Topic: topic, Type: "TAG", Expression: given.GetExpression()}
 	if given.GetType() == pb.FilterType_SQL {
 		s.Type = "SQL92"
-	}
-	// RocketMQ takes these two for "all" whatever the type, and clients send them by default.
-	if s.Expression == "" || s.Expression == "*" {
-		s.Type, s.Expression = "TAG", "*"
+	} else if s.Expression == "" {
+		s.Expression = "*"
 	}
 	_, err := filter.Compile(s.Type, s.Expression)
 	return s, err

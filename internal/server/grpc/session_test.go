@@ -70,6 +70,17 @@ func TestBadSettingsAreRefusedInAWayThatTheClientShows(t *testing.T) {
 	})
 }
 
+func TestAReplicaLetsClientsStart(t *testing.T) {
+	inRig(t, coretest.Setup{Conf: []string{"brokerRole=SLAVE"}}, func(t *testing.T, r *rig) {
+		c := r.dial("c")
+		c.settle(producerSettings(orders))
+		c.settle(consumerSettings("new"))
+		want(t, c.status(heartbeatOf("new")), pb.Code_OK)
+		want(t, c.trySend(message("m")).Status, pb.Code_INTERNAL_SERVER_ERROR, "replica")
+		want(t, c.receiveStatus(simple("new")), pb.Code_INTERNAL_SERVER_ERROR, "replica")
+	})
+}
+
 func TestTheNodeClientGetsItsSettingsAgain(t *testing.T) {
 	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
 		settings := producerSettings(orders, named("other"))

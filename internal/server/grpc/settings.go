@@ -9,6 +9,7 @@ import (
 
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/internal/server/members"
 )
@@ -76,6 +77,10 @@ func (c *call) settleConsumer(s *session, settings *pb.Settings) error {
 		return errLite
 	}
 	g, err := c.Core.UseGroup(c.from, group)
+	if errors.Is(err, core.ErrNoGroup) && c.Core.IsReplica() {
+		// A client needs an answer from every broker in its route, and the master may just have created the group.
+		g, err = catalog.NewGroup(group), nil
+	}
 	if err != nil {
 		return err
 	}

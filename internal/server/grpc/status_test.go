@@ -67,6 +67,7 @@ func TestABadRequestIsRefusedWithItsCodeAndCause(t *testing.T) {
 			{func(r *request) {
 				r.FilterExpression = &pb.FilterExpression{Type: pb.FilterType_SQL, Expression: "a >"}
 			}, pb.Code_ILLEGAL_FILTER_EXPRESSION, "a >"},
+			{func(r *request) { r.FilterExpression = &pb.FilterExpression{Type: pb.FilterType_SQL} }, pb.Code_ILLEGAL_FILTER_EXPRESSION, ""},
 			{func(r *request) { r.FilterExpression = &pb.FilterExpression{Expression: "||"} }, pb.Code_ILLEGAL_FILTER_EXPRESSION, "||"},
 		} {
 			request := simple("g")
