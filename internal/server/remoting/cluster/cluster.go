@@ -59,6 +59,7 @@ func New(config Config) *Node {
 		n.registrars = append(n.registrars, &registrar{remote: remote{node: n, addr: addr}, bell: notify.NewBell(), changed: map[string]bool{}})
 	}
 	n.Core.WatchTopics(n.topicsChanged)
+	n.Core.UseRoutes(n.route)
 	n.topicsChanged(nil)
 	return n
 }

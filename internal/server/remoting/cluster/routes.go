@@ -45,16 +45,29 @@ func shardsOf(route namesrv.Route) map[string]shard {
 	return shards
 }
 
-// GRPCRoute returns where a topic is, on the brokers that serve gRPC. What it says of this broker is
-// always current. While the name servers are down, it repeats what they last said of the others.
+// route returns where a topic is. What it says of this broker is always current. While the name
+// servers are down, it repeats what they last said of the others.
+func (n *Node) route(_ context.Context, topic string) (route namesrv.Route, known bool, err error) {
+	return routeOf(n.shards(topic))
+}
+
+// GRPCRoute is route for the brokers that serve gRPC.
 func (n *Node) GRPCRoute(_ context.Context, topic string) (route namesrv.Route, known bool, err error) {
+	shards := n.shards(topic)
+	n.keepGRPC(shards)
+	return routeOf(shards)
+}
+
+func (n *Node) shards(topic string) map[string]shard {
 	var theirs namesrv.Route
 	if len(n.registrars) > 0 && len(topic) <= maxTopicBytes {
 		theirs = n.routes.get(topic, func(last namesrv.Route) (namesrv.Route, time.Duration) { return n.lookUp(topic, last) })
 	}
 	ours, _ := n.Registry.Route(topic, "")
-	shards := n.merge(shardsOf(ours), shardsOf(theirs))
-	n.keepGRPC(shards)
+	return n.merge(shardsOf(ours), shardsOf(theirs))
+}
+
+func routeOf(shards map[string]shard) (route namesrv.Route, known bool, err error) {
 	for _, s := range slices.SortedFunc(maps.Values(shards), func(a, b shard) int { return strings.Compare(a.brokers.Name, b.brokers.Name) }) {
 		if len(s.brokers.Addrs) > 0 {
 			route.Brokers, route.Queues = append(route.Brokers, s.brokers), append(route.Queues, s.queues)
