@@ -74,6 +74,9 @@ func TestABadPopIsRefusedWithRocketMQsCode(t *testing.T) {
 	c.Ask(popRequest("invisibleTime", int64(1)<<62)).Want(wire.InvalidParameter, "invisible")
 	c.Ask(popRequest("topic", "missing")).Want(wire.TopicNotExist, "missing")
 	c.Ask(popRequest("expType", "SQL92", "exp", "a ==")).Want(wire.SubscriptionBad, "")
+	binary := popRequest()
+	binary.Binary = true
+	c.Ask(binary).Want(wire.NotSupported, "serialize.type=JSON")
 }
 
 func TestARetryComesUnderItsOriginalTopicWithItsReceipt(t *testing.T) {

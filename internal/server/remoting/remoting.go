@@ -158,9 +158,11 @@ func dispatch(c *core.Core, r *wire.Request) (reply, error) {
 // unsupported names the feature that a request without a handler belongs to.
 func unsupported(code wire.Code) string {
 	switch {
+	case code >= wire.Pop&0xffff && code <= wire.PollingInfo&0xffff || code == wire.BatchAck&0xffff:
+		return "POP with the header format ROCKETMQ, whose 16 bits can't hold its codes; set rocketmq.serialize.type=JSON"
 	case code == 200_056:
 		return "POP state in RocksDB, and so has none to convert"
-	case code >= 200_070 && code < 200_100:
+	case code >= 200_070 && code <= 200_079:
 		return "lite topics; use ordinary topics, with tags or message groups"
 	case code == 25:
 		return "changing its settings while it runs; edit broker.conf and restart it"
