@@ -106,10 +106,10 @@ func (r *rig) updateGroup(name string, change func(*catalog.Group)) {
 	st.Must(r.t, r.admin.UpdateGroups(core.GroupUpdate{Group: g, Others: new(jsonfile.Object)}))
 }
 
-// members returns the ids of a group's members.
-func (r *rig) members(group string) (ids []string) {
+// members returns the ids of the members of the group g.
+func (r *rig) members() (ids []string) {
 	synctest.Wait()
-	_, all, _ := r.Consumers(r.Caller(""), group)
+	_, all, _ := r.Consumers(r.Caller(""), "g")
 	for _, m := range all {
 		ids = append(ids, m.ClientID)
 	}
@@ -254,8 +254,9 @@ func simple(group string) *pb.ReceiveMessageRequest {
 	}
 }
 
-func push(group string) *pb.ReceiveMessageRequest {
-	request := simple(group)
+// push is the request of a push consumer in the group g.
+func push() *pb.ReceiveMessageRequest {
+	request := simple("g")
 	request.InvisibleDuration, request.AutoRenew = nil, true
 	return request
 }
@@ -350,12 +351,12 @@ func (c client) ack(group string, m *pb.Message) {
 	want(c.t, c.status(ackOf(group, handleOf(m))), pb.Code_OK)
 }
 
-func changeOf(group, handle string, invisible time.Duration) *pb.ChangeInvisibleDurationRequest {
-	return &pb.ChangeInvisibleDurationRequest{Group: named(group), Topic: orders, ReceiptHandle: handle, InvisibleDuration: durationpb.New(invisible)}
+func changeOf(handle string, invisible time.Duration) *pb.ChangeInvisibleDurationRequest {
+	return &pb.ChangeInvisibleDurationRequest{Group: named("g"), Topic: orders, ReceiptHandle: handle, InvisibleDuration: durationpb.New(invisible)}
 }
 
-func forwardOf(group, handle string) *pb.ForwardMessageToDeadLetterQueueRequest {
-	return &pb.ForwardMessageToDeadLetterQueueRequest{Group: named(group), Topic: orders, ReceiptHandle: handle}
+func forwardOf(handle string) *pb.ForwardMessageToDeadLetterQueueRequest {
+	return &pb.ForwardMessageToDeadLetterQueueRequest{Group: named("g"), Topic: orders, ReceiptHandle: handle}
 }
 
 func endOf(id string, resolution pb.TransactionResolution) *pb.EndTransactionRequest {

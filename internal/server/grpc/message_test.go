@@ -146,7 +146,7 @@ func TestTheNodeClientGetsNothingThatItCannotRead(t *testing.T) {
 	inRig(t, coretest.Setup{Conf: []string{"mappedFileSizeCommitLog=5000000"}}, func(t *testing.T, r *rig) {
 		node := r.dial("node").with("x-mq-language", "HTTP")
 		r.sendClassic(engine.Message{Body: compress(t, "zlib", text), SysFlag: record.FlagCompressed})
-		_, got := node.beginReceive(push("g")).result()
+		_, got := node.beginReceive(push()).result()
 		st.WantEqual(t, "the encoding", got[0].SystemProperties.BodyEncoding, pb.Encoding_GZIP)
 		expanded, err := gzip.NewReader(bytes.NewReader(got[0].Body))
 		st.Must(t, err)
@@ -154,8 +154,8 @@ func TestTheNodeClientGetsNothingThatItCannotRead(t *testing.T) {
 		st.WantEqual(t, "the body is whole", err == nil && string(body) == text, true)
 
 		st.Must(t, st.ErrorOf(engine.Of(r.Store).Submit(t.Context(), engine.Message{Queue: record.Queue(st.Orders), Body: noise})))
-		_, got = node.beginReceive(push("g")).result()
+		_, got = node.beginReceive(push()).result()
 		st.WantEqual(t, "the messages", len(got), 0)
-		wantAttempt(t, r.dial("java").receive(waiting(push("g")), string(noise))[0], 2)
+		wantAttempt(t, r.dial("java").receive(waiting(push()), string(noise))[0], 2)
 	})
 }

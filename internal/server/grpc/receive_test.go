@@ -79,10 +79,10 @@ func TestAWaitingReceiveWakesForWhateverBecomesDeliverable(t *testing.T) {
 		c.ack("g", wakes(soon, "committed", func() { c.status(endOf(half.TransactionId, pb.TransactionResolution_COMMIT)) }))
 
 		first := wakes(soon, "first", func() { c.send(message("first", inGroup("k")), message("second", inGroup("k"))) })
-		first = wakes(2*time.Second+soon, "first", func() { c.status(changeOf("g", handleOf(first), 2*time.Second)) })
+		first = wakes(2*time.Second+soon, "first", func() { c.status(changeOf(handleOf(first), 2*time.Second)) })
 		second := wakes(soon, "second", func() { c.ack("g", first) })
 		c.send(message("third", inGroup("k")))
-		wakes(soon, "third", func() { c.status(forwardOf("g", handleOf(second))) })
+		wakes(soon, "third", func() { c.status(forwardOf(handleOf(second))) })
 	})
 }
 
@@ -150,7 +150,7 @@ func TestACancelledReceiveHidesNothing(t *testing.T) {
 		large := strings.Repeat("x", 80<<10)
 		c.send(message(large), message(large), message(large))
 		other, cancel = cancelled()
-		other.beginReceive(push("g"))
+		other.beginReceive(push())
 		cancel()
 		wantAttempt(t, c.receive(simple("g"), large, large, large)[0], 1)
 	})
@@ -158,11 +158,11 @@ func TestACancelledReceiveHidesNothing(t *testing.T) {
 
 func TestAReceiveWhoseResponseWasLostCanBeRepeated(t *testing.T) {
 	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
-		c, request := r.dial("c"), push("g")
+		c, request := r.dial("c"), push()
 		request.AttemptId = new("attempt")
 		c.send(message("m"))
 		c.receive(request, "m")
-		c.receive(push("g"))
+		c.receive(push())
 		c.ack("g", c.receive(request, "m")[0])
 	})
 }
@@ -177,7 +177,7 @@ func TestALeaseIsRenewedUntilItsClientLeaves(t *testing.T) {
 			inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
 				c := r.dial("c")
 				c.send(message("acked"), message("left"))
-				got := c.receive(push("g"), "acked", "left")
+				got := c.receive(push(), "acked", "left")
 				for range 3 {
 					time.Sleep(100 * time.Second)
 					want(t, c.status(heartbeatOf("g")), pb.Code_OK)
@@ -198,20 +198,20 @@ func TestAChangeOfTheInvisibleDuration(t *testing.T) {
 		c.send(message("m"))
 		old := handleOf(c.receive(simple("g"), "m")[0])
 		time.Sleep(time.Second)
-		extended := ask[pb.ChangeInvisibleDurationResponse](c, changeOf("g", old, time.Minute))
+		extended := ask[pb.ChangeInvisibleDurationResponse](c, changeOf(old, time.Minute))
 		want(t, extended.Status, pb.Code_OK)
 		st.WantEqual(t, "the fields of the handles", []int{len(strings.Fields(old)), len(strings.Fields(extended.ReceiptHandle))}, []int{9, 9})
 		time.Sleep(40 * time.Second)
 		c.receive(simple("g"))
 
-		refused := ask[pb.ChangeInvisibleDurationResponse](c, changeOf("g", extended.ReceiptHandle, 13*time.Hour))
+		refused := ask[pb.ChangeInvisibleDurationResponse](c, changeOf(extended.ReceiptHandle, 13*time.Hour))
 		want(t, refused.Status, pb.Code_ILLEGAL_INVISIBLE_TIME, "12h")
-		suspend := changeOf("g", refused.ReceiptHandle, 0)
+		suspend := changeOf(refused.ReceiptHandle, 0)
 		suspend.Suspend = new(true)
 		want(t, c.status(suspend), pb.Code_OK)
 		again := c.receive(simple("g"), "m")[0]
 		wantAttempt(t, again, 1)
-		want(t, c.status(changeOf("g", handleOf(again), 0)), pb.Code_OK)
+		want(t, c.status(changeOf(handleOf(again), 0)), pb.Code_OK)
 		wantAttempt(t, c.receive(simple("g"), "m")[0], 2)
 	})
 }
@@ -229,7 +229,7 @@ func TestRetriesAndDeadLettersShowTheirOriginal(t *testing.T) {
 			system := m.SystemProperties
 			st.WantEqual(t, "the retry", []any{m.Topic.Name, system.MessageId, system.GetTag(), system.MessageType, system.DeliveryTimestamp == nil, len(m.UserProperties)},
 				[]any{"orders", id, "t", pb.MessageType_NORMAL, true, 0})
-			want(t, c.status(changeOf("g", handleOf(m), time.Minute)), pb.Code_OK)
+			want(t, c.status(changeOf(handleOf(m), time.Minute)), pb.Code_OK)
 			time.Sleep(time.Minute + time.Second)
 			if attempt == 3 {
 				break
@@ -253,13 +253,13 @@ func TestForwardingAMessageWhoseLeaseHasEnded(t *testing.T) {
 		handle := handleOf(c.receive(simple("g"), "m")[0])
 		time.Sleep(time.Minute)
 		again := c.receive(simple("g"), "m")[0]
-		want(t, c.status(forwardOf("g", handle)), pb.Code_INVALID_RECEIPT_HANDLE)
+		want(t, c.status(forwardOf(handle)), pb.Code_INVALID_RECEIPT_HANDLE)
 
 		pusher := r.dial("pusher")
 		want(t, pusher.status(heartbeatOf("g")), pb.Code_OK)
-		want(t, pusher.status(forwardOf("g", handle)), pb.Code_OK)
+		want(t, pusher.status(forwardOf(handle)), pb.Code_OK)
 		st.WantEqual(t, "the dead letters", len(r.stored("%DLQ%g")), 0)
-		want(t, c.status(forwardOf("g", handleOf(again))), pb.Code_OK)
+		want(t, c.status(forwardOf(handleOf(again))), pb.Code_OK)
 		st.WantEqual(t, "the dead letters", len(r.stored("%DLQ%g")), 1)
 	})
 }
@@ -268,7 +268,7 @@ func TestAStoppingBrokerAnswersWaitingReceives(t *testing.T) {
 	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
 		c := r.dial("c")
 		c.settle(consumerSettings("g"))
-		receive := c.beginReceive(waiting(push("g")))
+		receive := c.beginReceive(waiting(push()))
 		wantTook(t, 0, time.Second, r.server.Close)
 		receive.want()
 	})

@@ -71,6 +71,11 @@ func (s *session) Notify(event members.Event) bool {
 	return isCheck && box != nil && box.add(check.Half)
 }
 
+// LeasesOnly makes the session a [members.Leaser].
+func (*session) LeasesOnly() {}
+
+var _ members.Leaser = (*session)(nil)
+
 // find returns a client's session, or nil.
 func (t *sessions) find(key sessionKey) *session {
 	t.mu.Lock()

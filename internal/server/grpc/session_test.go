@@ -66,7 +66,7 @@ func TestBadSettingsAreRefusedInAWayThatTheClientShows(t *testing.T) {
 		}
 		lite.UserAgent.Language = pb.Language_JAVA
 		c.settle(lite)
-		want(t, c.receiveStatus(push("g")), pb.Code_UNSUPPORTED, "lite topics")
+		want(t, c.receiveStatus(push()), pb.Code_UNSUPPORTED, "lite topics")
 	})
 }
 
@@ -102,7 +102,7 @@ func TestAnyCallMakesAConsumerAMember(t *testing.T) {
 		request := simple("g")
 		request.FilterExpression = &pb.FilterExpression{Type: pb.FilterType_SQL, Expression: "a > 1"}
 		r.dial("receive").receive(request)
-		st.WantEqual(t, "the members", r.members("g"), []string{"heartbeat", "receive", "settings"})
+		st.WantEqual(t, "the members", r.members(), []string{"heartbeat", "receive", "settings"})
 		consumer, _, err := r.Consumers(r.Caller(""), "g")
 		st.Must(t, err)
 		s, _ := consumer.Subscription("orders")
@@ -115,10 +115,10 @@ func TestATerminationNoticeEndsOnlyItsOwnSession(t *testing.T) {
 		leaving := r.dial("leaving")
 		staying := leaving.with("x-mq-client-id", "staying")
 		stream := leaving.settle(consumerSettings("g"))
-		left, stayed := leaving.beginReceive(waiting(push("g"))), staying.beginReceive(waiting(push("g")))
+		left, stayed := leaving.beginReceive(waiting(push())), staying.beginReceive(waiting(push()))
 		want(t, leaving.status(&pb.NotifyClientTerminationRequest{}), pb.Code_OK)
 		wantTook(t, 0, 0, func() { left.want() })
-		st.WantEqual(t, "the members", r.members("g"), []string{"staying"})
+		st.WantEqual(t, "the members", r.members(), []string{"staying"})
 		staying.send(message("m"))
 		stayed.want("m")
 
@@ -136,7 +136,7 @@ func TestASilentClientIsDropped(t *testing.T) {
 			time.Sleep(50 * time.Second)
 			want(t, alive.status(&pb.HeartbeatRequest{}), pb.Code_OK)
 		}
-		st.WantEqual(t, "the members", r.members("g"), []string{"alive"})
+		st.WantEqual(t, "the members", r.members(), []string{"alive"})
 		st.WantEqual(t, "the end of the stream", grpcstatus.Code(silent.end()), grpccodes.Unavailable)
 	})
 }
@@ -153,12 +153,12 @@ func TestAnOldConnectionOrStreamThatClosesLateRemovesNothing(t *testing.T) {
 		stream := c.settle(producerSettings(orders))
 		c.send(message("m"))
 		c.send(message("half", transactional))
-		m := c.receive(push("g"), "m")[0]
+		m := c.receive(push(), "m")[0]
 
 		st.Must(t, old.conn.Close())
 		cancel()
 		st.WantEqual(t, "the check-back", string(checkBackIn(t, stream).Message.Body), "half")
-		st.WantEqual(t, "the members", r.members("g"), []string{"c"})
+		st.WantEqual(t, "the members", r.members(), []string{"c"})
 		r.dial("other").receive(simple("g"))
 		c.ack("g", m)
 	})

@@ -42,7 +42,7 @@ func (s *service) telemetry(_ any, stream grpcgo.ServerStream) error {
 		// A client that is still writing its settings would get an error for that, instead of the status.
 		select {
 		case <-commands:
-		case <-ended:
+		case <-t.ctx.Done():
 		case <-time.After(time.Second):
 		}
 		return t.sendRefusal(err)
