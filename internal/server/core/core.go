@@ -62,8 +62,10 @@ type Core struct {
 	rates          rateSampler
 	parked         atomic.Int64 // pulls and pops that wait for a message
 	pops           popCounts
-	damageLoggedAt atomic.Int64 // in minutes since the start, from 1
-	deleting       sync.Map     // the names of the topics that are being deleted
+	damageLoggedAt atomic.Int64 // see isNewMinute
+	filterLoggedAt atomic.Int64
+	prioritized    sync.Map // see popsByPriority
+	deleting       sync.Map // the names of the topics that are being deleted
 
 	// These are set before any request is served.
 	topicsChanged func(names []string)

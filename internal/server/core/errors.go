@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -60,10 +61,14 @@ func writeError(err error) error {
 // logDamage returns the error of a read, and logs it if it reports damage. It logs
 // once a minute at most, because a consumer that hits damage retries at once.
 func (c *Core) logDamage(err error) error {
-	if _, damaged := errors.AsType[*fault.Corruption](err); damaged {
-		if minute := int64(time.Since(c.started)/time.Minute) + 1; c.damageLoggedAt.Swap(minute) != minute {
-			c.config.Logger.Error("a read has met damage", "error", err)
-		}
+	if _, damaged := errors.AsType[*fault.Corruption](err); damaged && c.isNewMinute(&c.damageLoggedAt) {
+		c.config.Logger.Error("a read has met damage", "error", err)
 	}
 	return err
+}
+
+// isNewMinute reports true once in each minute. last counts them from the start, from 1.
+func (c *Core) isNewMinute(last *atomic.Int64) bool {
+	minute := int64(time.Since(c.started)/time.Minute) + 1
+	return last.Swap(minute) != minute
 }

@@ -21,11 +21,16 @@ func (c *Core) CheckFilter(s members.Subscription) error {
 		return errNoSQL
 	}
 	compiled, err := filter.Compile(s.Type, s.Expression)
-	if ignored := compiled.Ignored(); ignored != "" {
-		c.config.Logger.Warn("the end of an SQL92 filter is ignored, as in RocketMQ; there is no LIKE, and conditions need AND or OR between them",
-			"topic", fmt.Sprintf("%.255s", s.Topic), "ignored", fmt.Sprintf("%.80s", ignored))
-	}
+	c.warnOfIgnored(s.Topic, compiled)
 	return err
+}
+
+// warnOfIgnored logs a mistake in a filter that no client would report, once a minute at most.
+func (c *Core) warnOfIgnored(topic string, f *filter.Filter) {
+	if ignored := f.Ignored(); ignored != "" && c.isNewMinute(&c.filterLoggedAt) {
+		c.config.Logger.Warn("the end of an SQL92 filter is ignored, as in RocketMQ; there is no LIKE, and conditions need AND or OR between them",
+			"topic", fmt.Sprintf("%.255s", topic), "ignored", fmt.Sprintf("%.80s", ignored))
+	}
 }
 
 // pullFilter compiles the filter of a pull. As in RocketMQ, enablePropertyFilter

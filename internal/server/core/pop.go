@@ -149,9 +149,10 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 		Wait: min(pop.Wait, maxParkTime), Memory: twice{from.Memory},
 	}
 	request.Options = lease.Options{Lease: lease.DefaultLease, MaxAttempts: maxAttempts(g), MaxLeased: maxPopLeased, Tags: selects.Tags(), Ordered: pop.Ordered || g.Ordered}
-	request.ByPriority = t.Type() == catalog.Priority && rand.IntN(100) < g.PriorityFactor()
+	request.ByPriority = c.popsByPriority(t) && rand.IntN(100) < g.PriorityFactor()
 	if request.Match != nil {
 		request.Expression = pop.Filter.Expression
+		c.warnOfIgnored(t.Name, selects)
 	}
 	if err := c.ensureGroup(g); err != nil {
 		return request, nil, err

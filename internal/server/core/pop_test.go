@@ -114,6 +114,24 @@ func TestAPriorityTopicIsDrainedFromItsHighestQueue(t *testing.T) {
 	c.wantPopped(popOf("g"), "2", "1", "0")
 }
 
+func TestATopicWithoutATypeGoesByItsLatestMessage(t *testing.T) {
+	c := start(t)
+	st.Must(t, c.updateTopic(orders.Topic, 3))
+	for _, priority := range []string{"1", "0", "7"} {
+		c.send(message(orders, priority, core.PropertyPriority, priority))
+	}
+	c.wantPopped(popOf("g"), "7", "1", "0")
+	c.send(message(orders, "plain"))
+	c.wantPopped(popOf("later"), "0", "plain", "1", "7")
+}
+
+func TestAPopLogsThePartOfAFilterThatIsIgnored(t *testing.T) {
+	c, pop := start(t), popOf("g")
+	pop.Filter.Type, pop.Filter.Expression = filter.SQL92, "a LIKE 'x%'"
+	c.wantPopped(pop)
+	c.wantLogged("LIKE 'x%'")
+}
+
 func TestPeekingAndWaitingTakeNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, pop, woken := start(t), popOf("g"), make(chan bool)

@@ -81,7 +81,11 @@ func (c *Core) accept(from Caller, s *Send) error {
 	if err := c.completeAll(s); err != nil {
 		return err
 	}
-	return c.route(from, s)
+	if err := c.route(from, s); err != nil {
+		return err
+	}
+	c.notePriority(&s.Message)
+	return nil
 }
 
 // write stores a send that has been accepted.

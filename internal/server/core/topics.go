@@ -172,6 +172,7 @@ func (a Admin) DeleteTopic(ctx context.Context, name string) error {
 	if err := c.topics.Edit(func(e *topicEdit) error { e.Delete(name); return nil }); err != nil {
 		return err
 	}
+	c.prioritized.Delete(name)
 	c.resets.forget(func(at GroupQueue) bool { return at.Queue.Topic == name })
 	c.config.Logger.Info("a topic is deleted", "topic", name, "by", a.from.Session.Addr())
 	return c.store.DeleteTopic(ctx, name)

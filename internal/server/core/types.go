@@ -132,6 +132,23 @@ func priorityOf(m *engine.Message) (int, bool) {
 	return int(priority), err == nil && priority >= 0
 }
 
+// notePriority records whether the latest message of a topic has a priority.
+func (c *Core) notePriority(m *engine.Message) {
+	_, has := priorityOf(m)
+	if _, had := c.prioritized.Load(m.Queue.Topic); has && !had {
+		c.prioritized.Store(strings.Clone(m.Queue.Topic), true)
+	} else if had && !has {
+		c.prioritized.Delete(m.Queue.Topic)
+	}
+}
+
+// popsByPriority reports whether pops drain a topic's highest queue first. That would starve
+// the low queues of other messages, so a topic that takes every type goes by its latest one.
+func (c *Core) popsByPriority(t catalog.Topic) bool {
+	_, latest := c.prioritized.Load(t.Name)
+	return t.Type() == catalog.Priority || latest && t.Takes(catalog.Priority)
+}
+
 // QueueOfGroup returns the queue of a message group among so many. It is Lamping and
 // Veach's jump consistent hash of the group's Java hash, with the same results as Guava's,
 // which RocketMQ uses. Any other would reorder a group's messages when the broker is switched.
