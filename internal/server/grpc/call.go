@@ -83,7 +83,7 @@ func (c *call) count(status *pb.Status) {
 	}
 }
 
-// warn logs once a minute at most, because its causes repeat with each delivery.
+// warn logs once a minute at most, because its causes repeat with each attempt.
 func (s *service) warn(message string, args ...any) {
 	if minute := time.Now().Unix() / 60; s.warnedAt.Swap(minute) != minute {
 		s.Core.Config().Logger.Warn(message, args...)

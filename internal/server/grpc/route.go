@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
@@ -22,14 +23,24 @@ var messageTypes = map[catalog.MessageType]pb.MessageType{
 
 // acceptedTypes lists the types that a topic takes. Clients check a message against that
 // before they send it. It has LITE too, so that the broker can say why it refuses that.
-func acceptedTypes(t catalog.Topic) (accepted []pb.MessageType) {
+func (c *call) acceptedTypes(t catalog.Topic) (accepted []pb.MessageType) {
 	for name, value := range messageTypes {
 		if t.Takes(name) {
 			accepted = append(accepted, value)
 		}
 	}
 	slices.Sort(accepted)
+	if len(accepted) > 1 && c.knowsFourTypes() {
+		return slices.DeleteFunc(accepted, func(value pb.MessageType) bool { return value > pb.MessageType_TRANSACTION })
+	}
 	return accepted
+}
+
+// knowsFourTypes reports whether the client is one for Java or C# from before 5.2. Those fail
+// to start if a route has a type that they don't know.
+func (c *call) knowsFourTypes() bool {
+	language, version := c.transport.Header("x-mq-language"), c.transport.Header("x-mq-client-version")
+	return (language == "JAVA" || language == "DOTNET") && (strings.HasPrefix(version, "5.0.") || strings.HasPrefix(version, "5.1."))
 }
 
 // route returns where a topic is, and its settings on this broker, which are zero if only
@@ -116,7 +127,7 @@ func queryRoute(c *call, request *pb.QueryRouteRequest, reply *pb.QueryRouteResp
 	if err != nil {
 		return err
 	}
-	accepted := acceptedTypes(t)
+	accepted := c.acceptedTypes(t)
 	var queues []*pb.MessageQueue
 	for _, q := range route.Queues {
 		count := max(q.ReadQueues, q.WriteQueues, 1)

@@ -49,6 +49,16 @@ func TestANewTopicHasARouteAtOnceAndTakesEveryType(t *testing.T) {
 	})
 }
 
+func TestAnOlderJavaClientGetsOnlyTheTypesThatItKnows(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		for version, want := range map[string]int{"5.0.7": 4, "5.1.0": 4, "5.2.0": 6} {
+			c := r.dial(version).with("x-mq-language", "JAVA").with("x-mq-client-version", version)
+			reply := ask[pb.QueryRouteResponse](c, &pb.QueryRouteRequest{Topic: named("new"), Endpoints: mapped})
+			st.WantEqual(t, "the types for "+version, reply.MessageQueues[0].AcceptMessageTypes, []pb.MessageType{1, 2, 3, 4, 5, 6}[:want])
+		}
+	})
+}
+
 func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
 		c := r.dial("c")

@@ -172,5 +172,6 @@ func TestAStreamEndsWhenItsAccountIsRemoved(t *testing.T) {
 		st.Must(t, stream.SendMsg(&pb.TelemetryCommand{Command: &pb.TelemetryCommand_Settings{Settings: producerSettings(orders)}}))
 		want(t, stream.next().Status, pb.Code_UNAUTHORIZED)
 		st.WantError(t, stream.end(), io.EOF)
+		st.WantEqual(t, "the warnings", len(r.Logs.Containing("settings are refused")), 1)
 	})
 }

@@ -144,6 +144,8 @@ func (t *telemetryStream) sendAnswer() error {
 // refuseSettings answers as RocketMQ does: with a status if the client may not use the
 // broker, and with a gRPC error if its settings are at fault.
 func (t *telemetryStream) refuseSettings(settings *pb.Settings, cause error) error {
+	// Most clients show this only as a timeout.
+	t.warn("a gRPC client's settings are refused, so it can't start", "clientId", t.clientID, "peer", t.transport.Conn().Addr(), "error", cause)
 	code := codeOf(cause)
 	switch {
 	case settings.UserAgent.GetLanguage() == pb.Language_NODE_JS:
