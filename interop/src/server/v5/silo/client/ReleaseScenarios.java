@@ -1,5 +1,6 @@
 package silo.client;
 
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.client.producer.SendResult;
@@ -8,7 +9,11 @@ import org.apache.rocketmq.common.message.MessageExt;
 
 /** What is particular to RocketMQ 5's client. */
 final class ReleaseScenarios {
-    static final Map<String, ClientDriver.Scenario> ALL = Map.of("recall", ReleaseScenarios::recall);
+    static final Map<String, ClientDriver.Scenario> ALL = new HashMap<>(Popping.ALL);
+
+    static {
+        ALL.put("recall", ReleaseScenarios::recall);
+    }
 
     private ReleaseScenarios() {}
 
