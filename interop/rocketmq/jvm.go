@@ -53,6 +53,10 @@ func Command(ctx context.Context, v Version, home string, flags []string, mainCl
 	if err != nil {
 		return nil, err
 	}
+	return command(ctx, classpath, home, flags, mainClass, args)
+}
+
+func command(ctx context.Context, classpath, home string, flags []string, mainClass string, args []string) (*exec.Cmd, error) {
 	confined, err := confine(home)
 	if err != nil {
 		return nil, err
