@@ -216,6 +216,7 @@ func peek(c call) (reply, error) {
 		return reply{}, err
 	}
 	records, rest, err := c.core.Peek(c.Context(), c.from, request)
+	rest += int64(len(records)) // RocketMQ counts these too, since they are still to be popped
 	answer := reply{Code: wire.PullNotFound, Remark: remarkNoMessage, Fields: wire.Fields{
 		wire.Int("popTime", 0), wire.Int("invisibleTime", 0), wire.Int("reviveQid", 0), wire.Int("restNum", rest),
 	}}

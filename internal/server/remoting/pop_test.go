@@ -167,7 +167,7 @@ func TestAPeekAndANotificationTakeNothing(t *testing.T) {
 	c.MustSend(orders, "a")
 	(<-notified).WantSuccess().WantField("hasMsg", true).WantField("pollingFull", false)
 	c.MustSend(orders, "b")
-	c.Ask(anyRequest(wire.Peek, "maxMsgNums", 1)).Want(wire.Success, "FOUND").WantBodies("a").WantField("restNum", 1)
+	c.Ask(anyRequest(wire.Peek, "maxMsgNums", 1)).Want(wire.Success, "FOUND").WantBodies("a").WantField("restNum", 2)
 	c.Ask(popRequest()).WantBodies("a", "b")
 }
 
