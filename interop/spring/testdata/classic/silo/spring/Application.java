@@ -12,6 +12,7 @@ import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
 import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
+import org.apache.rocketmq.spring.core.RocketMQLocalRequestCallback;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQPushConsumerLifecycleListener;
@@ -44,7 +45,18 @@ public class Application {
         for (var state : List.of(RocketMQLocalTransactionState.ROLLBACK, RocketMQLocalTransactionState.COMMIT, RocketMQLocalTransactionState.UNKNOWN)) {
             template.sendMessageInTransaction("payments", MessageBuilder.withPayload(state.name()).build(), state);
         }
-        seen("reply", template.sendAndReceive("questions", "ping", String.class, TIMEOUT_MILLIS));
+        // The form without a callback can't work with any broker: this client stops waiting as soon as its request is sent.
+        template.sendAndReceive("questions", "ping", new RocketMQLocalRequestCallback<String>() {
+            @Override
+            public void onSuccess(String reply) {
+                seen("reply", reply);
+            }
+
+            @Override
+            public void onException(Throwable e) {
+                seen("reply", e);
+            }
+        }, TIMEOUT_MILLIS);
     }
 
     private static Message<String> dueLater(String body) {

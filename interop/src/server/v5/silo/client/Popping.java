@@ -97,28 +97,28 @@ final class Popping {
     }
 
     private static void filters(Clients c) throws Exception {
-        popTopic(c, 1);
-        for (String tag : List.of("red", "green", "blue", "green")) {
-            Message m = c.message(tag);
-            m.setTags(tag);
-            m.putUserProperty("letters", String.valueOf(tag.length()));
-            c.send(m, 0);
-        }
+        Popper popper = popTopic(c, 1);
+        sendTagged(c, "red", "green", "green", "blue");
         Member byTags = assigned(c, "red || blue").start();
         byTags.await(List.of("red", "blue"));
+        eventually("the lag", popper::lag, 0L);
         byTags.consumer.shutdown();
 
         // The group changes its filter, and has skipped the green ones for good.
         Member bySql = assigned(c, "*");
         bySql.consumer.subscribe(c.topic, MessageSelector.bySql("letters > 4 AND TAGS <> 'brown'"));
         awaitMode(bySql.start(), c, true);
-        for (String tag : List.of("brown", "pink", "yellow")) {
+        sendTagged(c, "brown", "pink", "yellow");
+        bySql.await(List.of("yellow"));
+    }
+
+    private static void sendTagged(Clients c, String... tags) throws Exception {
+        for (String tag : tags) {
             Message m = c.message(tag);
             m.setTags(tag);
             m.putUserProperty("letters", String.valueOf(tag.length()));
             c.send(m, 0);
         }
-        bySql.await(List.of("yellow"));
     }
 
     /** The client hides a message for 10 seconds after its first failure. */
@@ -219,7 +219,7 @@ final class Popping {
         eventually("a peek", () -> {
             RemotingCommand peeked = popper.ask(PEEK_MESSAGE, Map.of("maxMsgNums", 2));
             return peeked.getBody() == null ? null : List.of(bodies(MessageDecoder.decodes(ByteBuffer.wrap(peeked.getBody()))), peeked.getExtFields().get("restNum"));
-        }, List.of(List.of("a", "b"), "1"));
+        }, List.of(List.of("a", "b"), "3"));
         equal("a pop", popper.popNow(), List.of("a", "b", "c"));
     }
 
@@ -338,7 +338,7 @@ final class Popping {
             popper.ack(popped.get(0));
             popper.hide(popped.get(1), 0);
             if (turn == 2) {
-                eventually("the retry", () -> popper.ask(PEEK_MESSAGE, Map.of("maxMsgNums", 1)).getExtFields().get("restNum"), "1");
+                eventually("the retry", () -> popper.ask(PEEK_MESSAGE, Map.of()).getExtFields().get("restNum"), "2"); // with the backlog
             }
         }
     }
