@@ -40,6 +40,10 @@ const (
 // ServerVersions lists the releases that can run as servers and clients.
 func ServerVersions() []Version { return []Version{ServerV4, ServerV5} }
 
+// GRPCClient is the release of rocketmq-client-java. Its class path also has
+// the classic client of [ServerV5], and no store.
+const GRPCClient Version = "5.2.2"
+
 func (v Version) hasServers() bool { return slices.Contains(ServerVersions(), v) }
 
 // Classpath returns the class path of the driver and of that release's jars,
@@ -65,7 +69,7 @@ func Classpath(ctx context.Context, v Version) (string, error) {
 		return "", fmt.Errorf("lock %s: %w", lock.Name(), err)
 	}
 
-	sum, err := hashSources(project)
+	sum, err := hashSources(project, v)
 	if err != nil {
 		return "", err
 	}
@@ -91,8 +95,11 @@ func compile(ctx context.Context, project string, v Version) error {
 	if v.hasServers() {
 		cmd.Args = append(cmd.Args, "--activate-profiles=servers")
 	}
-	if v == ServerV5 {
+	switch v {
+	case ServerV5:
 		cmd.Args = append(cmd.Args, "--activate-profiles=proxy")
+	case GRPCClient:
+		cmd.Args = append(cmd.Args, "--file=pom-grpc.xml", "-Dclassic.version="+string(ServerV5))
 	}
 	cmd.Dir = project
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -116,11 +123,14 @@ func readClasspath(target string) (string, error) {
 	return classpath, nil
 }
 
-func hashSources(project string) (string, error) {
+func hashSources(project string, v Version) (string, error) {
 	var all []byte
 	tree := os.DirFS(project)
-	for _, root := range []string{"pom.xml", "src"} {
+	for _, root := range []string{"pom.xml", "pom-grpc.xml", "src"} {
 		err := fs.WalkDir(tree, root, func(path string, entry fs.DirEntry, err error) error {
+			if path == "src/grpc" && v != GRPCClient {
+				return fs.SkipDir
+			}
 			if err != nil || entry.IsDir() {
 				return err
 			}

@@ -44,6 +44,9 @@ func (s *NameServer) Stop() error { return s.jvm.stop() }
 // Kill sends SIGKILL and waits for the JVM to end. After Stop or Kill it does nothing.
 func (s *NameServer) Kill() { s.jvm.kill() }
 
+// Pid returns the JVM's process id.
+func (s *NameServer) Pid() int { return s.jvm.cmd.Process.Pid }
+
 // A Broker is RocketMQ's broker in a JVM of its own. The methods of Store reach
 // its store directly, and Stop and Kill end the whole broker.
 type Broker struct {

@@ -1,0 +1,3 @@
+// Package javagrpc tests `silo serve` with RocketMQ's gRPC client for Java,
+// rocketmq-client-java. The scenarios are in ../src/grpc.
+package javagrpc
