@@ -14,13 +14,13 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// The broker's rows are left out, since their client needs Java.
+// The broker and grpc rows are left out, since their clients need Java.
 func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("memory is read from Linux's /proc")
 	}
 	o := options{
-		rows: regexp.MustCompile("^[^b]"), peers: regexp.MustCompile("silo|bare"),
+		rows: regexp.MustCompile("^([^bg]|growth)"), peers: regexp.MustCompile("silo|bare"),
 		rounds: 1, scale: 0.001, rate: 100_000, dir: t.TempDir(), json: filepath.Join(t.TempDir(), "results.json"),
 	}
 	must(t, (&bench{o, newResults()}).run(t.Context()))
@@ -29,7 +29,7 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	for _, row := range rows {
 		var want []string
 		switch kind, _, _ := strings.Cut(row.name, "/"); kind {
-		case "broker":
+		case "broker", "grpc":
 		case "put", readRow, verifyRow:
 			want = []string{siloPeer, barePeer}
 		case "growth":
@@ -53,6 +53,23 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	}
 	if left, err := os.ReadDir(o.dir); err != nil || len(left) > 0 {
 		t.Errorf("the run left %v behind: %v", left, err)
+	}
+}
+
+func TestSiloRunsTheGRPCRows(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("memory is read from Linux's /proc")
+	}
+	o := options{
+		rows: regexp.MustCompile("^grpc/"), peers: regexp.MustCompile("silo"),
+		rounds: 1, scale: 0.004, dir: t.TempDir(), json: filepath.Join(t.TempDir(), "results.json"),
+	}
+	b := &bench{o, newResults()}
+	must(t, b.run(t.Context()))
+	for _, row := range rows {
+		if s := b.results.find(row.name, siloPeer); b.wants(row.name) && (s == nil || s.Median <= 0) {
+			t.Errorf("%s = %+v, want a figure", row.name, s)
+		}
 	}
 }
 

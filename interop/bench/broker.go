@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/silo/silo/interop/rocketmq"
 	"github.com/silo/silo/interop/siloserve"
@@ -101,41 +102,49 @@ func loadBroker(ctx context.Context, b *bench, peer string, server broker) error
 	pulls := part(load, 0, warmUpRounds*sends)
 	var sent, pulled, memory []float64
 	for round := -warmUpRounds; round < b.rounds; round++ {
-		rate, sendingMiB, err := spend(client, server.pid, request{Op: "send", Load: part(load, (round+warmUpRounds)*sends, sends)})
+		spent, err := spend(client, request{Op: "send", Load: part(load, (round+warmUpRounds)*sends, sends)}, server.pid)
 		if err != nil {
 			return err
 		}
 		if round >= 0 {
-			sent, memory = append(sent, rate), append(memory, sendingMiB)
+			sent, memory = append(sent, perSecond(sends, spent.cpu)), append(memory, spent.peakMiB)
 		}
 	}
 	for round := -warmUpRounds; round < b.rounds && b.wants(pullRow, brokerMemoryRow); round++ {
-		rate, pullingMiB, err := spend(client, server.pid, request{Op: "pull", Load: pulls})
+		spent, err := spend(client, request{Op: "pull", Load: pulls}, server.pid)
 		if err != nil {
 			return err
 		}
 		if round >= 0 {
-			pulled, memory[round] = append(pulled, rate), max(memory[round], pullingMiB)
+			pulled, memory[round] = append(pulled, perSecond(pulls.Messages, spent.cpu)), max(memory[round], spent.peakMiB)
 		}
 	}
 	of := func(values []float64) series { return series{Peer: peer, Settings: server.settings, Values: values} }
 	return errors.Join(b.record(sendRow, of(sent)), b.record(pullRow, of(pulled)), b.record(brokerMemoryRow, of(memory)))
 }
 
-// spend has the client do some work. It returns the messages for each second
-// of the broker's CPU time, and the most anonymous memory that the broker held.
-func spend(client *remote, pid int, work request) (rate, peakMiB float64, err error) {
-	before, err := cpuTime(pid)
+// A cost is what some work has taken of a server's processes.
+type cost struct {
+	elapsed, cpu time.Duration
+	peakMiB      float64 // of anonymous memory
+}
+
+// spend has the client do some work.
+func spend(client *remote, work request, pids ...int) (spent cost, err error) {
+	before, err := total(pids, cpuTime)
 	if err != nil {
-		return 0, 0, err
+		return cost{}, err
 	}
-	peakMiB, err = peakDuring(pid, func() error {
+	spent.peakMiB, err = peakDuring(pids, func() error {
+		start := time.Now()
 		_, err := client.call(work)
+		spent.elapsed = time.Since(start)
 		return err
 	})
 	if err != nil {
-		return 0, 0, err
+		return cost{}, err
 	}
-	after, err := cpuTime(pid)
-	return perSecond(work.Load.Messages, after-before), peakMiB, err
+	after, err := total(pids, cpuTime)
+	spent.cpu = after - before
+	return spent, err
 }

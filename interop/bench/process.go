@@ -86,8 +86,8 @@ func anonymousMiB(pid int) (float64, error) {
 	return kiB / 1024, nil
 }
 
-// peakDuring returns the most anonymous memory that a process held while work ran.
-func peakDuring(pid int, work func() error) (peakMiB float64, err error) {
+// peakDuring returns the most anonymous memory that the processes held together while work ran.
+func peakDuring(pids []int, work func() error) (peakMiB float64, err error) {
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	for working := true; working; {
@@ -96,13 +96,25 @@ func peakDuring(pid int, work func() error) (peakMiB float64, err error) {
 			working = false
 		case <-time.After(50 * time.Millisecond):
 		}
-		held, failure := anonymousMiB(pid)
+		held, failure := total(pids, anonymousMiB)
 		if err != nil || failure != nil {
 			return 0, errors.Join(err, failure)
 		}
 		peakMiB = max(peakMiB, held)
 	}
 	return peakMiB, nil
+}
+
+// total adds up a measure of several processes.
+func total[N ~int64 | ~float64](pids []int, measure func(pid int) (N, error)) (sum N, err error) {
+	for _, pid := range pids {
+		n, err := measure(pid)
+		if err != nil {
+			return 0, err
+		}
+		sum += n
+	}
+	return sum, nil
 }
 
 // cpuTime returns the user and system time of all threads of a process.

@@ -36,6 +36,14 @@ const (
 	timerCloseRow   = "timers/close"
 	stuckOpenRow    = "receive/stuck/open"
 	stuckMemoryRow  = "receive/stuck/memory"
+
+	grpcSendRow        = "grpc/send"
+	grpcSendRateRow    = "grpc/send/rate"
+	grpcReceiveRow     = "grpc/receive"
+	grpcReceiveRateRow = "grpc/receive/rate"
+	grpcMemoryRow      = "grpc/memory"
+	grpcFewRow         = "grpc/waiting/16"
+	grpcManyRow        = "grpc/waiting/5000"
 )
 
 type unit string
@@ -82,6 +90,7 @@ var (
 	flatOpen   = []target{versus(tenthPeer, 1/1.5)}
 	flatMemory = []target{versus(tenthPeer, 1/1.2)}
 	receives   = []target{versus(jetStreamPeer, 3)}
+	crowds     = []target{{{fixed: 300, times: 1}}}
 	scans      = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
 )
 
@@ -109,6 +118,13 @@ var rows = []row{
 	{sendRow, "Broker: sends for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
 	{pullRow, "Broker: pulls for its CPU time", messagesPerCPUSecond, beatsRocketMQ(1.5)},
 	{brokerMemoryRow, "Broker: anonymous memory", mebibytes, beatsRocketMQ(5)},
+	{grpcSendRow, "gRPC: sends for the CPU time", messagesPerCPUSecond, beatsRocketMQ(3)},
+	{grpcSendRateRow, "gRPC: sends", messagesPerSecond, nil},
+	{grpcReceiveRow, "gRPC: receives and acks for the CPU time", messagesPerCPUSecond, beatsRocketMQ(3)},
+	{grpcReceiveRateRow, "gRPC: receives and acks", messagesPerSecond, nil},
+	{grpcMemoryRow, "gRPC: anonymous memory", mebibytes, beatsRocketMQ(10)},
+	{grpcFewRow, "10,000 receivers wait on 16 connections", mebibytes, crowds},
+	{grpcManyRow, "10,000 receivers wait on 5,000 connections", mebibytes, crowds},
 	{burstRow, "A million timers due in one second", messagesPerSecond, beatsRocketMQ(5)},
 	{latenessRow, "Lateness of timers, p99", milliseconds, beatsRocketMQ(10)},
 	{timerMemoryRow, "Memory, 10 million timers", mebibytes, []target{{{fixed: 150, times: 1}}}},
@@ -136,6 +152,9 @@ var jobs = []job{
 	restartJob{killRow: "open/kill/64", cleanRow: "open/clean/64", queues: 64, shared: true},
 	restartJob{killRow: "open/kill/10000", cleanRow: "open/clean/10000", queues: 10_000},
 	brokerJob{},
+	grpcLoadJob{},
+	grpcWaitingJob{row: grpcFewRow, connections: 16},
+	grpcWaitingJob{row: grpcManyRow, connections: 5_000},
 	firingJob{},
 	waitingJob{},
 	receiveJob{row: "receive/async", messages: 400_000},

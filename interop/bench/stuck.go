@@ -64,7 +64,7 @@ func (s *stuckStore) measure(ctx context.Context) error {
 		return err
 	}
 	_, err := s.holding(ctx, func(c child) error {
-		peak, err := peakDuring(c.cmd.Process.Pid, func() error { return c.do("work", part(s.burst, 0, s.behind-s.burst.Messages)) })
+		peak, err := peakDuring([]int{c.cmd.Process.Pid}, func() error { return c.do("work", part(s.burst, 0, s.behind-s.burst.Messages)) })
 		if err != nil {
 			return err
 		}

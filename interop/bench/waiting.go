@@ -93,7 +93,7 @@ func (r *timerRestarter) fillWatching(ctx context.Context, timers int, run time.
 		return 0, err
 	}
 	defer p.Kill()
-	peakMiB, err = peakDuring(p.(timerChild).cmd.Process.Pid, func() error {
+	peakMiB, err = peakDuring([]int{p.(timerChild).cmd.Process.Pid}, func() error {
 		if err := r.fillUp(ctx, p, r.acknowledged+timers); err != nil {
 			return err
 		}
