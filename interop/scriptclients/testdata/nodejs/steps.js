@@ -12,6 +12,7 @@ const { Listener, bodies, consume, receive, refused, started, takes, until } = r
 /** @typedef {import('./clients').Clients} Clients */
 /** @typedef {import('rocketmq-client-nodejs').MessageView} MessageView */
 
+/** @type {(got: unknown, want: unknown) => void} */
 const equal = assert.deepEqual;
 const MIN_INVISIBLE_MILLIS = 10_000;
 // Well below the minute for which a push consumer's messages are hidden at first.
@@ -87,10 +88,11 @@ async function large(c) {
   const producer = await c.producer();
   const full = randomBytes(4 << 20);
   // The client's gRPC library receives at most 4 MiB, which includes a message's other fields.
-  const body = full.subarray(1 << 10);
-  await producer.send(c.message(body));
-  await producer.send(c.message(body));
-  for (const got of await consume(await c.consumer(), 2)) assert(got.body.equals(body), 'the body has changed');
+  // So a body of that size can come only if the broker can compress it.
+  const sent = [full.subarray(1 << 10), Buffer.alloc(full.length, 'text ')];
+  for (const body of sent) await producer.send(c.message(body));
+  const got = (await consume(await c.consumer(), 2)).sort((a, b) => a.body.length - b.body.length);
+  assert(got.every((m, i) => m.body.equals(sent[i])), 'a body has changed');
   await producer.send(c.message(full, { topic: `${c.name}-unread` }));
   await refused(producer.send(c.message(Buffer.alloc(full.length + 1))), 'exceeds', `${full.length}`);
 }
@@ -321,7 +323,9 @@ async function typed(c) {
 /** @param {Clients} c */
 async function lite(c) {
   await refused((await c.producer()).send(c.message('lite', { liteTopic: 'session-1' })), 'lite');
-  const consumer = new LitePushConsumerImpl({ ...c.options, consumerGroup: c.name, bindTopic: c.name, messageListener: new Listener() });
+  const consumer = new LitePushConsumerImpl({
+    ...c.options, consumerGroup: c.name, bindTopic: c.name, subscriptions: new Map(), messageListener: new Listener(),
+  });
   await refused(started(consumer).then(() => consumer.subscribeLite('session-1')), '50500', 'lite topics');
 }
 
