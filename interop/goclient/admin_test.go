@@ -1,19 +1,15 @@
 package goclient
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/admin"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/silo/silo/interop/siloserve"
 )
 
 func (r *rig) hasTopic(a admin.Admin, name string) bool {
@@ -110,17 +106,9 @@ func TestACL(t *testing.T) {
 
 func tlsFlags(t *testing.T) []string {
 	r := rig{T: t}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	cert, key, err := siloserve.WriteCertificate(t.TempDir())
 	r.ok(err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	r.ok(err)
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	r.ok(err)
-	return []string{
-		"--tls-cert", write(t, "cert.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
-		"--tls-key", write(t, "key.pem", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})),
-	}
+	return []string{"--tls-cert", cert, "--tls-key", key}
 }
 
 func TestTLSBesidePlainConnections(t *testing.T) {
