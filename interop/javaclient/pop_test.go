@@ -13,7 +13,7 @@ import (
 )
 
 // popScenarios must pass against both brokers. Those that wait for an invisible time come first.
-var popScenarios = []string{"popSwitch", "popRetry", "popBatchAck", "popPush", "popFilters", "popOrdered", "popPeek", "popCodes"}
+var popScenarios = []string{"popSwitch", "popRetry", "popBatchAck", "popPush", "popFilters", "popOrdered", "popPeek", "popCodes", "popAssignment"}
 
 func TestPop(t *testing.T) {
 	t.Parallel()

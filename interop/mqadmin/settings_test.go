@@ -34,12 +34,14 @@ func settings(c console) {
 	c.refused("updateSubGroup -g strict --attributes +lite.bind.topic=ledger"+at, "does not support lite topics")
 	c.want("updateSubGroupList -f "+c.writeFile(
 		`[{"groupName":"patient","groupRetryPolicy":{"type":"EXPONENTIAL","exponentialRetryPolicy":{"initial":50,"multiplier":3}}}]`)+at, "~success~")
+	c.want("setConsumeMode -t ledger -g strict -m POP -q 2"+at, "set consume mode to ~ success.")
 
 	wantSettings := func(brokerAddr string) {
 		c.Helper()
 		c.want("getConsumerConfig -g strict", "consumeMessageOrderly = true", "~type=CUSTOMIZED~next=[100, 2000]~", "attributes = {priority.factor=30}")
 		c.want("getConsumerConfig -g patient", "consumeMessageOrderly = false", "~type=EXPONENTIAL~initial=50, max=7200000, multiplier=3~")
 		broker := wiretest.Dial(c.T, brokerAddr)
+		broker.Ask(wiretest.Request(wire.AllRequestModes, "")).WantText(`{"ledger":{"strict":{"consumerGroup":"strict","mode":"POP","popShareQueueNum":2,"topic":"ledger"}}}`)
 		for topic, attributes := range map[string]string{
 			"jobs": `{"message.type":"PRIORITY"}`, "ledger": `{"message.type":"FIFO"}`, "reminders": `{"message.type":"DELAY"}`, "plain": `{}`,
 		} {

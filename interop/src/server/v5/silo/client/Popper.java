@@ -21,6 +21,7 @@ import org.apache.rocketmq.remoting.protocol.header.AckMessageRequestHeader;
 import org.apache.rocketmq.remoting.protocol.header.ChangeInvisibleTimeRequestHeader;
 import org.apache.rocketmq.remoting.protocol.header.ExtraInfoUtil;
 import org.apache.rocketmq.remoting.protocol.header.PopMessageRequestHeader;
+import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
 
 /** Pops and acknowledges through the client's own calls, which build and take apart the receipts. */
 final class Popper {
@@ -44,7 +45,17 @@ final class Popper {
 
     /** Sends what mqadmin's setConsumeMode sends. */
     void setMode(MessageRequestMode mode) throws Exception {
-        api.setMessageRequestMode(addr, topic, group, mode, 0, PATIENCE_MILLIS);
+        setMode(mode, 0);
+    }
+
+    void setMode(MessageRequestMode mode, int share) throws Exception {
+        api.setMessageRequestMode(addr, topic, group, mode, share, PATIENCE_MILLIS);
+    }
+
+    /** Returns the ids of the queues that the broker gives a client, or null if it can't tell. */
+    List<Integer> assignment(String clientId, String strategy, MessageModel model) throws Exception {
+        var assigned = api.queryAssignment(addr, topic, group, clientId, strategy, model, PATIENCE_MILLIS);
+        return assigned == null ? null : assigned.stream().map(a -> a.getMessageQueue().getQueueId()).sorted().toList();
     }
 
     CompletableFuture<List<MessageExt>> startPop(int count, long invisibleMillis, long waitMillis) throws Exception {

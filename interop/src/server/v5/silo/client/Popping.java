@@ -11,6 +11,8 @@ import static org.apache.rocketmq.remoting.protocol.RequestCode.NOTIFICATION;
 import static org.apache.rocketmq.remoting.protocol.RequestCode.PEEK_MESSAGE;
 import static org.apache.rocketmq.remoting.protocol.RequestCode.POLLING_INFO;
 import static org.apache.rocketmq.remoting.protocol.RequestCode.POP_MESSAGE;
+import static org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel.BROADCASTING;
+import static org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel.CLUSTERING;
 import static silo.client.Check.PATIENCE_MILLIS;
 import static silo.client.Check.equal;
 import static silo.client.Check.eventually;
@@ -36,6 +38,7 @@ import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageRequestMode;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
 
 /** POP with the classic client. Unless a scenario says otherwise, it holds for RocketMQ's broker too. */
@@ -44,7 +47,7 @@ final class Popping {
     static final Map<String, ClientDriver.Scenario> ALL = Map.ofEntries(
         entry("popPush", Popping::push), entry("popFilters", Popping::filters), entry("popRetry", Popping::retry),
         entry("popSwitch", Popping::switchModes), entry("popOrdered", Popping::ordered), entry("popBatchAck", Popping::batchAck),
-        entry("popPeek", Popping::peek), entry("popCodes", Popping::codes),
+        entry("popPeek", Popping::peek), entry("popCodes", Popping::codes), entry("popAssignment", Popping::assignment),
         entry("popLateAck", Popping::lateAck), entry("aclAllowed.pop", Popping::acl),
         entry("popCrash", Popping::crash), entry("popCrash.ready", c -> await(Popping.READY_FOR_KILL)), entry("popCrash.restarted", c -> Popping.RESTARTED.countDown()),
         entry("popHandover.1", c -> turn(c, 1)), entry("popHandover.2", c -> turn(c, 2)), entry("popHandover.3", c -> turn(c, 3)));
@@ -166,6 +169,34 @@ final class Popping {
             List<String> seen = attempts(member.seen);
             return Stream.of(want).filter(attempt -> !seen.contains(attempt)).toList();
         }, List.of());
+    }
+
+    private static void assignment(Clients c) throws Exception {
+        c.createTopic(5);
+        var popper = new Popper(c);
+        equal("before any heartbeat", popper.assignment("stranger", "AVG", CLUSTERING), null);
+        eventually("a broadcasting client's", () -> popper.assignment("stranger", "AVG", BROADCASTING), List.of(0, 1, 2, 3, 4));
+        List<String> ids = new ArrayList<>();
+        for (int i = 0; i < 3; i++) {
+            ids.add(assigned(c, "*").start().consumer.buildMQClientId());
+        }
+        record Case(MessageRequestMode mode, int share, String strategy, String want) {}
+        for (Case test : List.of(
+            new Case(PULL, 0, "AVG", "[0, 1][2, 3][4]"),
+            new Case(PULL, 0, "AVG_BY_CIRCLE", "[0, 3][1, 4][2]"),
+            new Case(POP, 0, "AVG", "[-1][-1][-1]"),
+            new Case(POP, 1, "AVG", "[0, 1, 2, 3][2, 3, 4][0, 1, 4]"),
+            new Case(POP, 1, "AVG_BY_CIRCLE", "[0, 1, 3, 4][1, 2, 4][0, 2, 3]"),
+            new Case(POP, 2, "AVG", "[-1][-1][-1]"))) {
+            popper.setMode(test.mode, test.share);
+            eventually("the queues of " + test, () -> {
+                var all = new StringBuilder();
+                for (String id : sorted(ids)) {
+                    all.append(popper.assignment(id, test.strategy, CLUSTERING));
+                }
+                return all.toString();
+            }, test.want);
+        }
     }
 
     private static void ordered(Clients c) throws Exception {
