@@ -13,7 +13,7 @@ import (
 )
 
 // popScenarios must pass against both brokers. Those that wait for an invisible time come first.
-var popScenarios = []string{"popSwitch", "popRetry", "popBatchAck", "popPush", "popFilters", "popOrdered", "popPeek", "popCodes", "popAssignment"}
+var popScenarios = []string{"popRetry", "popBatchAck", "popPush", "popFilters", "popOrdered", "popPeek", "popCodes", "popAssignment"}
 
 func TestPop(t *testing.T) {
 	t.Parallel()
@@ -25,7 +25,9 @@ func TestPop(t *testing.T) {
 	d := startDriver(t, rocketmq.ServerV5, "JSON") // the other format has no room for POP's codes
 
 	d.start(t, doomed.NamesrvAddr, "popCrash", "popCrash.ready")
-	d.start(t, plain.NamesrvAddr, append(slices.Clone(popScenarios), "popLateAck")...)
+	// RocketMQ passes popSwitch too, but takes 40 seconds for it.
+	scenarios := slices.Concat([]string{"popSwitch"}, popScenarios, []string{"popLateAck"})
+	d.start(t, plain.NamesrvAddr, scenarios...)
 	d.start(t, guarded.NamesrvAddr, "aclAllowed.pop")
 	d.await(t, "popCrash.ready")
 	doomed.Kill()
@@ -33,7 +35,7 @@ func TestPop(t *testing.T) {
 	must(t, err)
 	t.Cleanup(recovered.Kill)
 	d.step(t, recovered.NamesrvAddr, "popCrash.restarted")
-	d.await(t, append(slices.Clone(popScenarios), "popLateAck", "aclAllowed.pop", "popCrash")...)
+	d.await(t, append(scenarios, "aclAllowed.pop", "popCrash")...)
 	must(t, plain.Stop())
 }
 
