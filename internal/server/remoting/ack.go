@@ -126,16 +126,15 @@ func batchAck(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	finish := func() (reply, error) { return reply{}, c.acknowledge(lists...) }
 	if count <= 2*maxPopCount && len(c.Body) <= maxSmallBodyBytes {
-		return wire.Later(finish)
+		return wire.Later(func() (reply, error) { return reply{}, c.acknowledge(lists...) })
 	}
 	size := len(c.Body) + count*ackBytes
 	return c.Throttle(func() (reply, error) {
 		if err := c.Reserve(size); err != nil {
 			return reply{}, err
 		}
-		return finish()
+		return reply{}, c.acknowledge(lists...)
 	})
 }
 

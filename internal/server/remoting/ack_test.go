@@ -39,12 +39,12 @@ func TestAnAckSucceedsOnlyIfItIsFinal(t *testing.T) {
 	c.MustSend(orders, "m")
 	first := c.Ask(popRequest())
 	again := failAndPop(c, first)
-	c.Ask(aboutHandle(wire.Ack, handleOf(first, 0))).Want(wire.NoMessage, "")
-	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(first, 0))).Want(wire.NoMessage, "")
-	c.Ask(batchAckRequest(ackEntry(handleOf(first, 0), 1))).Want(wire.NoMessage, "")
+	c.Ask(aboutHandle(wire.Ack, handleOf(first))).Want(wire.NoMessage, "")
+	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(first))).Want(wire.NoMessage, "")
+	c.Ask(batchAckRequest(ackEntry(handleOf(first), 1))).Want(wire.NoMessage, "")
 	st.WantEqual(t, "the messages to come", s.unsettled(), 1)
 
-	changed := c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(again, 0), "invisibleTime", 90_000)).WantField("invisibleTime", 90_000).WantField("reviveQid", 0)
+	changed := c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(again), "invisibleTime", 90_000)).WantField("invisibleTime", 90_000).WantField("reviveQid", 0)
 	short := "0 " + changed.Fields.Get("popTime") + " 90000 0 1 broker-a 0"
 	c.Ask(aboutHandle(wire.Ack, short+" 0", "extraInfo", short)).WantSuccess()
 	st.WantEqual(t, "the messages to come", s.unsettled(), 0)
@@ -53,7 +53,7 @@ func TestAnAckSucceedsOnlyIfItIsFinal(t *testing.T) {
 func TestABadAckIsRefusedWithRocketMQsCode(t *testing.T) {
 	c := connect(t)
 	c.MustSend(orders, "m")
-	handle := handleOf(c.Ask(popRequest()), 0)
+	handle := handleOf(c.Ask(popRequest()))
 	for _, code := range []wire.Code{wire.Ack, wire.ChangeInvisible} {
 		c.Ask(aboutHandle(code, handle, "offset", 9)).Want(wire.NoMessage, "")
 		c.Ask(aboutHandle(code, handle, "queueId", 4)).Want(wire.MessageIllegal, "no queue 4")
@@ -71,9 +71,9 @@ func TestABatchAckSettlesTheMessagesOfItsBits(t *testing.T) {
 	s := serve(t, coretest.Setup{})
 	c := s.dial("")
 	c.MustSend(orders, "retried")
-	retry := handleOf(failAndPop(c, c.Ask(popRequest())), 0)
+	retry := handleOf(failAndPop(c, c.Ask(popRequest())))
 	c.Ask(batchRequest(make([]item, 12)...)).WantSuccess()
-	first := handleOf(c.Ask(popRequest()).WantField("startOffsetInfo", "0 0 1"), 0)
+	first := handleOf(c.Ask(popRequest()).WantField("startOffsetInfo", "0 0 1"))
 
 	long := strings.NewReplacer(`"c"`, `"consumerGroup"`, `"t"`, `"topic"`, `"r"`, `"retry"`, `"pt"`, `"popTime"`, `"it"`, `"invisibleTime"`, `"b"`, `"bitSet"`)
 	c.Ask(batchAckRequest(ackEntry(first, 0b101, 0b1000), long.Replace(ackEntry(retry, 1)))).WantSuccess()

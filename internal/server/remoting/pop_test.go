@@ -21,9 +21,9 @@ func popRequest(fields ...any) wire.Command {
 	return anyRequest(wire.Pop, append([]any{"queueId", -1, "pollTime", 0, "bornTime", time.Now().UnixMilli(), "initMode", 0}, fields...)...)
 }
 
-// handleOf returns the POP_CK that a client has for a record of a pop's response.
-func handleOf(popped wiretest.Frame, i int) string {
-	r, field := popped.Records()[i], popped.Fields.Get
+// handleOf returns the POP_CK that a client has for the first record of a pop's response.
+func handleOf(popped wiretest.Frame) string {
+	r, field := popped.Records()[0], popped.Fields.Get
 	if handle := r.Properties().Get(propertyReceipt); handle != nil {
 		return string(handle)
 	}
@@ -42,7 +42,7 @@ func aboutHandle(code wire.Code, handle string, fields ...any) wire.Command {
 
 // failAndPop makes the first message of a pop come again, and pops it.
 func failAndPop(c *wiretest.Client, popped wiretest.Frame, fields ...any) wiretest.Frame {
-	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(popped, 0), append(fields, "invisibleTime", 0)...)).WantSuccess()
+	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(popped), append(fields, "invisibleTime", 0)...)).WantSuccess()
 	return c.Ask(popRequest(append(fields, "pollTime", patience)...)).WantSuccess()
 }
 
@@ -99,7 +99,7 @@ func TestAStoredReceiptIsReplaced(t *testing.T) {
 	s := serve(t, coretest.Setup{})
 	st.MustPut(t, s.Store, silo.Message{Queue: orders, Properties: map[string]string{propertyReceipt: "7 1 1 0 1 other 0 7"}})
 	c := s.dial("")
-	c.Ask(aboutHandle(wire.Ack, handleOf(c.Ask(popRequest()), 0))).WantSuccess()
+	c.Ask(aboutHandle(wire.Ack, handleOf(c.Ask(popRequest())))).WantSuccess()
 }
 
 func TestAnOrderedMessageCountsItsDeliveries(t *testing.T) {
@@ -110,8 +110,8 @@ func TestAnOrderedMessageCountsItsDeliveries(t *testing.T) {
 	c.Ask(popRequest("order", true)).Want(wire.PollingTimeout, "")
 	again := failAndPop(c, popped, "order", true).WantBodies("first").WantField("orderCountInfo", "0 qo0%0 1;0 0 1")
 	st.WantEqual(t, "reconsumeTimes", again.Records()[0].ReconsumeTimes(), 1)
-	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(again, 0))).WantField("reviveQid", 999)
-	c.Ask(aboutHandle(wire.Ack, handleOf(again, 0))).WantSuccess()
+	c.Ask(aboutHandle(wire.ChangeInvisible, handleOf(again))).WantField("reviveQid", 999)
+	c.Ask(aboutHandle(wire.Ack, handleOf(again))).WantSuccess()
 	c.Ask(popRequest("order", true)).WantBodies("second")
 }
 
@@ -124,7 +124,7 @@ func TestWaitingPopsHoldUpNoRequestAndEndWithTheirConnection(t *testing.T) {
 	}
 	st.Eventually(t, "the pops to wait", func() bool { return waitingPops(c) == fmt.Sprint(pops) })
 	c.MustSend(orders, "m")
-	c.Ask(aboutHandle(wire.Ack, handleOf((<-answers).WantBodies("m"), 0))).WantSuccess()
+	c.Ask(aboutHandle(wire.Ack, handleOf((<-answers).WantBodies("m")))).WantSuccess()
 
 	c.Peer.Close()
 	for range pops - 1 {
