@@ -122,7 +122,7 @@ func decodeType(m *engine.Message, system *pb.SystemProperties) error {
 		return errLite
 	}
 	if system.MessageType == pb.MessageType_TRANSACTION {
-		m.Properties[transaction.PropertyPrepared] = "true"
+		m.Properties[transaction.PropertyPrepared], m.Properties[propertyTransactionID] = "true", system.MessageId
 		if given := system.OrphanedTransactionRecoveryDuration; given != nil {
 			delay := given.AsDuration().Truncate(time.Second)
 			if delay > maxCheckBackDelay {

@@ -24,6 +24,7 @@ const (
 	propertyBornTime      = "BORN_TIMESTAMP"
 	propertyTraceContext  = "TRACE_CONTEXT"
 	propertyReconsumeTime = "RECONSUME_TIME"
+	propertyTransactionID = "__transactionId__"
 	propertyDeadTopic     = "DLQ_ORIGIN_TOPIC"
 	propertyDeadID        = "DLQ_ORIGIN_MESSAGE_ID"
 )
@@ -112,8 +113,9 @@ func encodeProperties(m *pb.Message, properties record.Properties) {
 			system.Keys = appendKeys(nil, value)
 		case record.PropertyUniqueKey:
 			system.MessageId = value
-		case record.PropertyMessageGroup:
+		case record.PropertyMessageGroup: // as in RocketMQ it is a user property too
 			system.MessageGroup = new(value)
+			setUserProperty(m, name, value)
 		case propertyBornHost:
 			system.BornHost = value
 		case propertyBornTime: // the records of a batch all have the born time of the first

@@ -67,7 +67,7 @@ func TestAMessageIsStoredAsRocketMQStoresItAndComesBackWhole(t *testing.T) {
 		given.QueueId, given.QueueOffset, given.DeliveryAttempt = int32(stored.QueueID()), new(int64(0)), new(int32(1))
 		given.BodyDigest, given.ReceiptHandle = got.SystemProperties.BodyDigest, got.SystemProperties.ReceiptHandle
 		wantProto(t, "the message", got, &pb.Message{
-			Topic: orders, Body: []byte("\x00\xff"), SystemProperties: given, UserProperties: map[string]string{"färbe": "grün", "TRACE_CONTEXT": "00-trace"},
+			Topic: orders, Body: []byte("\x00\xff"), SystemProperties: given, UserProperties: map[string]string{"färbe": "grün", "TRACE_CONTEXT": "00-trace", "__SHARDINGKEY": "group"},
 		})
 	})
 }

@@ -198,6 +198,7 @@ func TestATransactionEndsLateAgainAndAfterARestart(t *testing.T) {
 			got := c.receive(simple(group), "kept")[0]
 			c.ack(group, got)
 			st.WantEqual(t, "the id and type", []any{got.SystemProperties.MessageId, got.SystemProperties.MessageType}, []any{kept.MessageId, pb.MessageType_TRANSACTION})
+			st.WantEqual(t, "the properties", got.UserProperties, map[string]string{"__transactionId__": kept.TransactionId})
 			r = r.restart()
 			c = r.dial("c")
 		}
