@@ -21,7 +21,7 @@ func (c *Core) holder(from Caller, of GroupTopic) (lease.Holder, error) {
 		return lease.Holder{}, err
 	}
 	g, err := c.findGroup(of.Group)
-	return lease.Holder{Group: of.Group, Topic: of.Topic, MaxAttempts: maxAttempts(g), Ordered: g.Ordered}, err
+	return lease.Holder{Group: of.Group, Topic: of.Topic, MaxAttempts: maxAttempts(g)}, err
 }
 
 // Ack acknowledges popped messages, and returns once that is as safe as [Pending.Wait] makes

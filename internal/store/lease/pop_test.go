@@ -52,7 +52,7 @@ func (c *claim) Release() { c.bytes = 0 }
 func (c *client) leases() *lease.Service { return engine.Of(c.Store).Leases() }
 
 func (c *client) holder() lease.Holder {
-	return lease.Holder{Group: c.group, Topic: c.topic, MaxAttempts: c.request.MaxAttempts, Ordered: c.request.Ordered}
+	return lease.Holder{Group: c.group, Topic: c.topic, MaxAttempts: c.request.MaxAttempts}
 }
 
 func namesIn(batch lease.Batch) (names []string) {
@@ -474,4 +474,17 @@ func TestSeededPopsKeepOrderAndAcksAcrossCrashes(t *testing.T) {
 			c.wantCounts(counts{})
 		})
 	}
+}
+
+func TestAReceiptFromBeforeARestartKeepsItsMessageGroupsOrder(t *testing.T) {
+	withClient(t, func(t *testing.T, c *client) {
+		c.request.Ordered = true
+		c.put("g:1", "g:2")
+		r := c.pop("g:1")[0]
+		c.kill()
+		c.change(r, time.Second, false)
+		c.Advance(2 * time.Second)
+		st.Must(t, c.tryAck(c.pop("g:1#2")...))
+		c.pop("g:2")
+	})
 }

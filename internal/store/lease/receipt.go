@@ -125,15 +125,15 @@ func (s *Service) Ack(ctx context.Context, group, topic string, receipts []Recei
 	})
 }
 
-// Holder is a group that holds receipts, with the options that it pops with.
+// Holder is a group that holds receipts, with the limit that it pops with.
 type Holder struct {
 	Group, Topic string
 	MaxAttempts  int
-	Ordered      bool
 }
 
 // withJob calls do for the job of a good receipt. If its lease has ended with an earlier
-// master, the job gets a new one.
+// master, the job gets a new one. Nothing says whether that pop was ordered, so the job is
+// retried in place, which is right either way.
 func (s *Service) withJob(ctx context.Context, h Holder, r Receipt, do func(*job) (record.Span, error)) error {
 	return s.whileLeading(ctx, func() (record.Span, error) {
 		c, err := s.redeem(name{h.Group, h.Topic}, r)
@@ -155,7 +155,7 @@ func (s *Service) withJob(ctx context.Context, h Holder, r Receipt, do func(*job
 		if j.lease == nil {
 			number := max(c.Tried[r.Offset].Number, 1)
 			j.suspect, j.alone = false, false
-			j.beginLease(&terms{attempt: number, last: number >= h.MaxAttempts, inPlace: h.Ordered, since: r.PopMillis})
+			j.beginLease(&terms{attempt: number, last: number >= h.MaxAttempts, inPlace: true, since: r.PopMillis})
 			s.alarms.hold(j, time.Now().Add(retryPause)) // in case do fails
 			c.sub.started = false                        // the job may be among the ready ones, or in no line
 		}
