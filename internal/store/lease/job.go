@@ -226,9 +226,13 @@ func (s *suspects) leave(j *job) {
 	s.left.Notify()
 }
 
-// first returns the first job of a list that has not ended, and drops those before it.
+// stillReady reports whether a job that was made ready has neither ended since, nor been
+// leased by a receipt. If it is made ready again, it is listed again.
+func (j *job) stillReady() bool { return !j.ended && j.until.IsZero() }
+
+// first returns the first job of a list that is still ready, and drops those before it.
 func first(jobs *[]*job) *job {
-	for len(*jobs) > 0 && (*jobs)[0].ended {
+	for len(*jobs) > 0 && !(*jobs)[0].stillReady() {
 		dropFirst(jobs)
 	}
 	if len(*jobs) == 0 {

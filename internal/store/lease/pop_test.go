@@ -488,3 +488,23 @@ func TestAReceiptFromBeforeARestartKeepsItsMessageGroupsOrder(t *testing.T) {
 		c.pop("g:2")
 	})
 }
+
+func TestAReceiptFromBeforeARestartDisturbsNoOtherMessage(t *testing.T) {
+	for _, queueID := range []int{lease.AllQueues, 0} {
+		withClient(t, func(t *testing.T, c *client) {
+			c.put("acked", "hidden", "next")
+			r := c.pop("acked", "hidden", "next")
+			c.kill()
+			c.request.QueueID, c.request.MaxCount = queueID, 1
+			acked := c.pop("acked#2")[0]
+			st.Must(t, c.tryAck(acked))
+			c.change(r[1], time.Second, false)
+			c.pop("next#2")
+			st.Must(t, c.tryAck(acked))
+			c.pop()
+			c.Advance(time.Second)
+			c.pop("hidden#2")
+			c.pop()
+		})
+	}
+}

@@ -157,7 +157,6 @@ func (s *Service) withJob(ctx context.Context, h Holder, r Receipt, do func(*job
 			j.suspect, j.alone = false, false
 			j.beginLease(&terms{attempt: number, last: number >= h.MaxAttempts, inPlace: true, since: r.PopMillis})
 			s.alarms.hold(j, time.Now().Add(retryPause)) // in case do fails
-			c.sub.started = false                        // the job may be among the ready ones, or in no line
 		}
 		return do(j)
 	})

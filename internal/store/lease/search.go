@@ -135,7 +135,7 @@ func (r *receiver) searchChosen(ctx context.Context, found *search) error {
 	first(&r.sub.ready)
 	ready := r.sub.ready
 	for _, c := range cursors {
-		if i := slices.IndexFunc(ready, func(j *job) bool { return j.cursor == c && !j.ended }); i >= 0 {
+		if i := slices.IndexFunc(ready, func(j *job) bool { return j.cursor == c && j.stillReady() }); i >= 0 {
 			j := ready[i]
 			copy(ready[1:], ready[:i])
 			ready[0] = j
