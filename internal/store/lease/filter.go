@@ -28,6 +28,9 @@ func (f *filter) equal(other filter) bool {
 	return f.ordered == other.ordered && f.expression == other.expression && slices.Equal(f.tags, other.tags)
 }
 
+// selects reports whether the filter turns any message down.
+func (f *filter) selects() bool { return len(f.tags) > 0 || f.match != nil }
+
 // mayPass reports whether an entry's message could have one of the tags, and so must be read.
 func (f *filter) mayPass(entry consumequeue.Entry) bool {
 	return len(f.codes) == 0 || slices.Contains(f.codes, entry.TagCode) || !entry.Present() || entry.Extended()

@@ -91,22 +91,21 @@ type popper struct {
 	batch    Batch
 }
 
-func (s *Service) newPopper(ctx context.Context, pop Pop) (*popper, error) {
-	p := &popper{Pop: pop, deadline: time.Now().Add(pop.Wait), receiver: receiver{
+func (s *Service) newPopper(pop Pop) *popper {
+	return &popper{Pop: pop, deadline: time.Now().Add(pop.Wait), receiver: receiver{
 		Service: s, Options: pop.Options, filter: filter{match: pop.Match, expression: pop.Expression},
 		queueID: pop.QueueID, byPriority: pop.ByPriority, remote: true,
 	}}
-	return p, p.join(ctx, name{pop.Group, pop.Topic})
 }
 
 // Pop leases some messages, and waits for the first if there is none. It is no error if
 // none comes.
 func (s *Service) Pop(ctx context.Context, pop Pop) (Batch, error) {
-	p, err := s.newPopper(ctx, pop)
-	if err != nil {
+	p := s.newPopper(pop)
+	if err := p.join(ctx, name{pop.Group, pop.Topic}); err != nil {
 		return Batch{}, err
 	}
-	err = p.run(ctx)
+	err := p.run(ctx)
 	p.batch.Rest = p.leave()
 	if err != nil {
 		p.batch.Return()
@@ -117,8 +116,9 @@ func (s *Service) Pop(ctx context.Context, pop Pop) (Batch, error) {
 
 // Await waits as Pop does, and reports whether there is a message, but leases none.
 func (s *Service) Await(ctx context.Context, pop Pop) (bool, error) {
-	p, err := s.newPopper(ctx, pop)
-	if err != nil {
+	p := s.newPopper(pop)
+	p.watches = true
+	if err := p.join(ctx, name{pop.Group, pop.Topic}); err != nil {
 		return false, err
 	}
 	defer p.leave()

@@ -508,3 +508,39 @@ func TestAReceiptFromBeforeARestartDisturbsNoOtherMessage(t *testing.T) {
 		})
 	}
 }
+
+func TestANotificationLeavesTheGroupsFilterAndOrderAlone(t *testing.T) {
+	withClient(t, func(t *testing.T, c *client) {
+		plain := c.request
+		plain.Wait = time.Minute
+		notify := func() <-chan bool {
+			result := make(chan bool, 1)
+			go func() {
+				found, _ := c.leases().Await(t.Context(), plain)
+				result <- found
+			}()
+			synctest.Wait()
+			return result
+		}
+		c.request.Tags, c.request.Ordered, c.request.Lease = []string{"paid"}, true, time.Hour
+		waiter, notified := c.wait(time.Hour), notify()
+		c.putTo(0, "first", "paid")
+		c.wantWoken(waiter, "first")
+		<-notified
+
+		notified = notify()
+		c.pop()
+		c.putTo(1, "second", "paid")
+		st.WantEqual(t, "notified behind a pop with a filter", <-notified, true)
+
+		// The pop has found its message, and has not leased it yet.
+		c.putTo(1, "third", "paid")
+		c.request.Memory = &claim{onReserve: func() error { <-notify(); return nil }}
+		c.pop("second")
+
+		plain.Tags = c.request.Tags // with the filter, and still without the order
+		c.putTo(2, "fourth", "paid")
+		c.putTo(2, "fifth", "paid")
+		c.pop("fourth")
+	})
+}

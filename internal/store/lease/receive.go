@@ -79,7 +79,7 @@ func (n name) validate() error {
 	return nil
 }
 
-// A receiver is one loop over Receive, or one call of Pop.
+// A receiver is one loop over Receive, or one call of Pop or Await.
 type receiver struct {
 	*Service
 	Options
@@ -90,7 +90,8 @@ type receiver struct {
 	remote  bool
 	since   int64 // in Unix milliseconds, when the Pop began to lease
 	waiting bool
-	room    int // the largest message that it may lease next, in bytes
+	watches bool // it is an Await
+	room    int  // the largest message that it may lease next, in bytes
 
 	sub            *subscription
 	turn           chan struct{}
@@ -130,7 +131,7 @@ func (s *Service) Receive(ctx context.Context, group, topic string, opts Options
 // A passingError concerns some messages only, so the receiver can go on.
 type passingError struct{ error }
 
-// join completes the receiver, and makes its filter the subscription's.
+// join completes the receiver, and adds it to its subscription.
 func (r *receiver) join(ctx context.Context, n name) (err error) {
 	if r.Options, err = r.complete(); err != nil {
 		return err
@@ -143,15 +144,8 @@ func (r *receiver) join(ctx context.Context, n name) (err error) {
 			return r.notLeading()
 		}
 		sub := r.subscription(n)
-		same := sub.filter.equal(r.filter)
-		if sub.loops > 0 && (!same || !r.remote && sub.maxLeased != r.MaxLeased) {
-			return fault.Invalid("group %s already receives %s with other Tags, Ordered or MaxLeased; use the same options, or another group", n.Group, n.Topic)
-		}
-		if !same {
-			sub.started = sub.started && sub.filter.ordered == r.Ordered
-			sub.filter = r.filter
-			sub.filters++
-			sub.changed.Notify()
+		if err := r.shareFilter(sub); err != nil {
+			return err
 		}
 		if !r.remote {
 			sub.maxLeased = r.MaxLeased
@@ -161,11 +155,35 @@ func (r *receiver) join(ctx context.Context, n name) (err error) {
 			sub.turns[r.queueID] = make(chan struct{}, 1)
 		}
 		sub.receivers++
-		// The receivers share one copy of the filter, however many wait.
-		r.sub, r.filter, r.Tags, r.turn, r.drops, r.filters = sub, sub.filter, nil, sub.turns[r.queueID], sub.drops, sub.filters
+		r.sub, r.turn, r.drops = sub, sub.turns[r.queueID], sub.drops
 		return nil
 	})
 }
+
+// shareFilter makes the receiver's filter the subscription's. An Await need not repeat the
+// filter and the order of the group's pops, so it never takes those away.
+func (r *receiver) shareFilter(sub *subscription) error {
+	if r.aloof() {
+		return nil
+	}
+	r.filter.ordered = r.filter.ordered || r.watches && sub.filter.ordered
+	same := sub.filter.equal(r.filter)
+	if sub.loops > 0 && (!same || !r.remote && sub.maxLeased != r.MaxLeased) {
+		return fault.Invalid("group %s already receives %s with other Tags, Ordered or MaxLeased; use the same options, or another group", sub.name.Group, sub.name.Topic)
+	}
+	if !same {
+		sub.started = sub.started && sub.filter.ordered == r.filter.ordered
+		sub.filter = r.filter
+		sub.filters++
+		sub.changed.Notify()
+	}
+	r.filter, r.Tags, r.filters = sub.filter, nil, sub.filters // one copy, however many wait
+	return nil
+}
+
+// aloof reports whether the receiver neither leases nor skips a message, so that the
+// subscription's filter does not concern it.
+func (r *receiver) aloof() bool { return r.watches && !r.filter.selects() }
 
 // leave returns about how many messages the receiver has left for others.
 func (r *receiver) leave() (rest int64) {

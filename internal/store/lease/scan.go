@@ -158,7 +158,7 @@ func (r *receiver) scanStep(ctx context.Context, c *cursor) error {
 		return nil
 	}
 	count := min(extent.Max-c.next, jobsPerStep)
-	if len(r.filter.codes) > 0 || r.filter.match != nil {
+	if r.filter.selects() {
 		count = min(extent.Max-c.next, entriesPerStep)
 	}
 	if lost := extent.Lost.Clip(c.next, c.next+count); len(lost) > 0 {

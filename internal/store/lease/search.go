@@ -97,7 +97,7 @@ func (r *receiver) search(ctx context.Context, found *search) error {
 		return r.notLeading()
 	case sub.drops != r.drops:
 		return fault.New(fault.ErrNotFound, "group %s has been deleted; if it receives again, it starts at the oldest message", sub.name.Group)
-	case r.waiting && sub.filters != r.filters:
+	case r.waiting && sub.filters != r.filters && !r.aloof():
 		return errSuperseded
 	case !sub.started:
 		sub.start()
