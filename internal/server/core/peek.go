@@ -44,7 +44,8 @@ func (c *Core) Peek(ctx context.Context, from Caller, pop Pop) (records []record
 			} else if r == nil {
 				continue // it has expired
 			}
-			if owner, _ := leaseOf(r, q.Topic); id != lease.RetryQueue || owner == pop.GroupTopic {
+			// A retry topic can hold other groups' messages, whether it is the group's or the one that is named.
+			if owner, _ := leaseOf(r, q.Topic); owner == pop.GroupTopic || id != lease.RetryQueue && from.mayRead(r) == nil {
 				records, bytes = append(records, r), bytes+len(r)
 			}
 			rest--

@@ -193,3 +193,17 @@ func TestAReceiptHasRocketMQsForm(t *testing.T) {
 	st.WantEqual(t, "parsed", r, core.Receipt{Retry: true, QueueID: 2, Offset: 3, PopMillis: 1798219768202, InvisibleMillis: 10000})
 	st.WantEqual(t, "formatted", r.Format("b0", true), "3 1798219768202 10000 999 1 b0 2 3")
 }
+
+func TestAPeekAtARetryTopicNeedsTheRightsOfTheLease(t *testing.T) {
+	const account = `  - {accessKey: twin, secretKey: fifth, groupPerms: [g_orders=SUB]}`
+	root := startWith(t, coretest.Setup{Accounts: coretest.Accounts + account, Topics: []string{sharedRetries.Topic}}).as("root")
+	root.send(message(orders, "leased"))
+	root.fail(0)
+	other, peek := root.as("twin"), popOf(twin)
+	other.send(message(sharedRetries, "own"))
+	peek.Topic = sharedRetries.Topic
+	records, _, err := other.Peek(t.Context(), other.from, peek)
+	st.Must(t, err)
+	st.WantEqual(t, "records", len(records), 1)
+	st.WantEqual(t, "peeked", string(records[0].Body()), "own")
+}
