@@ -97,6 +97,7 @@ func (c *Core) Pop(ctx context.Context, from Caller, pop Pop) (Popped, error) {
 	for i, l := range batch.Leases {
 		popped.Messages[i] = Leased{l.Record, l.Attempt, Receipt(batch.Receipt(l, pop.Invisible))}
 	}
+	c.resets.popped(pop.Group, popped.Messages)
 	return popped, nil
 }
 

@@ -207,3 +207,13 @@ func TestAPeekAtARetryTopicNeedsTheRightsOfTheLease(t *testing.T) {
 	st.WantEqual(t, "records", len(records), 1)
 	st.WantEqual(t, "peeked", string(records[0].Body()), "own")
 }
+
+func TestAResetThatPopsHaveFollowedDoesNotRedirectALaterPull(t *testing.T) {
+	c, pop := start(t), popOf("g")
+	c.send(message(orders, "acked"))
+	c.wantPopped(pop, "acked")
+	c.resetTo("g", 0)
+	st.Must(t, st.ErrorOf(c.Ack(t.Context(), c.from, pop.GroupTopic, c.wantPopped(pop, "acked"))))
+	c.send(message(orders, "next"))
+	c.pull(pullOf("g", orders, 1)).wantBodies("next")
+}

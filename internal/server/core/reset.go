@@ -18,8 +18,8 @@ import (
 // After that, a consumer that chooses its own offsets is served as it asks.
 const redirectTime = time.Minute
 
-// resets holds each offset that an administrator has set, until somebody pulls from
-// it. Commits are ignored meanwhile, because some clients keep committing their old
+// resets holds each offset that an administrator has set, until somebody pulls or pops
+// from it. Commits are ignored meanwhile, because some clients keep committing their old
 // offset for a while. There are no more resets than the store has consumer offsets.
 type resets struct {
 	mu      sync.Mutex
@@ -47,6 +47,19 @@ func (r *resets) redirect(at GroupQueue, from int64) (next int64, moved bool) {
 		r.pending[at] = pendingReset{reset.next, time.Now()}
 	}
 	return reset.next, true
+}
+
+// popped ends the resets of the queues that a group has popped from. It has followed them
+// then, and a pull after a later switch of its mode must not go back there.
+func (r *resets) popped(group string, messages []Leased) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.pending) == 0 {
+		return
+	}
+	for _, m := range messages {
+		delete(r.pending, GroupQueue{group, m.Record.Queue()})
+	}
 }
 
 func (r *resets) forget(match func(GroupQueue) bool) {
