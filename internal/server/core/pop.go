@@ -195,11 +195,12 @@ func (c *Core) ensureOffsets(ctx context.Context, group string, t catalog.Topic,
 	return nil
 }
 
-// commitFirst sets a consumer offset, unless there is one.
+// commitFirst sets a consumer offset, unless the group has a place in the queue. During a
+// promotion that can be only its cursor, and the commit would settle the group's backlog.
 func (c *Core) commitFirst(ctx context.Context, at GroupQueue, next int64) error {
 	c.resets.mu.Lock() // as every commit does
 	defer c.resets.mu.Unlock()
-	if _, found, err := c.store.Offsets().Get(at.Group, at.Queue); found || err != nil {
+	if _, found, err := c.store.Offsets().Get(at.Group, at.Queue); found || err != nil || c.store.Leases().HasCursor(at.Group, at.Queue) {
 		return err
 	}
 	return c.store.Commit(ctx, at.Group, at.Queue, next)

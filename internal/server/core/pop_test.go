@@ -14,6 +14,8 @@ import (
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/filter"
+	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/offsets"
 	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
 )
@@ -216,4 +218,18 @@ func TestAResetThatPopsHaveFollowedDoesNotRedirectALaterPull(t *testing.T) {
 	st.Must(t, st.ErrorOf(c.Ack(t.Context(), c.from, pop.GroupTopic, c.wantPopped(pop, "acked"))))
 	c.send(message(orders, "next"))
 	c.pull(pullOf("g", orders, 1)).wantBodies("next")
+}
+
+func TestAGroupThatHasLeasedIsNotTakenForANewOne(t *testing.T) {
+	c, pop := startWith(t, coretest.Setup{Options: func(o *silo.Options) { o.SegmentBytes = 4096 }}), popOf("g")
+	for _, body := range []string{strings.Repeat("x", 2500), strings.Repeat("y", 2500), "backlog", "last"} {
+		c.send(message(orders, body))
+	}
+	st.Must(t, st.ErrorOf(c.Store.Expire(t.Context(), silo.Retention{MaxBytes: 1})))
+	first := pop
+	first.FromStart, first.MaxCount = true, 1
+	c.wantPopped(first, strings.Repeat("y", 2500))
+	// A replica can be like this until its promotion has finished.
+	st.Must(t, engine.Of(c.Store).Offsets().Forget(offsets.Choice{Group: "g"}))
+	c.wantPopped(pop, "backlog", "last")
 }
