@@ -135,6 +135,8 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 	g, t, err := c.checkPop(from, pop)
 	if err != nil {
 		return request, nil, err
+	} else if err := lease.Validate(g.Name, t.Name); err != nil {
+		return request, nil, err
 	}
 	selects, err := filter.Compile(pop.Filter.Type, pop.Filter.Expression)
 	if err != nil {

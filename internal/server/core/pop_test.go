@@ -78,6 +78,7 @@ func TestARefusedPopCreatesNothing(t *testing.T) {
 	}{
 		{func(p *core.Pop) { p.Topic = "unknown" }, core.ErrNoTopic},
 		{func(p *core.Pop) { p.QueueID = 99 }, fault.ErrInvalid},
+		{func(p *core.Pop) { p.Group = strings.Repeat("g", 245) }, fault.ErrInvalid}, // no room for its retry topic's name
 		{func(p *core.Pop) { p.Invisible = 0 }, fault.ErrInvalid},
 		{func(p *core.Pop) { p.Invisible = 8 * 24 * time.Hour }, fault.ErrInvalid},
 		{func(p *core.Pop) { p.AttemptID = strings.Repeat("x", 257) }, fault.ErrInvalid},

@@ -61,6 +61,9 @@ func (o *Options) backoffAfter(attempt int) time.Duration {
 	return o.Backoff[min(attempt, len(o.Backoff))-1]
 }
 
+// Validate returns an error if a group can never lease a topic's messages.
+func Validate(group, topic string) error { return name{group, topic}.validate() }
+
 func (n name) validate() error {
 	if err := record.ValidateGroup(n.Group); err != nil {
 		return err
