@@ -87,6 +87,7 @@ func (a *app) serve(ctx context.Context, config broker.Config) error {
 		err = nil
 	}
 	if err == nil {
+		go tuneGC(ctx)
 		<-ctx.Done()
 	}
 	if err = errors.Join(err, b.Close()); err == nil {

@@ -1,6 +1,7 @@
 package siloserve
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -18,13 +19,13 @@ import (
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 )
 
-const waitingReceives = 10_000
+const waitingReceives, polls, pollTime = 10_000, 4, 10 * time.Second
 
 // BenchmarkWaitingReceives reads resident memory while gRPC receives wait, and its peak
-// once they have all been answered.
+// once each has been repeated a few times.
 func BenchmarkWaitingReceives(b *testing.B) {
 	for _, security := range []credentials.TransportCredentials{insecure.NewCredentials(), credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})} {
-		for _, connections := range []int{10, 9000} {
+		for _, connections := range []int{10, 1000, 9000} {
 			b.Run(fmt.Sprintf("%s/connections=%d", security.Info().SecurityProtocol, connections), func(b *testing.B) {
 				var waiting, peak float64
 				for b.Loop() {
@@ -61,30 +62,41 @@ func (s session) dialGRPC(count int, security credentials.TransportCredentials) 
 	return conns
 }
 
-// beginReceives returns once the broker counts all the receives as waiting. Each is from a client of its own.
+// beginReceives returns once the broker counts all the receivers as waiting. Each is a client
+// of its own, and asks again whenever its poll ends, as real ones do.
 func (s session) beginReceives(conns []*grpc.ClientConn) *errgroup.Group {
-	request := &pb.ReceiveMessageRequest{
-		Group: &pb.Resource{Name: "group"}, MessageQueue: &pb.MessageQueue{Topic: &pb.Resource{Name: "orders"}}, BatchSize: 32,
-		InvisibleDuration: durationpb.New(time.Minute), LongPollingTimeout: durationpb.New(20 * time.Second),
-	}
-	var receives errgroup.Group
+	var receivers errgroup.Group
 	for i := range waitingReceives {
 		// The Java client sends this much.
 		ctx := metadata.AppendToOutgoingContext(s.Context(), "x-mq-client-id", fmt.Sprint("host@4242@0@", i), "x-mq-language", "JAVA",
 			"x-mq-protocol", "v2", "x-mq-client-version", "5.2.2", "x-mq-namespace", "", "x-mq-date-time", "20260101T000000Z", "x-mq-request-id", fmt.Sprintf("%036d", i))
-		stream, err := conns[i%len(conns)].NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/"+pb.ServiceName+"/ReceiveMessage")
-		must(s.B, err)
-		must(s.B, stream.SendMsg(request))
-		receives.Go(func() error {
-			for {
-				if err := stream.RecvMsg(new(pb.ReceiveMessageResponse)); errors.Is(err, io.EOF) {
-					return nil
-				} else if err != nil {
-					return err
-				}
+		receivers.Go(func() (err error) {
+			for n := 0; n < polls && err == nil; n++ {
+				err = poll(ctx, conns[i%len(conns)])
 			}
+			return err
 		})
 	}
 	s.awaitParked(waitingReceives)
-	return &receives
+	return &receivers
+}
+
+func poll(ctx context.Context, conn *grpc.ClientConn) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	stream, err := conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/"+pb.ServiceName+"/ReceiveMessage")
+	if err != nil {
+		return err
+	}
+	err = stream.SendMsg(&pb.ReceiveMessageRequest{
+		Group: &pb.Resource{Name: "group"}, MessageQueue: &pb.MessageQueue{Topic: &pb.Resource{Name: "orders"}}, BatchSize: 32,
+		InvisibleDuration: durationpb.New(time.Minute), LongPollingTimeout: durationpb.New(pollTime),
+	})
+	for err == nil {
+		err = stream.RecvMsg(new(pb.ReceiveMessageResponse))
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

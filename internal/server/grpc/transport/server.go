@@ -55,6 +55,8 @@ const (
 	streamWindow = 64 << 10
 	// grpc-go renews the connection's window as data arrives, so its size holds no memory.
 	connWindow = 4 << 20
+	// Write buffers are pooled, but thousands are in use at once when many polls end together.
+	writeBufferBytes = 8 << 10
 	// workers is how many goroutines are kept for calls, which saves growing a new stack for each.
 	workers = 256
 )
@@ -160,6 +162,7 @@ func (s *Server) start() {
 		grpc.MaxConcurrentStreams(s.limits.CallsPerConn), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxRecvMsgSize(s.maxRequestBytes()),
 		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
 		grpc.ReadBufferSize(0), // a socket does the buffering
+		grpc.WriteBufferSize(writeBufferBytes),
 		grpc.NumStreamWorkers(workers), grpc.ConnectionTimeout(s.limits.Idle),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: s.limits.Idle, Time: s.limits.Ping, Timeout: s.limits.Ping}),
 		// By default, grpc-go closes the connection of a client that pings as RocketMQ's do.
