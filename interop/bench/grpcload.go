@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"log"
 	"os"
 
 	"golang.org/x/sync/errgroup"
@@ -11,7 +12,7 @@ import (
 )
 
 const (
-	grpcRoundMessages = 25_600
+	grpcRoundMessages = 19_200
 	grpcWarmUpRounds  = 4
 )
 
@@ -85,11 +86,15 @@ func grpcRounds(ctx context.Context, b *bench, s *grpcServer, client *remote, ro
 			return figures, err
 		}
 		work.Load.First += work.Load.Messages
-		if round >= 0 {
-			figures.perCPUSecond = append(figures.perCPUSecond, perSecond(work.Load.Messages, spent.cpu))
-			figures.perSecond = append(figures.perSecond, perSecond(work.Load.Messages, spent.elapsed))
-			figures.peakMiB = append(figures.peakMiB, spent.peakMiB)
+		rate := perSecond(work.Load.Messages, spent.cpu)
+		if round < 0 {
+			// These show whether the JVM's rate has levelled off.
+			log.Printf("%s: %s warms up: %s %s", row, s.peer, figure(rate), messagesPerCPUSecond)
+			continue
 		}
+		figures.perCPUSecond = append(figures.perCPUSecond, rate)
+		figures.perSecond = append(figures.perSecond, perSecond(work.Load.Messages, spent.elapsed))
+		figures.peakMiB = append(figures.peakMiB, spent.peakMiB)
 	}
 	return figures, profiler.Wait()
 }

@@ -46,7 +46,8 @@ public final class Driver {
 
     private static String run(Scenario scenario, Request r) {
         // The steps of one story differ after a dot, and share their topic and group.
-        try (Clients clients = new Clients(r.scenario.split("\\.")[0].replace('/', '-'), r.server)) {
+        String topic = r.scenario.split("\\.")[0].replace('/', '-');
+        try (Clients clients = new Clients(topic, r.server)) {
             scenario.run(clients);
             return "";
         } catch (Throwable e) {

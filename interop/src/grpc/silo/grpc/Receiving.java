@@ -107,6 +107,7 @@ final class Receiving {
         c.create("NORMAL", 1);
         c.send(c.producer(), List.of("m"));
         SimpleConsumer consumer = c.simple();
+        refused(40011, () -> consumer.receive(1, BRIEFLY.minusSeconds(1)));
         refused(40011, () -> consumer.receive(1, Duration.ofHours(13)));
         MessageView m = receive(consumer, 1, LONG).get(0);
         refused(40011, () -> consumer.changeInvisibleDuration(m, Duration.ofHours(13)));

@@ -206,6 +206,7 @@ final class Sending {
 
         Check.equal("bodies", bodies(consume(consumer, 1)), List.of("kept"));
         receiveNothing(consumer);
+        // The proxy calls both an internal error, and Silo a bad request.
         Check.refused("response-code=", () -> producer.recallMessage(c.topic, kept.getRecallHandle()));
         Check.refused("response-code=", () -> producer.recallMessage(c.topic, "nonsense"));
     }
