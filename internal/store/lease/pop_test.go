@@ -233,8 +233,9 @@ func TestRenewedLeasesEndWithTheirClient(t *testing.T) {
 		session, leave := context.WithCancel(t.Context())
 		defer leave()
 		c.request.While, c.request.Lease = session, 3*time.Hour
-		c.put("held", "acked", "failed")
-		r := c.pop("held", "acked", "failed")
+		c.put("held", "acked", "failed", "changed")
+		r := c.pop("held", "acked", "failed", "changed")
+		st.Must(t, c.tryAck(c.change(r[3], time.Minute, false)))
 		c.change(r[2], 2*time.Hour, false)
 		c.wantCounts(counts{Lag: 2, Leased: 2, Retrying: 1})
 		c.Advance(time.Hour)
@@ -385,6 +386,20 @@ func TestAFilterThatMatchesLittleMovesTheOffsetCheaply(t *testing.T) {
 		c.WantCommitted(c.group, st.Orders, 401)
 		if grown := engine.Of(c.Store).LogEnd() - before; grown > 2000 {
 			t.Errorf("skipping 400 messages has taken %d bytes of log", grown)
+		}
+	})
+}
+
+func TestALongExpressionHoldsTheLockForFewMessages(t *testing.T) {
+	withClient(t, func(t *testing.T, c *client) {
+		c.Fill(st.Orders, 200)
+		ctx, cancel := context.WithCancel(t.Context())
+		matched := 0
+		c.request.Expression = strings.Repeat("x", 64<<10)
+		c.request.Match = func(record.Properties) bool { matched++; cancel(); return false }
+		st.WantError(t, st.ErrorOf(c.leases().Pop(ctx, c.request)), context.Canceled)
+		if matched > 32 {
+			t.Errorf("one step has evaluated %d messages", matched)
 		}
 	})
 }

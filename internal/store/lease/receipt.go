@@ -12,6 +12,9 @@ import (
 // maxAckedSpans bounds the runs of acknowledged messages that a cursor remembers.
 const maxAckedSpans = 256
 
+// maxFailedHold is the longest wait for which a failed attempt keeps its lease: see Change.
+const maxFailedHold = 10 * time.Minute
+
 // Receipt names a lease that Pop has given. It is good until its time is up, or its message
 // is settled or leased again. So it can outlive the process, though the lease does not.
 type Receipt struct {
@@ -165,14 +168,15 @@ func (s *Service) withJob(ctx context.Context, h Holder, r Receipt, do func(*job
 // Change hides the message of a receipt for a time from now, even across a restart, and
 // returns its new receipt. With uncounted, the message then comes as the same attempt.
 //
-// A lease with a Pop.While is only changed when the attempt has failed. So it ends at once,
-// and its message waits as a retry, which holds neither memory nor the consumer offset.
+// Clients change a lease with a Pop.While only when its attempt has failed. So for a long
+// time it ends at once, and its message waits as a retry, which holds neither memory nor
+// the consumer offset.
 func (s *Service) Change(ctx context.Context, h Holder, r Receipt, invisible time.Duration, uncounted bool) (Receipt, error) {
 	changed := r
 	err := s.withJob(ctx, h, r, func(j *job) (record.Span, error) {
 		t := j.lease
 		changed.PopMillis, changed.InvisibleMillis = max(s.Now().UnixMilli(), t.since), invisible.Milliseconds()
-		if t.grant != nil && t.grant.stop != nil && !uncounted {
+		if t.grant != nil && t.grant.stop != nil && !uncounted && invisible > maxFailedHold {
 			return s.giveBack(ctx, j, invisible)
 		}
 		span, err := s.logRelease(ctx, j, uncounted, invisible)

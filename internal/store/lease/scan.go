@@ -19,8 +19,9 @@ const (
 	jobsPerStep = 32
 	// One step with a filter reads this many entries.
 	entriesPerStep = 512
-	// One step with an expression reads about this many bytes of messages.
-	bytesPerStep = 1 << 20
+	// One step with an expression reads about this many bytes of messages. They count once
+	// more for each expressionUnit bytes of the expression, which is evaluated under the lock.
+	bytesPerStep, expressionUnit = 1 << 20, 128
 	// A queue's scan waits while this many of its jobs are held back, behind their message
 	// group or for a retry. All scans wait while the subscription has maxHeldBackInAll.
 	maxHeldBack, maxHeldBackInAll = 1 << 14, 1 << 16
@@ -191,7 +192,7 @@ func (r *receiver) sift(c *cursor, queue *consumequeue.Queue, entries consumeque
 		if r.filter.match == nil {
 			return r.filter.mayPass(entry)
 		}
-		bytes += int(entry.Size)
+		bytes += int(entry.Size) * (1 + len(r.filter.expression)/expressionUnit)
 		message, err := r.Of(&reader, queue, offset, entry)
 		return err != nil || r.filter.match(message.Properties()) // its job reports the error
 	}
