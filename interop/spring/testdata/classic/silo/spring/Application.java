@@ -67,9 +67,17 @@ public class Application {
         return new String(m.getBody(), UTF_8);
     }
 
+    /** The client can skip the heartbeat that follows its first rebalance, and no broker serves its pulls until the next. */
+    public abstract static class Listener implements RocketMQPushConsumerLifecycleListener {
+        @Override
+        public void prepareStart(DefaultMQPushConsumer consumer) {
+            consumer.setHeartbeatBrokerInterval(700);
+        }
+    }
+
     @Component
     @RocketMQMessageListener(topic = "colours", consumerGroup = "tags", selectorExpression = "red || yellow", consumeMode = ConsumeMode.ORDERLY)
-    public static class ByTags implements RocketMQListener<String> {
+    public static class ByTags extends Listener implements RocketMQListener<String> {
         @Override
         public void onMessage(String body) {
             seen("tags", body);
@@ -79,7 +87,7 @@ public class Application {
     @Component
     @RocketMQMessageListener(topic = "colours", consumerGroup = "sql", selectorType = SelectorType.SQL92,
         selectorExpression = "letters > 3 AND TAGS <> 'green'", consumeMode = ConsumeMode.ORDERLY)
-    public static class BySql implements RocketMQListener<String> {
+    public static class BySql extends Listener implements RocketMQListener<String> {
         @Override
         public void onMessage(String body) {
             seen("sql", body);
@@ -89,9 +97,10 @@ public class Application {
     /** The starter has no setting for POP. A listener turns off rebalancing in its client, and the broker's mode then applies. */
     @Component
     @RocketMQMessageListener(topic = "colours", consumerGroup = "pop", selectorExpression = "yellow")
-    public static class ByPop implements RocketMQListener<MessageExt>, RocketMQPushConsumerLifecycleListener {
+    public static class ByPop extends Listener implements RocketMQListener<MessageExt> {
         @Override
         public void prepareStart(DefaultMQPushConsumer consumer) {
+            super.prepareStart(consumer);
             consumer.setClientRebalance(false);
         }
 
@@ -103,7 +112,7 @@ public class Application {
 
     @Component
     @RocketMQMessageListener(topic = "steps", consumerGroup = "ordered", consumeMode = ConsumeMode.ORDERLY)
-    public static class InOrder implements RocketMQListener<String> {
+    public static class InOrder extends Listener implements RocketMQListener<String> {
         @Override
         public void onMessage(String body) {
             seen("ordered", body);
@@ -112,7 +121,7 @@ public class Application {
 
     @Component
     @RocketMQMessageListener(topic = "delayed", consumerGroup = "delayed")
-    public static class Delayed implements RocketMQListener<MessageExt> {
+    public static class Delayed extends Listener implements RocketMQListener<MessageExt> {
         @Override
         public void onMessage(MessageExt m) {
             seen(body(m).replace(' ', '-'), System.currentTimeMillis() < Long.parseLong(m.getUserProperty("due")) ? "early" : "due");
@@ -135,7 +144,7 @@ public class Application {
 
     @Component
     @RocketMQMessageListener(topic = "payments", consumerGroup = "transactions", consumeMode = ConsumeMode.ORDERLY)
-    public static class Committed implements RocketMQListener<String> {
+    public static class Committed extends Listener implements RocketMQListener<String> {
         @Override
         public void onMessage(String body) {
             seen("transactions", body);
@@ -144,7 +153,7 @@ public class Application {
 
     @Component
     @RocketMQMessageListener(topic = "questions", consumerGroup = "replies", replyTimeout = (int) TIMEOUT_MILLIS)
-    public static class Replies implements RocketMQReplyListener<String, String> {
+    public static class Replies extends Listener implements RocketMQReplyListener<String, String> {
         @Override
         public String onMessage(String question) {
             return question + " pong";
