@@ -18,7 +18,11 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/apache/rocketmq-client-go/v2/rlog"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 
+	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/interop/rocketmq"
 )
 
@@ -55,6 +59,7 @@ func TestMembership(t *testing.T) {
 			awaitRoute(t, names.Addr, "shared", ours, theirs)
 			shareTopic(t, names.Addr)
 			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours, theirs)
+			routeGRPC(t, names.Addr, ours)
 
 			theirs.kill()
 			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours)
@@ -65,6 +70,24 @@ func TestMembership(t *testing.T) {
 			awaitRoute(t, names.Addr, "shared")
 		})
 	}
+}
+
+// routeGRPC has a further Silo broker find the other through RocketMQ's name server, and leave RocketMQ's broker out.
+func routeGRPC(t *testing.T, nameServer string, ours *node) {
+	asked := newNode(t, silo, "broker-asked", nameServer)
+	asked.start("ASYNC_MASTER", 0)
+	defer asked.stop()
+	conn, err := grpc.NewClient(asked.addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	must(t, err)
+	defer func() { _ = conn.Close() }()
+	ctx, response := metadata.AppendToOutgoingContext(t.Context(), "x-mq-client-id", "client"), new(pb.QueryRouteResponse)
+	must(t, conn.Invoke(ctx, "/"+pb.ServiceName+"/QueryRoute", &pb.QueryRouteRequest{Topic: &pb.Resource{Name: "shared"}}, response))
+	var addresses []string
+	for _, queue := range response.MessageQueues {
+		at := queue.Broker.Endpoints.Addresses[0]
+		addresses = append(addresses, fmt.Sprint(at.Host, ":", at.Port))
+	}
+	equal(t, "the addresses of the queues", addresses, []string{ours.addr, ours.addr})
 }
 
 // shareTopic sends to all queues in turn, and has one group consume them.
