@@ -52,7 +52,7 @@ final class Crossing {
         Check.equal("tag", m.getTag(), Optional.of("paid"));
         Check.equal("keys", Set.copyOf(m.getKeys()), Set.of("k1", "k2"));
         Check.equal("message group", m.getMessageGroup(), Optional.of("order-1"));
-        Check.equal("city", m.getProperties().get("city"), "杭州 = 1");
+        Check.equal("properties", m.getProperties(), Map.of("city", "杭州 = 1", MessageConst.PROPERTY_SHARDING_KEY, "order-1"));
         Check.equal("born host", m.getBornHost(), "127.0.0.1");
         Check.that(before <= m.getBornTimestamp() && m.getBornTimestamp() <= System.currentTimeMillis(), "the born time is the send's");
     }
