@@ -13,7 +13,7 @@ import (
 
 const (
 	grpcRoundMessages = 19_200
-	grpcWarmUpRounds  = 4
+	grpcWarmUpRounds  = 20 // RocketMQ still gains after ten
 )
 
 // A grpcLoadJob sends and then receives through RocketMQ's gRPC client for Java. As in a
