@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/silo/silo"
+	_ "github.com/silo/silo/broker" // so that TestAPI finds its dependencies built, and does not compile them a second time
 	"github.com/silo/silo/internal/test/apirecord"
 	st "github.com/silo/silo/internal/test/storetest"
 )
