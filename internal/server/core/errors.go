@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/acl"
+	"github.com/silo/silo/internal/server/transaction"
 )
 
 // The kinds of error, to be tested with [errors.Is]. An error's own text names the
@@ -50,6 +51,8 @@ var (
 // error, whose own kind would be mapped to another code.
 func writeError(err error) error {
 	switch {
+	case errors.Is(err, transaction.ErrContrary):
+		return err
 	case errors.Is(err, fault.ErrInvalid), errors.Is(err, fault.ErrUnsupported):
 		return fault.New(ErrIllegalMessage, "%v", err)
 	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, fault.ErrMaybeStored):

@@ -35,6 +35,8 @@ type TransactionEnd struct {
 	// Topic and UniqueKey, unless they are empty, name the half message instead of the offsets.
 	Topic, UniqueKey string
 	Commit           bool
+	// Strict makes it an error, [transaction.ErrContrary], if the transaction has ended the other way.
+	Strict bool
 }
 
 // EndTransaction commits a transaction or rolls it back.
@@ -49,7 +51,11 @@ func (c *Core) EndTransaction(ctx context.Context, from Caller, end TransactionE
 	if err := from.Account.Topic(half.Destination.Topic, acl.Publish); err != nil {
 		return Pending{}, err
 	}
-	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.transactions.End(ctx, half, end.Commit) })
+	finish := c.transactions.End
+	if end.Strict {
+		finish = c.transactions.Decide
+	}
+	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return finish(ctx, half, end.Commit) })
 }
 
 func (c *Core) findHalf(ctx context.Context, from Caller, end TransactionEnd) (transaction.Half, error) {

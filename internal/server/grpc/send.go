@@ -166,7 +166,7 @@ func endTransaction(c *call, request *pb.EndTransactionRequest, reply *pb.EndTra
 	if !commit && request.Resolution != pb.TransactionResolution_ROLLBACK {
 		return c.Core.MaySend(c.from, topic) // the producer does not know the outcome yet
 	}
-	pending, err := c.Core.EndTransaction(c.ctx, c.from, core.TransactionEnd{Group: topic, Topic: topic, UniqueKey: request.TransactionId, Commit: commit})
+	pending, err := c.Core.EndTransaction(c.ctx, c.from, core.TransactionEnd{Group: topic, Topic: topic, UniqueKey: request.TransactionId, Commit: commit, Strict: true})
 	if err != nil {
 		return err
 	}

@@ -195,6 +195,8 @@ func TestATransactionEndsLateAgainAndAfterARestart(t *testing.T) {
 				want(t, c.status(endOf(kept.TransactionId, commit)), pb.Code_OK)
 				want(t, c.status(endOf(dropped.TransactionId, rollback)), pb.Code_OK)
 			}
+			want(t, c.status(endOf(kept.TransactionId, rollback)), pb.Code_INVALID_TRANSACTION_ID, "has been committed")
+			want(t, c.status(endOf(dropped.TransactionId, commit)), pb.Code_INVALID_TRANSACTION_ID, "has been rolled back")
 			got := c.receive(simple(group), "kept")[0]
 			c.ack(group, got)
 			st.WantEqual(t, "the id and type", []any{got.SystemProperties.MessageId, got.SystemProperties.MessageType}, []any{kept.MessageId, pb.MessageType_TRANSACTION})

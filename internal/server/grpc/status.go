@@ -36,6 +36,7 @@ var codes = []struct {
 	{fault.ErrTooLate, pb.Code_BAD_REQUEST},
 	{filter.ErrBad, pb.Code_ILLEGAL_FILTER_EXPRESSION},
 	{transaction.ErrUnknown, pb.Code_INVALID_TRANSACTION_ID},
+	{transaction.ErrContrary, pb.Code_INVALID_TRANSACTION_ID},
 
 	// The warnings of a send whose messages are stored.
 	{core.ErrSlowDisk, pb.Code_MASTER_PERSISTENCE_TIMEOUT},

@@ -86,6 +86,30 @@ func (s *Service) End(ctx context.Context, half Half, commit bool) (engine.Pendi
 		pending, _, err := s.end(ctx, half, nil)
 		return pending, err
 	}
+	pending, err := s.commit(ctx, half)
+	if errors.Is(err, ErrContrary) {
+		return pending, nil
+	}
+	return pending, err
+}
+
+// Decide is End for a producer that reads the response. If the transaction has
+// ended the other way, the error has the kind [ErrContrary].
+func (s *Service) Decide(ctx context.Context, half Half, commit bool) (engine.Pending, error) {
+	if commit {
+		return s.commit(ctx, half)
+	}
+	pending, wasOpen, err := s.end(ctx, half, nil)
+	if wasOpen || err != nil {
+		return pending, err
+	}
+	if done, err := s.committed(ctx, half); !done || err != nil {
+		return pending, err
+	}
+	return pending, fault.New(ErrContrary, "the transaction has been committed, perhaps in answer to a check-back, and consumers get its message; it can't be rolled back")
+}
+
+func (s *Service) commit(ctx context.Context, half Half) (engine.Pending, error) {
 	m := engine.MessageOf(half.Record)
 	m.Queue = half.Destination
 	m.SysFlag, m.PreparedOffset = m.SysFlag&^record.TransactionMask|record.TransactionCommit, half.Record.LogOffset()
@@ -159,16 +183,7 @@ func (s *Service) commitLate(ctx context.Context, half Half, m engine.Message) (
 	defer s.late.Unlock()
 	id := identify(half.Record)
 	logger := s.config.Logger.With("topic", m.Queue.Topic, "id", id.uniqueKey)
-	committed := func(r record.Record) bool { return isCommit(r) && identify(r) == id }
-	// A repeated commit is the usual case, and needs no sync.
-	if done, err := s.search(ctx, m.Queue.Topic, id, committed); done || err != nil {
-		return engine.Pending{}, err
-	}
-	// A search sees only what is synced, so it might have missed a commit that has just come.
-	if err := s.engine.FlushLog(ctx); err != nil {
-		return engine.Pending{}, err
-	}
-	if done, err := s.search(ctx, m.Queue.Topic, id, committed); done || err != nil {
+	if done, err := s.committed(ctx, half); done || err != nil {
 		return engine.Pending{}, err
 	}
 	discarded, err := s.search(ctx, discardQueue.Topic, id, func(r record.Record) bool { return identify(r) == id })
@@ -177,7 +192,7 @@ func (s *Service) commitLate(ctx context.Context, half Half, m engine.Message) (
 	}
 	if !discarded {
 		logger.Warn("a commit has come for a transaction that has ended without its message, and changes nothing")
-		return engine.Pending{}, nil
+		return engine.Pending{}, fault.New(ErrContrary, "the transaction has been rolled back, perhaps in answer to a check-back, or its topic has been deleted; send the message again")
 	}
 	// Nothing pins this half message, and the store forgets a deletion once the log
 	// starts past it. So one state has to show that neither has happened.
@@ -197,6 +212,21 @@ func (s *Service) commitLate(ctx context.Context, half Half, m engine.Message) (
 		logger.Warn("a commit has come for a transaction that was discarded; its message is delivered, and a copy stays in " + discardQueue.Topic)
 	}
 	return pending, err
+}
+
+// committed reports whether the message of a transaction that has ended is in its topic.
+func (s *Service) committed(ctx context.Context, half Half) (bool, error) {
+	id := identify(half.Record)
+	wanted := func(r record.Record) bool { return isCommit(r) && identify(r) == id }
+	// A repeated commit is the usual case, and needs no sync.
+	if done, err := s.search(ctx, half.Destination.Topic, id, wanted); done || err != nil {
+		return done, err
+	}
+	// A search sees only what is synced, so it might have missed a commit that has just come.
+	if err := s.engine.FlushLog(ctx); err != nil {
+		return false, err
+	}
+	return s.search(ctx, half.Destination.Topic, id, wanted)
 }
 
 // search reports whether one of a topic's messages with that unique key is the wanted

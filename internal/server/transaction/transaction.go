@@ -37,6 +37,9 @@ const (
 // ErrUnknown is the kind of error that Find and FindByKey return if a producer names no transaction of its group.
 var ErrUnknown = errors.New("no such transaction")
 
+// ErrContrary is the kind of error that Decide returns for a commit after a rollback, and the reverse.
+var ErrContrary = errors.New("the transaction has ended the other way")
+
 // Config says how a Service checks back on transactions that stay open.
 type Config struct {
 	// Timeout is the delay before a transaction's first check-back, and Interval
