@@ -136,3 +136,24 @@ func TestCloseAnswersAWaitingReceive(t *testing.T) {
 		t.Errorf("the stream ends with %v", err)
 	}
 }
+
+func TestAClientJoinsNoGroupAtAPortForRoutes(t *testing.T) {
+	config := configured(t)
+	config.NamesrvListen = "0.0.0.0:0"
+	b := start(t, config)
+	// As a producer it would be sent check-backs, which show messages, and which it could not answer there.
+	for _, at := range []struct {
+		address string
+		code    wire.Code
+	}{{b.NamesrvAddr(), wire.SystemError}, {b.Addr(), wire.Success}} {
+		c := dialGRPC(t, at.address, nil)
+		stream, err := c.conn.NewStream(c.ctx, &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, "/"+pb.ServiceName+"/Telemetry")
+		st.Must(t, err)
+		publishing := &pb.Settings_Publishing{Publishing: &pb.Publishing{Topics: []*pb.Resource{{Name: orders.Topic}}}}
+		command := &pb.TelemetryCommand{Command: &pb.TelemetryCommand_Settings{Settings: &pb.Settings{PubSub: publishing}}}
+		st.Must(t, stream.SendMsg(command))
+		st.Must(t, stream.RecvMsg(command))
+		st.WantEqual(t, "the code of the settings", command.Status.GetCode(), pb.Code_OK)
+		wiretest.Dial(t, b.Addr()).Ask(wiretest.Request(wire.ProducerConnections, "", "producerGroup", orders.Topic)).Want(at.code, "")
+	}
+}

@@ -80,6 +80,8 @@ func (c *call) join(s *session, more joined) error {
 	switch {
 	case s.ctx.Err() != nil:
 		return nil // it has left its groups, or is about to
+	case c.transport.Conn().RoutesOnly():
+		return nil // a check-back would show a message there, and the client's answer would be refused
 	case all.count() > maxJoined:
 		return fault.Invalid("the client has over %d topics and groups, which is the limit; divide them among several clients", maxJoined)
 	case growth > 0 && c.sessions.joinedBytes.Load()+growth > maxJoinedBytes:
