@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
@@ -115,11 +117,24 @@ func permissionOf(q namesrv.Queues, id int) pb.Permission {
 	return pb.Permission_NONE
 }
 
-// queueBytes is about the memory that a queue takes in a route, with its encoding.
-const queueBytes = 512
+// maxEchoedBytes bounds the parts of a request that its response repeats for each queue.
+const maxEchoedBytes = 4 << 10
+
+// queueBytes returns about the memory that a queue takes in a route, with its encoding.
+func queueBytes(topic *pb.Resource, used *pb.Endpoints) (int, error) {
+	echoed := proto.Size(topic) + proto.Size(used)
+	if echoed > maxEchoedBytes {
+		return 0, refuse(pb.Code_BAD_REQUEST, "the endpoints, the topic and its namespace take %d bytes, and the limit is %d; give the client fewer addresses", echoed, maxEchoedBytes)
+	}
+	return 512 + echoed, nil
+}
 
 func queryRoute(c *call, request *pb.QueryRouteRequest, reply *pb.QueryRouteResponse) error {
 	name, err := topicName(request.Topic)
+	if err != nil {
+		return err
+	}
+	each, err := queueBytes(request.Topic, request.Endpoints)
 	if err != nil {
 		return err
 	}
@@ -132,7 +147,7 @@ func queryRoute(c *call, request *pb.QueryRouteRequest, reply *pb.QueryRouteResp
 	for _, q := range route.Queues {
 		count := max(q.ReadQueues, q.WriteQueues, 1)
 		for _, broker := range c.brokers(route, q.BrokerName, request.Endpoints) {
-			if err := c.transport.Reserve((len(queues) + count) * queueBytes); err != nil {
+			if err := c.transport.Reserve((len(queues) + count) * each); err != nil {
 				return err
 			}
 			for id := range count {
@@ -154,6 +169,10 @@ func queryAssignment(c *call, request *pb.QueryAssignmentRequest, reply *pb.Quer
 	if err != nil {
 		return err
 	}
+	each, err := queueBytes(request.Topic, request.Endpoints)
+	if err != nil {
+		return err
+	}
 	g, err := c.Core.UseGroup(c.from, of.Group)
 	if err != nil {
 		return err
@@ -172,7 +191,7 @@ func queryAssignment(c *call, request *pb.QueryAssignmentRequest, reply *pb.Quer
 		if g.Ordered {
 			first, end = 0, q.ReadQueues
 		}
-		if err := c.transport.Reserve((len(assignments) + end) * queueBytes); err != nil {
+		if err := c.transport.Reserve((len(assignments) + end) * each); err != nil {
 			return err
 		}
 		for id := first; id < end; id++ {

@@ -2,6 +2,7 @@ package grpc
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/silo/silo/internal/server/catalog"
@@ -87,5 +88,18 @@ func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 		c.wantAssignment("ordered", "wide", echoed+"0 READ_WRITE", echoed+"1 READ_WRITE")
 		r.routes["wide"].Queues[0].Perm = catalog.Write
 		want(t, c.status(&pb.QueryAssignmentRequest{Topic: named("wide"), Group: named("g")}), pb.Code_FORBIDDEN, "readable")
+	})
+}
+
+func TestWhatARouteRepeatsForEachQueueIsBounded(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		c, long := r.dial("c"), strings.Repeat("a", 4<<10)
+		for _, asked := range []*pb.QueryRouteRequest{
+			{Topic: &pb.Resource{Name: orders.Name, ResourceNamespace: long}},
+			{Topic: orders, Endpoints: &pb.Endpoints{Addresses: []*pb.Address{{Host: long}}}},
+		} {
+			want(t, c.status(asked), pb.Code_BAD_REQUEST, "the limit is 4096")
+			want(t, c.status(&pb.QueryAssignmentRequest{Group: named("g"), Topic: asked.Topic, Endpoints: asked.Endpoints}), pb.Code_BAD_REQUEST, "the limit is 4096")
+		}
 	})
 }
