@@ -57,6 +57,9 @@ func (c *Core) Admin(from Caller) (Admin, error) {
 	return Admin{c, from}, nil
 }
 
+// MayConsume is for a front end that answers a consumer by itself. It checks the caller's rights only.
+func (*Core) MayConsume(from Caller, of GroupTopic) error { return from.mayConsume(of.Group, of.Topic) }
+
 // mayConsume returns an error if the caller may not consume a topic as a group.
 func (from Caller) mayConsume(group, topic string) error {
 	if err := from.Account.Group(group); err != nil {

@@ -109,10 +109,11 @@ var guardedMethods = map[string]struct {
 		return c.Unlock(c.from, core.LockHolder{Group: s.group, ClientID: "c"}, []record.Queue{s.queue})
 	}},
 
-	"Pull":     {needsTopic | needsGroup, func(c *client, s subject) error { return c.pull(pullOf(s.group, s.queue, 0)).err }},
-	"Retry":    {needsTopic | needsGroup, func(c *client, s subject) error { return c.retry(s.group, s.plain.LogOffset, never) }},
-	"Pop":      {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Pop(c.t.Context(), c.from, s.pop())) }},
-	"AwaitPop": {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.AwaitPop(c.t.Context(), c.from, s.pop())) }},
+	"Pull":       {needsTopic | needsGroup, func(c *client, s subject) error { return c.pull(pullOf(s.group, s.queue, 0)).err }},
+	"Retry":      {needsTopic | needsGroup, func(c *client, s subject) error { return c.retry(s.group, s.plain.LogOffset, never) }},
+	"Pop":        {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Pop(c.t.Context(), c.from, s.pop())) }},
+	"AwaitPop":   {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.AwaitPop(c.t.Context(), c.from, s.pop())) }},
+	"MayConsume": {needsTopic | needsGroup, func(c *client, s subject) error { return c.MayConsume(c.from, s.pop().GroupTopic) }},
 	"Peek": {needsTopic | needsGroup, func(c *client, s subject) error {
 		_, _, err := c.Peek(c.t.Context(), c.from, s.pop())
 		return err

@@ -168,6 +168,8 @@ func queryAssignment(c *call, request *pb.QueryAssignmentRequest, reply *pb.Quer
 	of, err := groupTopic(request.Group, request.Topic)
 	if err != nil {
 		return err
+	} else if err := c.Core.MayConsume(c.from, of); err != nil {
+		return err
 	}
 	each, err := queueBytes(request.Topic, request.Endpoints)
 	if err != nil {

@@ -103,3 +103,13 @@ func TestWhatARouteRepeatsForEachQueueIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAssignmentNeedsTheRightToConsume(t *testing.T) {
+	const accounts = coretest.Accounts + "  - {accessKey: sender, secretKey: fifth, defaultTopicPerm: PUB, defaultGroupPerm: SUB}"
+	inRig(t, coretest.Setup{Accounts: accounts}, func(t *testing.T, r *rig) {
+		c := r.dial("c").signed("sender", "fifth")
+		want(t, c.status(&pb.QueryRouteRequest{Topic: orders}), pb.Code_OK)
+		want(t, c.status(&pb.QueryAssignmentRequest{Topic: orders, Group: named("g")}), pb.Code_UNAUTHORIZED, "grant SUB")
+		st.WantError(t, st.ErrorOf(r.Group(r.Caller(""), "g")), core.ErrNoGroup)
+	})
+}
