@@ -1,10 +1,12 @@
 package grpc
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/internal/server/members"
@@ -196,7 +198,11 @@ func heartbeat(c *call, request *pb.HeartbeatRequest, reply *pb.HeartbeatRespons
 		return refuse(pb.Code_UNRECOGNIZED_CLIENT_TYPE, "the client's type is %v; it must be PRODUCER, PUSH_CONSUMER or SIMPLE_CONSUMER", request.ClientType)
 	}
 	reply.Status = statusOK
-	return c.renew(s.joined)
+	err = c.renew(s.joined)
+	if errors.Is(err, acl.ErrUnauthorized) && len(s.joined.consumers) > 0 {
+		s.end(err) // it can no longer acknowledge its messages, and its heartbeats would keep them hidden
+	}
+	return err
 }
 
 // notifyClientTermination ends the session. That answers its waiting receives, and returns

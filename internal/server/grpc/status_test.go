@@ -175,3 +175,16 @@ func TestAStreamEndsWhenItsAccountIsRemoved(t *testing.T) {
 		st.WantEqual(t, "the warnings", len(r.Logs.Containing("settings are refused")), 1)
 	})
 }
+
+func TestAConsumerThatHasLostItsRightHidesNoMessage(t *testing.T) {
+	inRig(t, coretest.Setup{Accounts: coretest.Accounts}, func(t *testing.T, r *rig) {
+		c := r.dial("c").signed("user", "second")
+		c.send(message("m"))
+		m := c.receive(push(), "m")[0]
+		st.WriteFile(t, r.ACLFile, strings.Replace(coretest.Accounts, "second, defaultTopicPerm: PUB|SUB", "second, defaultTopicPerm: PUB", 1))
+		time.Sleep(10 * time.Second)
+		want(t, c.status(ackOf("g", handleOf(m))), pb.Code_UNAUTHORIZED)
+		want(t, c.status(heartbeatOf("g")), pb.Code_UNAUTHORIZED)
+		r.dial("other").signed("root", "first").receive(waiting(simple("g")), "m")
+	})
+}
