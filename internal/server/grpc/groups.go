@@ -86,8 +86,8 @@ func (c *call) join(s *session, more joined) error {
 		return nil // a check-back would show a message there, and the client's answer would be refused
 	case all.count() > maxJoined:
 		return fault.Invalid("the client has over %d topics and groups, which is the limit; divide them among several clients", maxJoined)
-	case growth > 0 && c.sessions.joinedBytes.Load()+growth > maxJoinedBytes:
-		return fault.New(core.ErrBusy, "the topics and filters of the broker's gRPC clients would take over %d bytes, which is the limit", maxJoinedBytes)
+	case growth > 0 && c.sessions.joinedBytes.Load()+growth > c.sessions.limits.joinedBytes:
+		return fault.New(core.ErrBusy, "the topics and filters of the broker's gRPC clients would take over %d bytes, which is the limit", c.sessions.limits.joinedBytes)
 	}
 	if err := c.renew(more); err != nil {
 		return err

@@ -37,9 +37,13 @@ type service struct {
 
 // Register adds the service to a server. Its sessions end with the server's connections.
 // As in RocketMQ, PullMessage and the three methods for offsets are unimplemented.
-func Register(server *transport.Server, config Config) {
-	s := &service{Config: config}
-	s.sessions.core = config.Core
+func Register(server *transport.Server, config Config) { newService(config).register(server) }
+
+func newService(config Config) *service {
+	return &service{Config: config, sessions: sessions{core: config.Core, limits: defaultSessionLimits}}
+}
+
+func (s *service) register(server *transport.Server) {
 	server.RegisterService(&grpcgo.ServiceDesc{
 		ServiceName: pb.ServiceName,
 		HandlerType: (*any)(nil),

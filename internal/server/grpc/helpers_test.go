@@ -48,6 +48,7 @@ type rig struct {
 	*coretest.Broker
 	t        *testing.T
 	server   *transport.Server
+	service  *service
 	listener *bufconn.Listener
 	admin    core.Admin
 	// routes is what the name servers know. The service finds the broker's own topics without it.
@@ -69,10 +70,11 @@ func start(t *testing.T, setup coretest.Setup) *rig {
 	r.admin, err = r.Admin(r.Caller(""))
 	st.Must(t, err)
 	r.server = transport.NewServer(transport.Config{Limits: transport.Limits{MessageBytes: r.MaxBodyBytes()}})
-	Register(r.server, Config{Core: r.Core, Addr: ownAddr, Route: func(_ context.Context, topic string) (namesrv.Route, bool, error) {
+	r.service = newService(Config{Core: r.Core, Addr: ownAddr, Route: func(_ context.Context, topic string) (namesrv.Route, bool, error) {
 		route, known := r.routes[topic]
 		return route, known, nil
 	}})
+	r.service.register(r.server)
 	r.server.Serve(loopback{r.listener})
 	t.Cleanup(r.server.Close)
 	return r

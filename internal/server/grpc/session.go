@@ -13,14 +13,16 @@ import (
 	"github.com/silo/silo/internal/server/members"
 )
 
-const (
-	// sessionTimeout is how long a session lasts without settings, a heartbeat or a receive.
-	sessionTimeout = 2 * time.Minute
+// sessionTimeout is how long a session lasts without settings, a heartbeat or a receive.
+const sessionTimeout = 2 * time.Minute
 
-	maxSessions, maxConnSessions = 100_000, 16_384
-	// maxJoinedBytes bounds the groups, topics and filters that all sessions remember together.
-	maxJoinedBytes = 64 << 20
-)
+type sessionLimits struct {
+	all, ofConn int
+	// joinedBytes bounds the groups, topics and filters that all sessions remember together.
+	joinedBytes int64
+}
+
+var defaultSessionLimits = sessionLimits{all: 100_000, ofConn: 16_384, joinedBytes: 64 << 20}
 
 // Why a session has ended, unless its connection has.
 var (
@@ -37,7 +39,8 @@ type sessionKey struct {
 
 // sessions is the clients that are in groups, or have a Telemetry stream. Other calls need no session.
 type sessions struct {
-	core *core.Core
+	core   *core.Core
+	limits sessionLimits
 
 	mu     sync.Mutex
 	all    map[sessionKey]*session
@@ -92,10 +95,10 @@ func (t *sessions) open(key sessionKey) (*session, error) {
 	case old != nil && old.ctx.Err() == nil:
 		old.silence.Reset(sessionTimeout)
 		return old, nil
-	case len(t.all) >= maxSessions:
-		return nil, fault.New(core.ErrBusy, "the broker has %d gRPC clients, which is the limit", maxSessions)
-	case t.ofConn[key.conn] >= maxConnSessions:
-		return nil, fault.New(core.ErrBusy, "the connection has %d client ids, which is the limit; keep one id for each client", maxConnSessions)
+	case len(t.all) >= t.limits.all:
+		return nil, fault.New(core.ErrBusy, "the broker has %d gRPC clients, which is the limit", t.limits.all)
+	case t.ofConn[key.conn] >= t.limits.ofConn:
+		return nil, fault.New(core.ErrBusy, "the connection has %d client ids, which is the limit; keep one id for each client", t.limits.ofConn)
 	case t.all == nil:
 		t.all, t.ofConn = map[sessionKey]*session{}, map[*transport.Conn]int{}
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	grpccodes "google.golang.org/grpc/codes"
@@ -173,6 +174,54 @@ func TestASessionsTopicsAreBounded(t *testing.T) {
 		if err := r.dial("c").openTelemetry(producerSettings(topics...)).end(); !strings.Contains(err.Error(), "over 4096 topics") {
 			t.Errorf("got %v", err)
 		}
+	})
+}
+
+func TestSessionsAreBounded(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		r.service.sessions.limits = sessionLimits{all: 3, ofConn: 2, joinedBytes: 1 << 20}
+		beat := &pb.HeartbeatRequest{ClientType: pb.ClientType_PRODUCER}
+		first := r.dial("first")
+		second, third, elsewhere := first.with("x-mq-client-id", "second"), first.with("x-mq-client-id", "third"), r.dial("elsewhere")
+		want(t, first.status(beat), pb.Code_OK)
+		want(t, second.status(beat), pb.Code_OK)
+		want(t, third.status(beat), pb.Code_TOO_MANY_REQUESTS, "2 client ids")
+		want(t, elsewhere.status(beat), pb.Code_OK)
+
+		late := r.dial("late")
+		want(t, late.status(beat), pb.Code_TOO_MANY_REQUESTS, "3 gRPC clients")
+		want(t, late.receiveStatus(simple("g")), pb.Code_TOO_MANY_REQUESTS)
+		want(t, late.openTelemetry(producerSettings()).next().Status, pb.Code_TOO_MANY_REQUESTS)
+		want(t, late.trySend(message("half", transactional)).Status, pb.Code_TOO_MANY_REQUESTS)
+		late.send(message("m")) // this needs no session
+		want(t, first.status(beat), pb.Code_OK)
+
+		// A session that ends makes room, in either way.
+		want(t, second.status(&pb.NotifyClientTerminationRequest{}), pb.Code_OK)
+		synctest.Wait()
+		want(t, third.status(beat), pb.Code_OK)
+		st.Must(t, elsewhere.conn.Close())
+		synctest.Wait()
+		want(t, late.status(beat), pb.Code_OK)
+	})
+}
+
+func TestTheFiltersOfAllSessionsAreBounded(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		r.service.sessions.limits.joinedBytes = 1500
+		settings, request := consumerSettings("g"), simple("g")
+		request.FilterExpression = &pb.FilterExpression{Expression: strings.Repeat("a", 1000)}
+		settings.GetSubscription().Subscriptions[0].Expression = request.FilterExpression
+		first, second := r.dial("first"), r.dial("second")
+		first.settle(settings)
+		first.settle(settings) // it replaces its filter, and takes no more
+		want(t, second.openTelemetry(settings).next().Status, pb.Code_TOO_MANY_REQUESTS, "1500 bytes")
+		want(t, second.receiveStatus(request), pb.Code_TOO_MANY_REQUESTS, "1500 bytes")
+		st.Must(t, first.conn.Close())
+		synctest.Wait()
+		second.settle(settings)
+		time.Sleep(sessionTimeout + time.Second)
+		st.WantEqual(t, "the bytes without a session", r.service.sessions.joinedBytes.Load(), 0)
 	})
 }
 

@@ -142,7 +142,7 @@ func (t *telemetryStream) sendAnswer() error {
 }
 
 // refuseSettings answers as RocketMQ does: with a status if the client may not use the
-// broker, and with a gRPC error if its settings are at fault.
+// broker or that is full, and with a gRPC error if its settings are at fault.
 func (t *telemetryStream) refuseSettings(settings *pb.Settings, cause error) error {
 	// Most clients show this only as a timeout.
 	t.warn("a gRPC client's settings are refused, so it can't start", "clientId", t.clientID, "peer", t.transport.Conn().Addr(), "error", cause)
@@ -151,7 +151,7 @@ func (t *telemetryStream) refuseSettings(settings *pb.Settings, cause error) err
 	case settings.UserAgent.GetLanguage() == pb.Language_NODE_JS:
 		// It shows only a status, and opens a new stream for each one that ends.
 		return t.sendRefusal(cause)
-	case code == pb.Code_UNAUTHORIZED:
+	case code == pb.Code_UNAUTHORIZED, code == pb.Code_TOO_MANY_REQUESTS:
 		if err := t.sendRefusal(cause); err != nil {
 			return err
 		}
