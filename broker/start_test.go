@@ -79,7 +79,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestBothPortsCanRequireTLS(t *testing.T) {
+func TestEveryPortCanRequireTLS(t *testing.T) {
 	server := httptest.NewTLSServer(nil) // only for its certificate
 	server.Close()
 	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
@@ -87,7 +87,7 @@ func TestBothPortsCanRequireTLS(t *testing.T) {
 	config := configured(t)
 	config.TLSCertFile = tempFile(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
 	config.TLSKeyFile = tempFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
-	config.TLSRequired = true
+	config.TLSRequired, config.GRPCListen, config.NamesrvListen = true, "127.0.0.1:0", "0.0.0.0:0"
 	b := start(t, config)
 
 	trusting := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: loopback}
@@ -95,10 +95,12 @@ func TestBothPortsCanRequireTLS(t *testing.T) {
 	for address, command := range map[string]wire.Command{b.Addr(): wiretest.Send(orders, "m"), b.NamesrvAddr(): wiretest.Request(wire.ClusterInfo, "")} {
 		wiretest.Dial(t, address).Ask(command).Want(wire.NoPermission, "turn TLS on")
 		wiretest.DialTLS(t, address, trusting).Ask(command).WantSuccess()
-		if status := dialGRPC(t, address, nil).send(1); !strings.Contains(status.Message, "turn TLS on") {
-			t.Errorf("a plain gRPC send gets %v", status)
+	}
+	for address, withTLS := range map[string]pb.Code{b.Addr(): pb.Code_OK, b.GRPCAddr(): pb.Code_OK, b.NamesrvAddr(): pb.Code_FORBIDDEN} {
+		if status := dialGRPC(t, address, nil).send(1); status.Code != pb.Code_UNAUTHORIZED || !strings.Contains(status.Message, "turn TLS on") {
+			t.Errorf("a plain gRPC send to %s gets %v", address, status)
 		}
-		st.WantEqual(t, "the code of a gRPC send", dialGRPC(t, address, trusting).send(1).Code, pb.Code_OK)
+		st.WantEqual(t, "the code of a gRPC send", dialGRPC(t, address, trusting).send(1).Code, withTLS)
 	}
 }
 

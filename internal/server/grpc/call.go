@@ -5,7 +5,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha1"
 	"encoding/hex"
-	"errors"
 	"net/netip"
 	"strings"
 	"time"
@@ -32,9 +31,7 @@ type call struct {
 func (s *service) begin(ctx context.Context) (*call, error) {
 	c := &call{service: s, ctx: ctx, transport: transport.CallOf(ctx)}
 	c.from = core.Caller{Session: peer{c.transport.Conn()}, Memory: c.transport}
-	if err := c.transport.Refusal(); errors.Is(err, core.ErrDenied) && !c.transport.Conn().RoutesOnly() {
-		return c, refuse(pb.Code_UNAUTHORIZED, "%v", err) // the client lacks TLS
-	} else if err != nil {
+	if err := c.transport.Refusal(); err != nil {
 		return c, err
 	}
 	c.clientID = c.transport.Header("x-mq-client-id")

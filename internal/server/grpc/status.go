@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/filter"
@@ -20,6 +21,7 @@ var codes = []struct {
 	code pb.Code
 }{
 	{acl.ErrUnauthorized, pb.Code_UNAUTHORIZED},
+	{gate.ErrPlainText, pb.Code_UNAUTHORIZED},
 	{core.ErrDenied, pb.Code_FORBIDDEN},
 	{core.ErrTooFarAhead, pb.Code_ILLEGAL_DELIVERY_TIME},
 	{core.ErrWrongType, pb.Code_MESSAGE_PROPERTY_CONFLICT_WITH_TYPE},
