@@ -47,7 +47,7 @@ func (s *service) receiveMessage(_ any, stream grpcgo.ServerStream) error {
 	}
 	status := statusOf(err)
 	c.count(status)
-	if err = c.deliver(stream, status, request, popped); err != nil && len(popped.Messages) > 0 {
+	if err = c.deliver(stream, status, request, popped); err != nil {
 		popped.Return()
 	}
 	return err
@@ -77,9 +77,7 @@ func (c *call) pop(request *pb.ReceiveMessageRequest) (core.Popped, error) {
 		}
 	}
 	if ctx.Err() != nil || session.ctx.Err() != nil {
-		if len(popped.Messages) > 0 {
-			popped.Return()
-		}
+		popped.Return()
 		return core.Popped{}, nil
 	}
 	return popped, err
@@ -87,11 +85,8 @@ func (c *call) pop(request *pb.ReceiveMessageRequest) (core.Popped, error) {
 
 // popOf checks a request. As in RocketMQ it is for all queues, whichever it names.
 func (c *call) popOf(request *pb.ReceiveMessageRequest) (pop core.Pop, err error) {
-	pop = core.Pop{QueueID: -1, MaxCount: min(int(request.BatchSize), maxReceiveMessages), AttemptID: request.GetAttemptId()}
+	pop = core.Pop{QueueID: -1, MaxCount: min(int(request.BatchSize), maxReceiveMessages), Wait: c.pollTime(request), AttemptID: request.GetAttemptId()}
 	if pop.GroupTopic, err = groupTopic(request.Group, request.MessageQueue.GetTopic()); err != nil {
-		return pop, err
-	}
-	if pop.Wait, err = c.pollTime(request); err != nil {
 		return pop, err
 	}
 	if !request.AutoRenew {
@@ -110,19 +105,16 @@ func (c *call) popOf(request *pb.ReceiveMessageRequest) (pop core.Pop, err error
 }
 
 // pollTime returns how long a receive may wait, so that its response arrives before its deadline.
-func (c *call) pollTime(request *pb.ReceiveMessageRequest) (time.Duration, error) {
+func (c *call) pollTime(request *pb.ReceiveMessageRequest) time.Duration {
 	wait := maxPollTime
 	if request.LongPollingTimeout != nil {
-		wait = min(max(request.LongPollingTimeout.AsDuration(), 0), wait)
+		wait = min(request.LongPollingTimeout.AsDuration(), wait)
 	}
 	if deadline, has := c.ctx.Deadline(); has {
 		left := time.Until(deadline)
-		if left <= 0 {
-			return 0, refuse(pb.Code_ILLEGAL_POLLING_TIME, "the call's deadline has passed; allow it more time")
-		}
 		wait = min(wait, left-min(left/3, time.Second))
 	}
-	return wait, nil
+	return max(wait, 0)
 }
 
 func checkInvisible(d, least time.Duration) error {

@@ -47,6 +47,10 @@ func TestABadRequestIsRefusedWithItsCodeAndCause(t *testing.T) {
 			{changeOf("nonsense", -time.Second), pb.Code_ILLEGAL_INVISIBLE_TIME, "-1s"},
 			{forwardOf("nonsense"), pb.Code_INVALID_RECEIPT_HANDLE, "nonsense"},
 			{&pb.RecallMessageRequest{Topic: orders}, pb.Code_FORBIDDEN, "recallMessageEnable"},
+			{&pb.AckMessageRequest{Group: named("g"), Topic: orders, Entries: []*pb.AckMessageEntry{{LiteTopic: new("l")}}}, pb.Code_UNSUPPORTED, "lite topics"},
+			{&pb.ChangeInvisibleDurationRequest{Group: named("g"), Topic: orders, LiteTopic: new("l")}, pb.Code_UNSUPPORTED, "lite topics"},
+			{&pb.ForwardMessageToDeadLetterQueueRequest{Group: named("g"), Topic: orders, LiteTopic: new("l")}, pb.Code_UNSUPPORTED, "lite topics"},
+			{&pb.SendMessageRequest{Messages: slices.Repeat([]*pb.Message{{}}, maxSendMessages+1)}, pb.Code_PAYLOAD_TOO_LARGE, "4097 messages"},
 			{&pb.SyncLiteSubscriptionRequest{}, pb.Code_UNSUPPORTED, "lite topics"},
 		} {
 			want(t, c.status(test.request), test.code, test.word)
