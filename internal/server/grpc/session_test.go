@@ -93,6 +93,12 @@ func TestTheNodeClientGetsItsSettingsAgain(t *testing.T) {
 		time.Sleep(time.Minute)
 		st.Must(t, stream.CloseSend())
 		st.WantError(t, stream.end(), io.EOF)
+
+		settings.UserAgent.Hostname = strings.Repeat("a", 64<<10) // this is too much to keep
+		stream = r.dial("large").settle(settings)
+		time.Sleep(time.Minute)
+		st.Must(t, stream.CloseSend())
+		st.WantError(t, stream.end(), io.EOF)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	grpcgo "google.golang.org/grpc"
 	grpccodes "google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 )
@@ -16,6 +17,9 @@ import (
 // The Node.js client starts to wait for its settings only once it has the routes of all its
 // topics, and misses an answer that comes earlier. So it gets the answer again after these pauses.
 var nodeRepeats = []time.Duration{50 * time.Millisecond, 250 * time.Millisecond, time.Second, 3 * time.Second, 10 * time.Second}
+
+// maxRepeatedBytes bounds the settings that a stream keeps for that, outside the memory budget.
+const maxRepeatedBytes = 64 << 10
 
 // telemetryStream is a Telemetry call. Only its handler's goroutine uses it.
 type telemetryStream struct {
@@ -125,7 +129,7 @@ func (t *telemetryStream) handle(command *pb.TelemetryCommand) error {
 	}
 	t.answer = &pb.TelemetryCommand{Status: statusOK, Command: &pb.TelemetryCommand_Settings{Settings: settings}}
 	topics := len(settings.GetPublishing().GetTopics()) + len(settings.GetSubscription().GetSubscriptions())
-	if settings.UserAgent.GetLanguage() != pb.Language_NODE_JS || topics < 2 {
+	if settings.UserAgent.GetLanguage() != pb.Language_NODE_JS || topics < 2 || proto.Size(settings) > maxRepeatedBytes {
 		t.repeats = nil
 	}
 	return t.sendAnswer()
