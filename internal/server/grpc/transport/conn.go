@@ -128,6 +128,7 @@ func (c *Conn) close(reason error) {
 		return
 	}
 	s := c.server
+	defer s.running.Done()
 	_ = c.socket.Conn.Close()
 	c.cancel()
 	c.forget()

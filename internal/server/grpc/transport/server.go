@@ -146,6 +146,7 @@ func (s *Server) takeOver(accepted *gate.Conn, routesOnly bool) {
 	}
 	c := s.newConn(accepted, routesOnly)
 	s.conns[c] = struct{}{}
+	s.running.Add(1) // until its close has finished, on whichever goroutine
 	s.mu.Unlock()
 	c.lingerIfRefused()
 	select {
