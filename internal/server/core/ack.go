@@ -8,8 +8,8 @@ import (
 	"github.com/silo/silo/internal/store/lease"
 )
 
-// maxReceipts bounds the time for which one request holds up the others.
-const maxReceipts = 1 << 12
+// MaxReceipts bounds the messages of one ack, and so the time for which it holds up the others.
+const MaxReceipts = 1 << 12
 
 // holder returns the group that names a receipt, if the caller may act for it. The topic is
 // the one that was popped, even for a retry.
@@ -30,8 +30,8 @@ func (c *Core) holder(from Caller, of GroupTopic) (lease.Holder, error) {
 func (c *Core) Ack(ctx context.Context, from Caller, of GroupTopic, receipts []Receipt) (each []error, err error) {
 	if _, err := c.holder(from, of); err != nil {
 		return nil, err
-	} else if len(receipts) > maxReceipts {
-		return nil, fault.Invalid("the request acknowledges %d messages, and the limit is %d; send several", len(receipts), maxReceipts)
+	} else if len(receipts) > MaxReceipts {
+		return nil, fault.Invalid("the request acknowledges %d messages, and the limit is %d; send several", len(receipts), MaxReceipts)
 	}
 	named := make([]lease.Receipt, len(receipts))
 	for i, r := range receipts {

@@ -23,7 +23,7 @@ func (c *Core) Peek(ctx context.Context, from Caller, pop Pop) (records []record
 			ids = append(ids, id)
 		}
 	}
-	count, bytes := min(max(pop.MaxCount, 1), maxPopCount), 0
+	count, bytes := min(max(pop.MaxCount, 1), MaxPopCount), 0
 	for _, id := range append(ids, lease.RetryQueue) {
 		q := record.Queue{Topic: t.Name, ID: id}
 		if id == lease.RetryQueue {

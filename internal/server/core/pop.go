@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	maxPopCount = 32
+	// MaxPopCount is RocketMQ's limit for the messages of one pop.
+	MaxPopCount = 32
 	// maxPopLeased bounds the messages of a topic that a group holds. Its pops wait then.
 	maxPopLeased = 1 << 17
 	// maxRenewedTime is RocketMQ's limit for automatic renewal.
@@ -148,7 +149,7 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 	}
 	request = lease.Pop{
 		Group: g.Name, Topic: t.Name, QueueID: max(pop.QueueID, lease.AllQueues), Match: selects.Match(),
-		MaxCount: min(max(pop.MaxCount, 1), maxPopCount), MaxBytes: c.config.PullBytes,
+		MaxCount: min(max(pop.MaxCount, 1), MaxPopCount), MaxBytes: c.config.PullBytes,
 		Wait: min(pop.Wait, maxParkTime), Memory: twice{from.Memory},
 	}
 	request.Options = lease.Options{Lease: lease.DefaultLease, MaxAttempts: maxAttempts(g), MaxLeased: maxPopLeased, Tags: selects.Tags(), Ordered: pop.Ordered || g.Ordered}

@@ -13,9 +13,21 @@ import (
 // Receipt names a message that a group has popped. See [lease.Receipt].
 type Receipt lease.Receipt
 
-// orderedReviveQueue is the revive queue by which RocketMQ's receipts show an ordered pop.
-// Silo has no revive queues, and names 0 otherwise.
 const orderedReviveQueue = 999
+
+// ReviveQueue returns the revive queue of a pop's receipts. Silo has no revive queues, but
+// clients know an ordered pop by that number.
+func ReviveQueue(ordered bool) int {
+	if ordered {
+		return orderedReviveQueue
+	}
+	return 0
+}
+
+// IsOrderedReceipt reports whether a text that ParseReceipt has accepted is from an ordered pop.
+func IsOrderedReceipt(text string) bool {
+	return strings.SplitN(text, " ", 5)[3] == strconv.Itoa(orderedReviveQueue)
+}
 
 // Format returns the receipt as RocketMQ's property POP_CK. Clients take that apart and put
 // it together themselves, so its form is fixed:
@@ -24,14 +36,11 @@ const orderedReviveQueue = 999
 //
 // The kind is 0 for the topic, and 1 or 2 for the group's retry topic.
 func (r Receipt) Format(brokerName string, ordered bool) string {
-	revive, kind := 0, 0
-	if ordered {
-		revive = orderedReviveQueue
-	}
+	kind := 0
 	if r.Retry {
 		kind = 1
 	}
-	return fmt.Sprintf("%d %d %d %d %d %s %d %d", r.Offset, r.PopMillis, r.InvisibleMillis, revive, kind, brokerName, r.QueueID, r.Offset)
+	return fmt.Sprintf("%d %d %d %d %d %s %d %d", r.Offset, r.PopMillis, r.InvisibleMillis, ReviveQueue(ordered), kind, brokerName, r.QueueID, r.Offset)
 }
 
 // ParseReceipt reads what Format returns. It ignores any further field, such as the log

@@ -8,15 +8,12 @@ import (
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
 )
 
-// maxAckEntries bounds a response, which has an entry for each of the request's.
-const maxAckEntries = 4096
-
 func ackMessage(c *call, request *pb.AckMessageRequest, reply *pb.AckMessageResponse) error {
 	of, err := groupTopic(request.Group, request.Topic)
 	if err != nil {
 		return err
-	} else if count := len(request.Entries); count == 0 || count > maxAckEntries {
-		return refuse(pb.Code_BAD_REQUEST, "the call acknowledges %d messages; give it 1 to %d", count, maxAckEntries)
+	} else if count := len(request.Entries); count == 0 || count > core.MaxReceipts {
+		return refuse(pb.Code_BAD_REQUEST, "the call acknowledges %d messages; give it 1 to %d", count, core.MaxReceipts)
 	}
 	entries := make([]*pb.AckMessageResultEntry, len(request.Entries))
 	receipts := make([]core.Receipt, 0, len(entries))
@@ -65,7 +62,7 @@ func changeInvisibleDuration(c *call, request *pb.ChangeInvisibleDurationRequest
 	}
 	// The new handle keeps the old one's mark of an ordered pop, and its log offset.
 	old := strings.SplitN(request.ReceiptHandle, " ", 9)
-	handle := receipt.Format(c.Core.Config().Name, old[3] == "999")
+	handle := receipt.Format(c.Core.Config().Name, core.IsOrderedReceipt(request.ReceiptHandle))
 	reply.Status, reply.ReceiptHandle = statusOK, validText(strings.Join(append([]string{handle}, old[8:]...), " "))
 	return nil
 }

@@ -19,10 +19,9 @@ import (
 
 // The limits of RocketMQ's proxy.
 const (
-	maxReceiveMessages = 32
-	maxPollTime        = 20 * time.Second
-	minInvisibleTime   = 10 * time.Second // in a receive
-	maxInvisibleTime   = 12 * time.Hour
+	maxPollTime      = 20 * time.Second
+	minInvisibleTime = 10 * time.Second // in a receive
+	maxInvisibleTime = 12 * time.Hour
 )
 
 var errNoMessage = refuse(pb.Code_MESSAGE_NOT_FOUND, "no new message")
@@ -85,7 +84,7 @@ func (c *call) pop(request *pb.ReceiveMessageRequest) (core.Popped, error) {
 
 // popOf checks a request. As in RocketMQ it is for all queues, whichever it names.
 func (c *call) popOf(request *pb.ReceiveMessageRequest) (pop core.Pop, err error) {
-	pop = core.Pop{QueueID: -1, MaxCount: min(int(request.BatchSize), maxReceiveMessages), Wait: c.pollTime(request), AttemptID: request.GetAttemptId()}
+	pop = core.Pop{QueueID: -1, MaxCount: min(int(request.BatchSize), core.MaxPopCount), Wait: c.pollTime(request), AttemptID: request.GetAttemptId()}
 	if pop.GroupTopic, err = groupTopic(request.Group, request.MessageQueue.GetTopic()); err != nil {
 		return pop, err
 	}
@@ -99,7 +98,7 @@ func (c *call) popOf(request *pb.ReceiveMessageRequest) (pop core.Pop, err error
 		return pop, err
 	}
 	if pop.MaxCount <= 0 {
-		return pop, refuse(pb.Code_BAD_REQUEST, "the batch size is %d; ask for 1 to %d messages", pop.MaxCount, maxReceiveMessages)
+		return pop, refuse(pb.Code_BAD_REQUEST, "the batch size is %d; ask for 1 to %d messages", pop.MaxCount, core.MaxPopCount)
 	}
 	return pop, nil
 }
@@ -126,9 +125,9 @@ func checkInvisible(d, least time.Duration) error {
 
 // subscriptionOf returns a subscription whose filter compiles.
 func subscriptionOf(topic string, given *pb.FilterExpression) (members.Subscription, error) {
-	s := members.Subscription{Topic: topic, Type: "TAG", Expression: given.GetExpression()}
+	s := members.Subscription{Topic: topic, Type: filter.Tag, Expression: given.GetExpression()}
 	if given.GetType() == pb.FilterType_SQL {
-		s.Type = "SQL92"
+		s.Type = filter.SQL92
 	} else if s.Expression == "" {
 		s.Expression = "*"
 	}

@@ -84,7 +84,7 @@ func (c *call) settleConsumer(s *session, settings *pb.Settings) error {
 	if err != nil {
 		return err
 	}
-	subscription.Fifo, subscription.ReceiveBatchSize = new(g.Ordered), new(int32(maxReceiveMessages))
+	subscription.Fifo, subscription.ReceiveBatchSize = new(g.Ordered), new(int32(core.MaxPopCount))
 	subscription.LongPollingTimeout = durationpb.New(maxPollTime)
 	subscription.LiteSubscriptionQuota, subscription.MaxLiteTopicSize = new(int32(2000)), new(int32(64))
 	settings.BackoffPolicy = retryPolicy(min(max(g.MaxRetries, 0), math.MaxInt32-1)+1, g.Backoff())

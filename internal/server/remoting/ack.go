@@ -9,7 +9,6 @@ import (
 	"math"
 	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -36,15 +35,14 @@ func (c call) held() (held, error) {
 		return h, err
 	}
 	// The request's own fields name the message, so the handle may end before its offset.
-	words := strings.SplitN(handle, " ", 9)
-	if len(words) == 7 {
+	if strings.Count(handle, " ") == 6 {
 		handle += " 0"
 	}
 	var err error
 	if h.Receipt, err = core.ParseReceipt(handle); err != nil {
 		return h, fault.Invalid("%v", err)
 	}
-	h.QueueID, h.Offset, h.ordered = queueID, offset, words[3] == strconv.Itoa(orderedReviveQueue)
+	h.QueueID, h.Offset, h.ordered = queueID, offset, core.IsOrderedReceipt(handle)
 	// A retry is named by its retry topic, in either of RocketMQ's two forms.
 	if rest, found := strings.CutPrefix(h.Topic, record.RetryPrefix+h.Group); found && h.Retry && len(rest) > 1 && (rest[0] == '_' || rest[0] == '+') {
 		h.Topic = rest[1:]
@@ -84,7 +82,7 @@ func changeInvisible(c call) (reply, error) {
 		defer cancel()
 		changed, err := c.core.ChangeInvisible(ctx, c.from, h.GroupTopic, h.Receipt, invisible, suspend)
 		return reply{Fields: wire.Fields{
-			wire.Int("popTime", changed.PopMillis), wire.Int("invisibleTime", changed.InvisibleMillis), wire.Int("reviveQid", reviveQueue(h.ordered)),
+			wire.Int("popTime", changed.PopMillis), wire.Int("invisibleTime", changed.InvisibleMillis), wire.Int("reviveQid", core.ReviveQueue(h.ordered)),
 		}}, c.explain(h, err)
 	})
 }
@@ -114,9 +112,8 @@ func (c call) acknowledge(lists ...ackList) (first error) {
 }
 
 const (
-	// maxBatchAcks bounds the messages of a batch ack, and maxBatchLists its pairs of a group
-	// and a topic, each of which waits for a sync.
-	maxBatchAcks, maxBatchLists = 4096, 64
+	// maxBatchLists bounds a batch ack's pairs of a group and a topic, each of which waits for a sync.
+	maxBatchLists = 64
 	// ackBytes is about the memory that a receipt takes until it is acknowledged.
 	ackBytes = 256
 )
@@ -126,7 +123,7 @@ func batchAck(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	if count <= 2*maxPopCount && len(c.Body) <= maxSmallBodyBytes {
+	if count <= 2*core.MaxPopCount && len(c.Body) <= maxSmallBodyBytes {
 		return wire.Later(func() (reply, error) { return reply{}, c.acknowledge(lists...) })
 	}
 	size := len(c.Body) + count*ackBytes
@@ -173,7 +170,7 @@ func decodeBatchAck(r *wire.Request) (lists []ackList, count int, err error) {
 		return nil, 0, wire.Errorf(wire.NoMessage, "the batch ack names no message")
 	}
 	for i, e := range body.Entries {
-		receipts, err := e.receipts(maxBatchAcks - count)
+		receipts, err := e.receipts(core.MaxReceipts - count)
 		if err != nil {
 			return nil, 0, fault.Invalid("entry %d of the batch ack %v", i+1, err)
 		}
@@ -208,7 +205,7 @@ func (e batchEntry) receipts(room int) (all []core.Receipt, err error) {
 	for i, eight := range set {
 		for ; eight != 0; eight &= eight - 1 {
 			if len(all) == room {
-				return nil, fmt.Errorf("brings it to over %d messages; send several", maxBatchAcks)
+				return nil, fmt.Errorf("brings it to over %d messages; send several", core.MaxReceipts)
 			}
 			r := first
 			r.Offset += int64(8*i + bits.TrailingZeros8(eight))

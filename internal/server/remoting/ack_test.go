@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
@@ -64,7 +65,7 @@ func TestABadAckIsRefusedWithRocketMQsCode(t *testing.T) {
 	c.Ask(wiretest.Request(wire.BatchAck, "")).Want(wire.NoMessage, "no message")
 	c.Ask(batchAckRequest(`{"b":"!"}`)).Want(wire.InvalidParameter, "entry 1 of the batch ack has a bit set")
 	c.Ask(batchAckRequest(`{}`, `{"r":3}`)).Want(wire.InvalidParameter, `entry 2 of the batch ack has the kind "3"`)
-	c.Ask(batchAckRequest(ackEntry(handle, slices.Repeat([]byte{0xff}, maxBatchAcks/8+1)...))).Want(wire.InvalidParameter, "over 4096 messages")
+	c.Ask(batchAckRequest(ackEntry(handle, slices.Repeat([]byte{0xff}, core.MaxReceipts/8+1)...))).Want(wire.InvalidParameter, "over 4096 messages")
 }
 
 func TestABatchAckSettlesTheMessagesOfItsBits(t *testing.T) {
@@ -96,7 +97,7 @@ func FuzzDecodeBatchAck(f *testing.F) {
 				}
 			}
 		}
-		if count > maxBatchAcks || len(lists) > maxBatchLists || err != nil && lists != nil {
+		if count > core.MaxReceipts || len(lists) > maxBatchLists || err != nil && lists != nil {
 			t.Fatalf("got %d receipts in %d lists, and the error %v", count, len(lists), err)
 		}
 	})

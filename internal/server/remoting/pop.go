@@ -17,12 +17,8 @@ import (
 )
 
 const (
-	// maxPopCount is RocketMQ's limit for maxMsgNums.
-	maxPopCount = 32
 	// initFromStart is the initMode with which a new group begins at the oldest message.
 	initFromStart = 0
-	// orderedReviveQueue is the reviveQid by which clients know an ordered pop.
-	orderedReviveQueue = 999
 
 	remarkFound, remarkNoMessage = "FOUND", "NO_MESSAGE_IN_QUEUE"
 )
@@ -64,8 +60,8 @@ func pop(c call) (reply, error) {
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	if request.MaxCount < 1 || request.MaxCount > maxPopCount {
-		return reply{}, fault.Invalid("maxMsgNums is %d; a pop takes 1 to %d messages", request.MaxCount, maxPopCount)
+	if request.MaxCount < 1 || request.MaxCount > core.MaxPopCount {
+		return reply{}, fault.Invalid("maxMsgNums is %d; a pop takes 1 to %d messages", request.MaxCount, core.MaxPopCount)
 	}
 	// The core gives up the request's place in the throttle before it waits.
 	return c.Throttle(func() (reply, error) {
@@ -91,13 +87,6 @@ func pop(c call) (reply, error) {
 func emptyPop(code wire.Code, request core.Pop, rest int64) reply {
 	none := core.Popped{PopMillis: time.Now().UnixMilli(), InvisibleMillis: request.Invisible.Milliseconds(), Rest: rest, Ordered: request.Ordered}
 	return reply{Code: code, Remark: remarkNoMessage, Fields: poppedFields(none)}
-}
-
-func reviveQueue(ordered bool) int {
-	if ordered {
-		return orderedReviveQueue
-	}
-	return 0
 }
 
 // poppedQueue is the messages of a pop that come from one queue, in the order of the response.
@@ -147,7 +136,7 @@ func poppedFields(p core.Popped) wire.Fields {
 		counts = append(counts, q.name+" "+strconv.Itoa(fewest))
 	}
 	fields := wire.Fields{
-		wire.Int("popTime", p.PopMillis), wire.Int("invisibleTime", p.InvisibleMillis), wire.Int("reviveQid", reviveQueue(p.Ordered)), wire.Int("restNum", p.Rest),
+		wire.Int("popTime", p.PopMillis), wire.Int("invisibleTime", p.InvisibleMillis), wire.Int("reviveQid", core.ReviveQueue(p.Ordered)), wire.Int("restNum", p.Rest),
 		wire.Text("startOffsetInfo", strings.Join(starts, ";")), wire.Text("msgOffsetInfo", strings.Join(offsets, ";")),
 	}
 	if p.Ordered {
