@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -34,7 +32,7 @@ func startDriver(t *testing.T, v rocketmq.Version, header string) *driver {
 		"-Drocketmq.client.rebalance.waitInterval=3600000",
 	}, "silo.client.ClientDriver")
 	must(t, err)
-	cmd.Stderr = logOnFailure(t, "the client")
+	cmd.Stderr = siloserve.LogOnFailure(t, "the client")
 	stdin, err := cmd.StdinPipe()
 	must(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -98,24 +96,10 @@ func quickSettings() map[string]string {
 
 func serve(t *testing.T, dir string, settings map[string]string, flags ...string) *siloserve.Server {
 	t.Helper()
-	server, err := siloserve.Start(t.Context(), siloserve.Config{Dir: dir, Settings: settings, Flags: flags, Log: logOnFailure(t, "silo serve")})
+	server, err := siloserve.Start(t.Context(), siloserve.Config{Dir: dir, Settings: settings, Flags: flags, Log: siloserve.LogOnFailure(t, "silo serve")})
 	must(t, err)
 	t.Cleanup(server.Kill)
 	return server
-}
-
-// logOnFailure returns a file, whose end is shown if the test fails.
-func logOnFailure(t *testing.T, whose string) *os.File {
-	t.Helper()
-	file, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
-	t.Cleanup(func() {
-		_ = file.Close()
-		if log, _ := os.ReadFile(file.Name()); t.Failed() && len(log) > 0 {
-			t.Logf("the log of %s:\n%s", whose, log[max(0, len(log)-4<<10):])
-		}
-	})
-	return file
 }
 
 func must(t *testing.T, err error) {

@@ -2,14 +2,13 @@ package javagrpc
 
 import (
 	"encoding/json"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/silo/silo/interop/rocketmq"
+	"github.com/silo/silo/interop/siloserve"
 )
 
 // scenarioTimeout is longer than the scenarios' own deadlines, which give better errors.
@@ -35,7 +34,7 @@ func startDriver(t *testing.T) *driver {
 		"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Drocketmq.log.level=OFF",
 	}, "silo.grpc.Driver")
 	must(t, err)
-	cmd.Stderr = logOnFailure(t, "the client")
+	cmd.Stderr = siloserve.LogOnFailure(t, "the client")
 	stdin, err := cmd.StdinPipe()
 	must(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -85,20 +84,6 @@ func (d *driver) await(t *testing.T, scenarios []string) bool {
 func (d *driver) run(t *testing.T, at server, scenarios ...string) bool {
 	t.Helper()
 	return d.await(t, d.start(t, at, scenarios...))
-}
-
-// logOnFailure returns a file, whose end is shown if the test fails.
-func logOnFailure(t *testing.T, whose string) *os.File {
-	t.Helper()
-	file, err := os.Create(filepath.Join(t.TempDir(), "log"))
-	must(t, err)
-	t.Cleanup(func() {
-		_ = file.Close()
-		if log, _ := os.ReadFile(file.Name()); t.Failed() && len(log) > 0 {
-			t.Logf("the log of %s:\n%s", whose, log[max(0, len(log)-4<<10):])
-		}
-	})
-	return file
 }
 
 func must(t *testing.T, err error) {

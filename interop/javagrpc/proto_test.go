@@ -13,13 +13,14 @@ import (
 
 	"github.com/silo/silo/internal/server/grpc/rocketmqpb"
 	"github.com/silo/silo/interop/rocketmq"
+	"github.com/silo/silo/interop/siloserve"
 )
 
 func TestProtoAgreesWithTheClient(t *testing.T) {
 	t.Parallel()
 	cmd, err := rocketmq.Command(t.Context(), rocketmq.GRPCClient, t.TempDir(), nil, "silo.grpc.Descriptors")
 	must(t, err)
-	cmd.Stderr = logOnFailure(t, "the client")
+	cmd.Stderr = siloserve.LogOnFailure(t, "the client")
 	encoded, err := cmd.Output()
 	must(t, err)
 	var set descriptorpb.FileDescriptorSet

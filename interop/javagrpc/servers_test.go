@@ -36,7 +36,7 @@ func quickSettings() map[string]string {
 
 func serve(t *testing.T, settings map[string]string, flags ...string) *siloserve.Server {
 	t.Helper()
-	s, err := siloserve.Start(t.Context(), siloserve.Config{Dir: t.TempDir(), Settings: settings, Flags: flags, Log: logOnFailure(t, "silo serve")})
+	s, err := siloserve.Start(t.Context(), siloserve.Config{Dir: t.TempDir(), Settings: settings, Flags: flags, Log: siloserve.LogOnFailure(t, "silo serve")})
 	must(t, err)
 	t.Cleanup(s.Kill)
 	return s
