@@ -120,7 +120,9 @@ func (p *pager[R]) get(ctx context.Context, from int64, opts *GetOptions) error 
 	for {
 		began := time.Now()
 		if err := p.fill(ctx); err != nil || len(p.page.Records) > 0 || p.full || p.Wait <= 0 {
-			p.count(time.Since(began))
+			if fetch.Metered(ctx) {
+				p.count(time.Since(began))
+			}
 			return err
 		}
 		if timeout == nil {
