@@ -23,6 +23,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/grpc"
@@ -86,7 +87,7 @@ func (b *Broker) serve(ctx context.Context) error {
 		return err
 	}
 	b.core, err = core.Start(ctx, store, core.Config{
-		Broker: s.conf, Topics: s.topics, ResizeTemplate: s.file != nil && s.file.Given("defaultTopicQueueNums") != "",
+		Broker: s.conf, File: &brokerconf.Config{Live: s.live}, Topics: s.topics, ResizeTemplate: s.file != nil && s.file.Given("defaultTopicQueueNums") != "",
 		Access: s.access, MaxResponseBytes: wire.MaxResponseBytes, Effective: b.effectiveSettings(store), Logger: s.Logger,
 	})
 	if err != nil {

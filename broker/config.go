@@ -72,6 +72,7 @@ type settings struct {
 	Config
 	file   *brokerconf.Config // nil without a ConfigFile
 	conf   brokerconf.Broker
+	live   brokerconf.Live
 	store  silo.Options
 	topics []catalog.Topic
 	tls    *tls.Config
@@ -79,7 +80,7 @@ type settings struct {
 }
 
 func (c Config) resolve() (*settings, error) {
-	s := &settings{Config: c, conf: brokerconf.DefaultBroker()}
+	s := &settings{Config: c, conf: brokerconf.DefaultBroker(), live: brokerconf.DefaultLive()}
 	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Dir == "":
@@ -114,7 +115,7 @@ func (s *settings) readConfigFile() error {
 	if err != nil {
 		return err
 	}
-	s.file, s.conf = file, file.Broker
+	s.file, s.conf, s.live = file, file.Broker, file.Live
 	if s.conf.ACL {
 		// RocketMQ ships its accounts beside broker.conf.
 		s.ACLFile = cmp.Or(s.ACLFile, filepath.Dir(s.ConfigFile))

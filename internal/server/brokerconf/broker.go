@@ -16,24 +16,37 @@ import (
 	"github.com/silo/silo/internal/server/catalog"
 )
 
-// Broker holds the settings of the broker, as opposed to those of its store.
+// Broker holds the settings of the broker that last until it stops.
 type Broker struct {
 	Name, Cluster string
 	Host          string // the host to advertise; "" for none
 	BindHost      string // the host to listen on, if it is not Host
 	Port          uint16
-	Permission    catalog.Perm
+	ACL           bool
+	Zone          string // from ROCKETMQ_ZONE; "" for none
+
+	ID          int64
+	NameServers []string
+	// Replication.Listen is not set. If ServesReplicas is true, the broker listens on
+	// HAHost and HAPort, whose defaults come from the broker's own address.
+	Replication    silo.Replication
+	ServesReplicas bool
+	HAHost         string
+	HAPort         uint16
+}
+
+// Live holds the settings that can change while the broker runs.
+type Live struct {
+	Permission catalog.Perm
 
 	CreateTopics, CreateGroups bool
 	TemplateQueues             int
 	ClusterTopic, BrokerTopic  bool // whether there are topics named after the cluster and the broker
-	ACL                        bool
 
 	Trace      bool // whether the broker has TraceTopic
 	TraceTopic string
 	TraceOn    bool // tells clients whether to record traces
 	Region     string
-	Zone       string // from ROCKETMQ_ZONE; "" for none
 
 	PullCount, PullBytes         int // the most that one pull returns
 	QueryCount, UniqueQueryCount int // the most that a query by key, and by unique key, returns
@@ -59,15 +72,6 @@ type Broker struct {
 
 	TransactionTimeout, CheckInterval time.Duration
 	MaxChecks                         int
-
-	ID          int64
-	NameServers []string
-	// Replication.Listen is not set. If ServesReplicas is true, the broker listens on
-	// HAHost and HAPort, whose defaults come from the broker's own address.
-	Replication    silo.Replication
-	ServesReplicas bool
-	HAHost         string
-	HAPort         uint16
 }
 
 const (
@@ -82,11 +86,15 @@ const (
 )
 
 // DefaultBroker returns the settings of a broker without a broker.conf. They are
-// RocketMQ's defaults, with larger pulls, later timers, recall, SQL92, and a name that is
-// the same on any machine.
+// RocketMQ's defaults, with a name that is the same on any machine.
 func DefaultBroker() Broker {
-	return Broker{
-		Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort, Permission: catalog.Read | catalog.Write,
+	return Broker{Name: "broker-a", Cluster: "DefaultCluster", Port: defaultPort}
+}
+
+// DefaultLive returns RocketMQ's defaults, with larger pulls, later timers, recall and SQL92.
+func DefaultLive() Live {
+	return Live{
+		Permission:   catalog.Read | catalog.Write,
 		CreateTopics: true, CreateGroups: true, TemplateQueues: 8, ClusterTopic: true, BrokerTopic: true,
 		TraceTopic: record.TraceTopic, TraceOn: true, Region: "DefaultRegion",
 		PullCount: 1024, PullBytes: 256 << 10, QueryCount: 64, UniqueQueryCount: 32,
@@ -99,11 +107,11 @@ func DefaultBroker() Broker {
 
 // rocketMQBroker returns the settings that a broker.conf starts from, which are RocketMQ's defaults.
 // SQL92 stays on: it only turns a consumer's failure into the messages that it asks for.
-func rocketMQBroker() Broker {
-	b := DefaultBroker()
+func rocketMQBroker() (Broker, Live) {
+	b, live := DefaultBroker(), DefaultLive()
 	host, _ := os.Hostname() // so that RocketMQ's clients still find the broker
-	b.Name, b.PullCount, b.TimerHorizon, b.Recall = cmp.Or(host, b.Name), 32, 3*day, false
-	return b
+	b.Name, live.PullCount, live.TimerHorizon, live.Recall = cmp.Or(host, b.Name), 32, 3*day, false
+	return b, live
 }
 
 func name(set func(*Config, string)) rule {
@@ -121,7 +129,7 @@ func traceTopic(c *Config, s setting) error {
 	if record.IsSystemTopic(s.value) && !forTraces || record.ValidateTopic(s.value) != nil {
 		return s.want("a topic's name of letters, digits and the characters % | _ -, and not one that the broker uses itself")
 	}
-	c.Broker.TraceTopic = s.value
+	c.Live.TraceTopic = s.value
 	return nil
 }
 
@@ -129,13 +137,13 @@ func region(c *Config, s setting) error {
 	if len(s.value) > maxRegionBytes || strings.ContainsFunc(s.value, unicode.IsControl) || s.mistakeHint() != "" {
 		return s.want(fmt.Sprintf("a name of up to %d bytes, without control characters", maxRegionBytes))
 	}
-	c.Broker.Region = s.value
+	c.Live.Region = s.value
 	return nil
 }
 
 func requestMode(c *Config, s setting) error {
 	choice, err := s.oneOf("PULL", "POP")
-	c.Broker.PopByDefault = choice == "POP"
+	c.Live.PopByDefault = choice == "POP"
 	return err
 }
 
@@ -144,7 +152,7 @@ func popShare(c *Config, s setting) error {
 	if err != nil {
 		return s.want("a number of members, or -1 to let each member pop all queues")
 	}
-	c.Broker.DefaultPopShare = int(n)
+	c.Live.DefaultPopShare = int(n)
 	return nil
 }
 

@@ -26,6 +26,7 @@ const defaultPort = 10911
 // Config is a broker.conf that has been read and checked.
 type Config struct {
 	Broker Broker
+	Live   Live
 	// Unserved is not nil if the file asks for a broker feature that Silo lacks.
 	// Commands that work on the store's directory can still use the file.
 	Unserved error
@@ -63,9 +64,10 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		logger.Warn(path + " looks like JSON, such as the proxy's rmq-proxy.json, which Silo does not read; give it a broker.conf, and the proxy's port as --grpc-listen")
 	}
 	config := &Config{
-		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(), Broker: rocketMQBroker(),
+		store: silo.Options{Flush: silo.FlushAsync}, cleaning: defaultCleaning(),
 		logger: logger, given: map[string]setting{},
 	}
+	config.Broker, config.Live = rocketMQBroker()
 	var tuning, unknown []string
 	var refusals []error
 	for _, s := range settings {

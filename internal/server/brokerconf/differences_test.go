@@ -63,20 +63,20 @@ func TestNoKeyIsInTwoTables(t *testing.T) {
 func TestLenientKeys(t *testing.T) {
 	for _, c := range []struct {
 		text, warning string
-		change        func(*Broker)
+		change        func(*Live)
 	}{
-		{"clusterTopicEnable=false\nbrokerTopicEnable=false", "", func(b *Broker) { b.ClusterTopic, b.BrokerTopic = false, false }},
-		{"msgTraceTopicName=traces\ntraceOn=false\nregionId=east", "", func(b *Broker) { b.TraceTopic, b.TraceOn, b.Region = "traces", false, "east" }},
-		{"maxTransferCountOnMessageInMemory=99\nmaxTransferBytesOnMessageInMemory=4096", "", func(b *Broker) { b.PullCount, b.PullBytes = 99, 4096 }},
-		{"maxMsgsNumBatch=5\ndefaultQueryMaxNum=3", "", func(b *Broker) { b.QueryCount, b.UniqueQueryCount = 5, 3 }},
-		{"longPollingEnable=false\nshortPollingTimeMills=20", "", func(b *Broker) { b.LongPolling, b.ShortPollingTime = false, 20*time.Millisecond }},
-		{"rejectTransactionMessage=true\nrejectPullConsumerEnable=true", "", func(b *Broker) { b.RejectTransactions, b.RejectPullConsumers = true, true }},
-		{"timerWheelEnable=false\ntimerMaxDelaySec=60", "", func(b *Broker) { b.Timers, b.TimerHorizon = false, time.Minute }},
-		{"recallMessageEnable=true\nallowRecallWhenBrokerNotWriteable=false", "", func(b *Broker) { b.Recall, b.RecallWhenReadOnly = true, false }},
-		{"defaultMessageRequestMode=Pop\ndefaultPopShareQueueNum=2", "", func(b *Broker) { b.PopByDefault, b.DefaultPopShare = true, 2 }},
-		{"serverLoadBalancerEnable=false", "", func(b *Broker) { b.BalanceQueues = false }},
-		{"notifyConsumerIdsChangedEnable=false", "", func(b *Broker) { b.NotifyChanges = false }},
-		{"maxTransferBytesOnMessageInMemory=99999999", "counts as 8388608", func(b *Broker) { b.PullBytes = 8 << 20 }},
+		{"clusterTopicEnable=false\nbrokerTopicEnable=false", "", func(b *Live) { b.ClusterTopic, b.BrokerTopic = false, false }},
+		{"msgTraceTopicName=traces\ntraceOn=false\nregionId=east", "", func(b *Live) { b.TraceTopic, b.TraceOn, b.Region = "traces", false, "east" }},
+		{"maxTransferCountOnMessageInMemory=99\nmaxTransferBytesOnMessageInMemory=4096", "", func(b *Live) { b.PullCount, b.PullBytes = 99, 4096 }},
+		{"maxMsgsNumBatch=5\ndefaultQueryMaxNum=3", "", func(b *Live) { b.QueryCount, b.UniqueQueryCount = 5, 3 }},
+		{"longPollingEnable=false\nshortPollingTimeMills=20", "", func(b *Live) { b.LongPolling, b.ShortPollingTime = false, 20*time.Millisecond }},
+		{"rejectTransactionMessage=true\nrejectPullConsumerEnable=true", "", func(b *Live) { b.RejectTransactions, b.RejectPullConsumers = true, true }},
+		{"timerWheelEnable=false\ntimerMaxDelaySec=60", "", func(b *Live) { b.Timers, b.TimerHorizon = false, time.Minute }},
+		{"recallMessageEnable=true\nallowRecallWhenBrokerNotWriteable=false", "", func(b *Live) { b.Recall, b.RecallWhenReadOnly = true, false }},
+		{"defaultMessageRequestMode=Pop\ndefaultPopShareQueueNum=2", "", func(b *Live) { b.PopByDefault, b.DefaultPopShare = true, 2 }},
+		{"serverLoadBalancerEnable=false", "", func(b *Live) { b.BalanceQueues = false }},
+		{"notifyConsumerIdsChangedEnable=false", "", func(b *Live) { b.NotifyChanges = false }},
+		{"maxTransferBytesOnMessageInMemory=99999999", "counts as 8388608", func(b *Live) { b.PullBytes = 8 << 20 }},
 
 		{"traceOn=false # quiet", "a line of its own; the default applies", nil},
 		{"maxTransferCountOnMessageInMemory=1k", "in digits alone; the default applies", nil},
@@ -89,12 +89,12 @@ func TestLenientKeys(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%q: %v", c.text, err)
 		}
-		want := DefaultBroker()
+		want := DefaultLive()
 		want.PullCount, want.TimerHorizon, want.Recall = 32, 72*time.Hour, false
 		if c.change != nil {
 			c.change(&want)
 		}
-		if diff := cmp.Diff(want, config.Broker); diff != "" || !strings.Contains(log.String(), c.warning) || (log.Len() == 0) != (c.warning == "") {
+		if diff := cmp.Diff(want, config.Live); diff != "" || !strings.Contains(log.String(), c.warning) || (log.Len() == 0) != (c.warning == "") {
 			t.Errorf("%q: got %q, want %q\n%s", c.text, &log, c.warning, diff)
 		}
 	}

@@ -77,7 +77,7 @@ func (c *Core) Assign(ctx context.Context, from Caller, request Assign) (Assignm
 	if err != nil || !known {
 		return Assignment{Mode: mode}, err
 	}
-	if request.Broadcasts || !c.config.BalanceQueues {
+	if request.Broadcasts || !c.Live().BalanceQueues {
 		return Assignment{mode, queues, true}, nil
 	}
 

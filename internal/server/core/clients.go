@@ -95,7 +95,7 @@ func (c *Core) joinConsumers(from Caller, consumer members.Consumer, member memb
 }
 
 func (c *Core) notifyRebalance(group string, all []members.Member) {
-	if g, exists := c.groups.Get(group); c.config.NotifyChanges && (g.NotifyChanges || !exists) {
+	if g, exists := c.groups.Get(group); c.Live().NotifyChanges && (g.NotifyChanges || !exists) {
 		for _, m := range all {
 			m.Session.Notify(members.Rebalance{Group: group})
 		}

@@ -29,6 +29,8 @@ import (
 // Config is what a Core needs besides its store.
 type Config struct {
 	brokerconf.Broker
+	// File is the broker.conf, from which [Core.Live] starts.
+	File *brokerconf.Config
 	// Topics are created at the start, unless they exist. One that exists gets only their type.
 	Topics []catalog.Topic
 	// ResizeTemplate applies TemplateQueues to a template topic that exists already.
@@ -46,6 +48,7 @@ type Config struct {
 // Core is a running broker without its front ends. It is safe for concurrent use.
 type Core struct {
 	config  Config
+	live    atomic.Pointer[brokerconf.Live]
 	started time.Time
 
 	store        *engine.Engine
@@ -85,6 +88,7 @@ const housekeepingInterval = 5 * time.Second
 // service has pinned its half messages. ctx bounds only the start.
 func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, err error) {
 	c = &Core{config: config, started: time.Now(), store: store, topicsChanged: func([]string) {}}
+	c.live.Store(&config.File.Live)
 	c.resets = resets{pending: map[GroupQueue]pendingReset{}, ever: map[GroupQueue]bool{}}
 	c.replicaCommits.copied = map[GroupQueue]copiedOffset{}
 	c.members = members.NewRegistry(c.notifyRebalance, config.Logger)
@@ -130,7 +134,10 @@ func (c *Core) housekeeping(context.Context) error {
 	return nil
 }
 
-// Config returns the broker's settings, which the caller must not change.
+// Live returns the current values of the settings that can change. The caller must not change them.
+func (c *Core) Live() *brokerconf.Live { return c.live.Load() }
+
+// Config returns the broker's fixed settings, which the caller must not change.
 func (c *Core) Config() *Config { return &c.config }
 
 // MaxBodyBytes returns the size of the largest body that a send may have.

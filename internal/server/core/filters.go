@@ -17,7 +17,7 @@ func (c *Core) CheckFilter(s members.Subscription) error {
 	if s.Type == "" || s.Type == filter.Tag {
 		return nil
 	}
-	if !c.config.PullsBySQL {
+	if !c.Live().PullsBySQL {
 		return errNoSQL
 	}
 	compiled, err := filter.Compile(s.Type, s.Expression)
@@ -37,7 +37,7 @@ func (c *Core) warnOfIgnored(topic string, f *filter.Filter) {
 // governs only pulls, and not POP or gRPC.
 func (c *Core) pullFilter(s members.Subscription) (*filter.Filter, error) {
 	compiled, err := filter.Compile(s.Type, s.Expression)
-	if compiled.Match() != nil && !c.config.PullsBySQL {
+	if compiled.Match() != nil && !c.Live().PullsBySQL {
 		return nil, errNoSQL
 	}
 	return compiled, err

@@ -30,7 +30,7 @@ func (c *Core) findGroup(name string) (catalog.Group, error) {
 		return g, nil
 	case name == toolsGroup:
 		return catalog.NewGroup(name), nil
-	case !c.config.CreateGroups:
+	case !c.Live().CreateGroups:
 		return g, fmt.Errorf("%w; create it first, or set autoCreateSubscriptionGroup=true", noGroup(name))
 	}
 	if err := checkNewGroup(name); err != nil {

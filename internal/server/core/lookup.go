@@ -116,10 +116,10 @@ func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error)
 		return Matches{}, err
 	}
 	if q.Unique {
-		q.MaxCount = c.config.UniqueQueryCount
+		q.MaxCount = c.Live().UniqueQueryCount
 	}
 	spans, err := c.store.Find(from.reading(ctx), engine.Search{
-		Topic: q.Topic, Key: q.Key, MaxCount: min(max(q.MaxCount, 1), c.config.QueryCount), MaxBytes: q.MaxBytes,
+		Topic: q.Topic, Key: q.Key, MaxCount: min(max(q.MaxCount, 1), c.Live().QueryCount), MaxBytes: q.MaxBytes,
 		Since: time.UnixMilli(q.SinceMillis), Until: time.UnixMilli(min(q.UntilMillis, latestMillis)),
 	})
 	if err != nil {

@@ -68,7 +68,7 @@ func (c *Core) complete(m *engine.Message, alone bool) error {
 	}
 	retried := isRetried(m)
 	switch half := isHalf(m); {
-	case half && c.config.RejectTransactions:
+	case half && c.Live().RejectTransactions:
 		return fault.New(ErrDenied, "the broker takes no transactions (rejectTransactionMessage)")
 	case half && m.Properties[transaction.PropertyGroup] == "":
 		return illegal("a transaction's message needs the property %s, its producer group", transaction.PropertyGroup)
@@ -85,7 +85,7 @@ func (c *Core) complete(m *engine.Message, alone bool) error {
 	}
 	m.Properties["CLUSTER"] = c.config.Cluster
 	// Consumers of RocketMQ 5 record no traces for a message without these two.
-	m.Properties["MSG_REGION"], m.Properties["TRACE_ON"] = c.config.Region, strconv.FormatBool(c.config.TraceOn)
+	m.Properties["MSG_REGION"], m.Properties["TRACE_ON"] = c.Live().Region, strconv.FormatBool(c.Live().TraceOn)
 	if m.Properties[record.PropertyUniqueKey] == "" {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // it never fails

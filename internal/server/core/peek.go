@@ -14,7 +14,7 @@ func (c *Core) Peek(ctx context.Context, from Caller, pop Pop) (records []record
 	if err != nil {
 		return nil, 0, err
 	}
-	if err := from.Memory.Reserve(2 * c.config.PullBytes); err != nil {
+	if err := from.Memory.Reserve(2 * c.Live().PullBytes); err != nil {
 		return nil, 0, err
 	}
 	var ids []int
@@ -35,7 +35,7 @@ func (c *Core) Peek(ctx context.Context, from Caller, pop Pop) (records []record
 		}
 		rest += all
 		for _, offset := range offsets {
-			if bytes >= c.config.PullBytes {
+			if bytes >= c.Live().PullBytes {
 				break
 			}
 			r, err := c.recordAt(from.reading(ctx), q, offset)

@@ -149,7 +149,7 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 	}
 	request = lease.Pop{
 		Group: g.Name, Topic: t.Name, QueueID: max(pop.QueueID, lease.AllQueues), Match: selects.Match(),
-		MaxCount: min(max(pop.MaxCount, 1), MaxPopCount), MaxBytes: c.config.PullBytes,
+		MaxCount: min(max(pop.MaxCount, 1), MaxPopCount), MaxBytes: c.Live().PullBytes,
 		Wait: min(pop.Wait, maxParkTime), Memory: twice{from.Memory},
 	}
 	request.Options = lease.Options{Lease: lease.DefaultLease, MaxAttempts: maxAttempts(g), MaxLeased: maxPopLeased, Tags: selects.Tags(), Ordered: pop.Ordered || g.Ordered}

@@ -75,14 +75,15 @@ func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error
 		return nil, err
 	}
 	p := &Puller{Pull: pull, core: c, from: from}
-	p.MaxCount = min(max(p.MaxCount, 1), c.config.PullCount)
-	if p.MaxBytes <= 0 || p.MaxBytes > c.config.PullBytes {
-		p.MaxBytes = c.config.PullBytes
+	live := c.Live()
+	p.MaxCount = min(max(p.MaxCount, 1), live.PullCount)
+	if p.MaxBytes <= 0 || p.MaxBytes > live.PullBytes {
+		p.MaxBytes = live.PullBytes
 	}
-	if p.MayPark && c.config.LongPolling {
+	if p.MayPark && live.LongPolling {
 		p.park = time.Duration(min(p.ParkMillis, maxParkTime.Milliseconds())) * time.Millisecond
 	} else if p.MayPark {
-		p.park = min(c.config.ShortPollingTime, maxParkTime)
+		p.park = min(live.ShortPollingTime, maxParkTime)
 	}
 	g, err := c.findGroup(p.Group)
 	if err != nil {
@@ -106,7 +107,7 @@ func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error
 func (p *Puller) checkReadable(g catalog.Group) error {
 	if _, err := p.core.readableTopic(g, p.Queue); err != nil {
 		return err
-	} else if p.core.config.RejectPullConsumers && g.Name != toolsGroup && !p.isKnownConsumer() {
+	} else if p.core.Live().RejectPullConsumers && g.Name != toolsGroup && !p.isKnownConsumer() {
 		return fault.New(ErrNoSubscription, "no heartbeat of this connection has named the group %s (rejectPullConsumerEnable)", g.Name)
 	}
 	return nil
@@ -121,7 +122,7 @@ func (c *Core) readableTopic(g catalog.Group, q record.Queue) (catalog.Topic, er
 		err = fault.New(ErrDenied, "the group %s is barred from consuming (consumeEnable)", g.Name)
 	case catalog.Forbidden(c.groups, g.Name, t.Name):
 		err = fault.New(ErrDenied, "the group %s is barred from reading the topic %s (forbiddenTable in subscriptionGroup.json)", g.Name, t.Name)
-	case t.Perm&c.config.Permission&catalog.Read == 0:
+	case t.Perm&c.Live().Permission&catalog.Read == 0:
 		err = fault.New(ErrDenied, "the topic %s, or the broker, lacks the permission to be read", t.Name)
 	case q.ID < 0 || q.ID >= t.ReadQueues:
 		err = fault.Invalid("topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, q.ID)

@@ -64,7 +64,7 @@ func (c *Core) Reply(ctx context.Context, from Caller, r *Reply) (Replied, error
 		return Replied{}, err
 	}
 	replied := Replied{Sent: Sent{QueueID: m.Queue.ID}}
-	if c.config.StoreReplies {
+	if c.Live().StoreReplies {
 		var err error
 		if replied.Sent, err = c.write(ctx, &r.Send); err != nil {
 			return Replied{}, err

@@ -156,7 +156,7 @@ func (c *Core) requestMode(at GroupTopic) RequestMode {
 	if mode, found := (*c.modes.table.Load())[at]; found {
 		return mode
 	}
-	return RequestMode{Pop: c.config.PopByDefault, Share: c.config.DefaultPopShare}
+	return RequestMode{Pop: c.Live().PopByDefault, Share: c.Live().DefaultPopShare}
 }
 
 // RequestModes returns the modes that have been set, as config/messageRequestMode.json holds them.

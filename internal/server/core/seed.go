@@ -62,7 +62,7 @@ func (c *Core) applyType(e *topicEdit, wanted catalog.Topic) {
 // seedOwnTopics makes the topics that broker.conf governs agree with it, including those
 // that an earlier start has created.
 func (c *Core) seedOwnTopics(e *topicEdit) {
-	conf := &c.config
+	conf := c.Live()
 	seed := func(name string, queues int, adjust func(*catalog.Topic)) {
 		t, found := e.Get(name)
 		if !found {
@@ -84,12 +84,12 @@ func (c *Core) seedOwnTopics(e *topicEdit) {
 			}
 		}
 	}
-	seed(conf.Cluster, 16, usable(conf.ClusterTopic))
-	seed(conf.Name, 1, usable(conf.BrokerTopic))
+	seed(c.config.Cluster, 16, usable(conf.ClusterTopic))
+	seed(c.config.Name, 1, usable(conf.BrokerTopic))
 	if conf.CreateTopics {
 		seed(record.TemplateTopic, conf.TemplateQueues, func(t *catalog.Topic) {
 			t.Perm |= catalog.Inherit
-			if conf.ResizeTemplate {
+			if c.config.ResizeTemplate {
 				t.ReadQueues, t.WriteQueues = conf.TemplateQueues, conf.TemplateQueues
 			}
 		})

@@ -120,8 +120,8 @@ func (c *Core) checkSendable(topic string) error {
 	switch {
 	case c.IsReplica():
 		return fault.New(ErrUnavailable, "%v", engine.ErrReplica)
-	case c.config.Permission&catalog.Write == 0:
-		return fault.New(ErrDenied, "the broker takes no messages (brokerPermission=%d)", c.config.Permission)
+	case c.Live().Permission&catalog.Write == 0:
+		return fault.New(ErrDenied, "the broker takes no messages (brokerPermission=%d)", c.Live().Permission)
 	case record.IsSystemTopic(topic) && !isTraceTopic(topic) && topic != record.TemplateTopic:
 		return fault.New(ErrDenied, "the topic %.140s is the broker's own, and can't be sent to", topic)
 	}

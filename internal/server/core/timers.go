@@ -32,7 +32,7 @@ func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 	}
 	now := time.Now().UnixMilli()
 	due, err := timer.Requested(m.Properties, now)
-	switch horizon := c.config.TimerHorizon; {
+	switch horizon := c.Live().TimerHorizon; {
 	case err != nil:
 		return illegal("%v", err)
 	case due.IsZero():
@@ -40,7 +40,7 @@ func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 		return illegal("a batch can't be timed; send its messages one by one")
 	case isHalf(m):
 		return illegal("a transaction's message can't be timed; send the timed message when the transaction's has been consumed")
-	case !c.config.Timers:
+	case !c.Live().Timers:
 		return errTimersOff
 	case due.UnixMilli()-now > horizon.Milliseconds():
 		return fault.New(ErrTooFarAhead, "the message is due in %d seconds, and the limit is %d; check the unit of its time, or raise timerMaxDelaySec in broker.conf",
@@ -98,12 +98,12 @@ func (c *Core) mayRecall(from Caller, topic string) error {
 		return err
 	}
 	switch {
-	case !c.config.Recall:
+	case !c.Live().Recall:
 		return fault.New(ErrDenied, "the broker recalls no messages; set recallMessageEnable=true in broker.conf")
 	case c.IsReplica():
 		return fault.New(ErrNotMaster, "the broker is a replica; a message is recalled at the master")
-	case c.config.Permission&catalog.Write == 0 && !c.config.RecallWhenReadOnly:
-		return fault.New(ErrUnavailable, "the broker takes no writes (brokerPermission=%d, allowRecallWhenBrokerNotWriteable=false)", c.config.Permission)
+	case c.Live().Permission&catalog.Write == 0 && !c.Live().RecallWhenReadOnly:
+		return fault.New(ErrUnavailable, "the broker takes no writes (brokerPermission=%d, allowRecallWhenBrokerNotWriteable=false)", c.Live().Permission)
 	case !recallable(topic):
 		return fault.New(ErrDenied, "the timers of the topic %.140q are the broker's own, and can't be recalled", topic)
 	}

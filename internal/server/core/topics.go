@@ -60,7 +60,7 @@ func (c *Core) fromTemplate(name, templateName string, queues int) (catalog.Topi
 	template, found := c.topics.Get(templateName)
 	t := catalog.NewTopic(name, max(min(queues, template.WriteQueues), 1))
 	t.Perm = template.Perm &^ catalog.Inherit
-	return t, found && template.Perm&catalog.Inherit != 0 && c.config.CreateTopics
+	return t, found && template.Perm&catalog.Inherit != 0 && c.Live().CreateTopics
 }
 
 // Topic returns a topic's settings.
@@ -187,7 +187,7 @@ func (c *Core) WatchTopics(changed func(names []string)) { c.topicsChanged = cha
 func (c *Core) Advertised(names []string) (table catalog.TopicTable) {
 	table.Topics, table.Version = c.topics.Select(names)
 	for name, t := range table.Topics {
-		t.Perm &= c.config.Permission | catalog.Inherit
+		t.Perm &= c.Live().Permission | catalog.Inherit
 		table.Topics[name] = t
 	}
 	return table

@@ -20,7 +20,7 @@ const maxTransactionAge = 72 * time.Hour
 func (c *Core) transactionConfig() transaction.Config {
 	retention := c.store.Options().Retention.MaxAge
 	return transaction.Config{
-		Timeout: c.config.TransactionTimeout, Interval: c.config.CheckInterval, MaxChecks: c.config.MaxChecks,
+		Timeout: c.Live().TransactionTimeout, Interval: c.Live().CheckInterval, MaxChecks: c.Live().MaxChecks,
 		// A transaction is discarded within the retention time, but late enough for all its check-backs.
 		MaxAge: max(min(cmp.Or(retention*9/10, maxTransactionAge), maxTransactionAge), time.Hour/2),
 		Ask:    c.checkBack, Logger: c.config.Logger,

@@ -63,7 +63,7 @@ func (c *call) route(name string) (namesrv.Route, catalog.Topic, error) {
 	own := c.Core.Config()
 	return namesrv.Route{
 		Brokers: []namesrv.Brokers{{Name: own.Name, Addrs: map[int64]string{own.ID: c.Addr}}},
-		Queues:  []namesrv.Queues{{BrokerName: own.Name, Perm: t.Perm & own.Permission, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues}},
+		Queues:  []namesrv.Queues{{BrokerName: own.Name, Perm: t.Perm & c.Core.Live().Permission, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues}},
 	}, t, nil
 }
 

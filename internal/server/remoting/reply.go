@@ -27,7 +27,7 @@ func replyToRequest(c call) (reply, error) {
 		if err != nil {
 			return reply{}, err
 		}
-		return sendResponse(replied.Sent, receipts, warning, c.core.Config()), nil
+		return sendResponse(replied.Sent, receipts, warning, c.core.Live()), nil
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/engine"
@@ -32,11 +33,11 @@ func send(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	config := c.core.Config()
+	live := c.core.Live()
 	if sent.Blocks {
-		return wire.Later(func() (reply, error) { return sendReply(sent, config) })
+		return wire.Later(func() (reply, error) { return sendReply(sent, live) })
 	}
-	return sendReply(sent, config)
+	return sendReply(sent, live)
 }
 
 func (c call) sendNames() *sendFields {
@@ -77,15 +78,15 @@ func (c call) batch(topic string) ([]engine.Message, error) {
 	return decodeBatch(c.Body, c.Reserve)
 }
 
-func sendReply(sent core.Sent, config *core.Config) (reply, error) {
+func sendReply(sent core.Sent, live *brokerconf.Live) (reply, error) {
 	receipts, warning, err := sent.Wait()
 	if err != nil {
 		return reply{}, err
 	}
-	return sendResponse(sent, receipts, warning, config), nil
+	return sendResponse(sent, receipts, warning, live), nil
 }
 
-func sendResponse(sent core.Sent, receipts []engine.Receipt, warning error, config *core.Config) (r reply) {
+func sendResponse(sent core.Sent, receipts []engine.Receipt, warning error, live *brokerconf.Live) (r reply) {
 	if warning != nil {
 		r.Code, r.Remark = codeOf(warning), warning.Error()
 	}
@@ -99,7 +100,7 @@ func sendResponse(sent core.Sent, receipts []engine.Receipt, warning error, conf
 	}
 	r.Fields = wire.Fields{
 		wire.Text("msgId", id), wire.Int("queueId", sent.QueueID), wire.Int("queueOffset", offset),
-		wire.Text("transactionId", sent.UniqueKey), wire.Text("MSG_REGION", config.Region), wire.Bool("TRACE_ON", config.TraceOn),
+		wire.Text("transactionId", sent.UniqueKey), wire.Text("MSG_REGION", live.Region), wire.Bool("TRACE_ON", live.TraceOn),
 	}
 	if sent.RecallHandle != "" {
 		r.Fields = append(r.Fields, wire.Text("recallHandle", sent.RecallHandle))

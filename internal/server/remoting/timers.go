@@ -15,7 +15,7 @@ func recall(c call) (reply, error) {
 		return reply{}, err
 	}
 	uniqueKey, err := c.core.Recall(c.Context(), c.from, topic, handle)
-	return reply{Fields: wire.Fields{wire.Text("msgId", uniqueKey), wire.Text("MSG_REGION", c.core.Config().Region)}}, err
+	return reply{Fields: wire.Fields{wire.Text("msgId", uniqueKey), wire.Text("MSG_REGION", c.core.Live().Region)}}, err
 }
 
 // checkpointBytes is the size of a timer checkpoint with its data version, which Silo leaves at zero.

@@ -78,7 +78,7 @@ func Start(t *testing.T, setup Setup) *Broker {
 	st.WriteFile(t, path, BaseConf+strings.Join(setup.Conf, "\n"))
 	file, err := brokerconf.Load(path, logger)
 	st.Must(t, err)
-	config := core.Config{Broker: file.Broker, MaxResponseBytes: maxResponseBytes, Logger: logger}
+	config := core.Config{Broker: file.Broker, File: file, MaxResponseBytes: maxResponseBytes, Logger: logger}
 	for _, name := range append([]string{st.Orders.Topic}, setup.Topics...) {
 		config.Topics = append(config.Topics, catalog.NewTopic(name, core.DefaultQueues))
 	}
