@@ -3,6 +3,8 @@
 package acl
 
 import (
+	"crypto/sha256"
+	"crypto/subtle"
 	"errors"
 	"net/netip"
 	"strings"
@@ -11,17 +13,8 @@ import (
 	"github.com/silo/silo/internal/record"
 )
 
-// Right is a set of things that may be done with a topic or a group.
-type Right int
-
-// The rights.
-const (
-	Publish Right = 1 << iota
-	Subscribe
-)
-
-// List is the contents of one file, or of several together. It never changes.
-type List struct {
+// Plain is the contents of one file, or of several together. It never changes.
+type Plain struct {
 	trusted  addresses
 	accounts map[string]*Account
 
@@ -40,11 +33,11 @@ type Account struct {
 }
 
 type rights struct {
-	byName    map[string]Right
-	otherwise Right
+	byName    map[string]Action
+	otherwise Action
 }
 
-func (r rights) of(name string) Right {
+func (r rights) of(name string) Action {
 	if right, listed := r.byName[name]; listed {
 		return right
 	}
@@ -59,9 +52,9 @@ var (
 )
 
 // Authenticate returns the account that a request comes from. signedWith checks the
-// request's signature, which each protocol computes in its own way. The nil List
+// request's signature, which each protocol computes in its own way. The nil Plain
 // admits everybody.
-func (l *List) Authenticate(from netip.Addr, key string, signedWith func(secret string) bool) (*Account, error) {
+func (l *Plain) Authenticate(from netip.Addr, key string, signedWith func(secret string) bool) (*Account, error) {
 	if l == nil || l.trusted.match(from) {
 		return nil, nil
 	}
@@ -77,8 +70,22 @@ func (l *List) Authenticate(from netip.Addr, key string, signedWith func(secret 
 	return account, nil
 }
 
+// SignIn returns the account that has that key and secret. It trusts no address.
+func (l *Plain) SignIn(_ netip.Addr, key, secret string) (*Account, error) {
+	if l == nil {
+		return nil, nil
+	}
+	// Digests have one length, so the time that this takes tells nothing about the secret.
+	account := l.accounts[key]
+	given, kept := sha256.Sum256([]byte(secret)), sha256.Sum256([]byte(account.Secret()))
+	if subtle.ConstantTimeCompare(given[:], kept[:]) == 0 || account == nil {
+		return nil, fault.New(ErrUnauthorized, "the name is unknown, or the password is wrong")
+	}
+	return account, nil
+}
+
 // Account returns the account of a key, or nil.
-func (l *List) Account(key string) *Account {
+func (l *Plain) Account(key string) *Account {
 	if l == nil {
 		return nil
 	}
@@ -94,7 +101,16 @@ func (a *Account) Key() string {
 }
 
 // Secret returns the secret key, with which a broker signs its own requests.
-func (a *Account) Secret() string { return a.secret }
+func (a *Account) Secret() string {
+	if a == nil {
+		return ""
+	}
+	return a.secret
+}
+
+// Administer returns an error if the account may do none of those things to a resource. An
+// account of plain_acl.yml must be an administrator, whatever they are.
+func (a *Account) Administer(Resource, Action) error { return a.Admin() }
 
 // Admin returns an error if the account may not administer the broker.
 func (a *Account) Admin() error {
@@ -104,21 +120,30 @@ func (a *Account) Admin() error {
 	return fault.New(ErrUnauthorized, "this request needs an account with admin: true, which %s does not have", a.key)
 }
 
-// Group returns an error if the account may not consume as a group.
-func (a *Account) Group(group string) error {
+// Group returns an error if the account may do none of those things to a group.
+func (a *Account) Group(group string, need Action) error {
+	if need&Subscribe == 0 && (need != Get || a.Admin() == nil) {
+		return a.Admin()
+	}
 	if a == nil || a.unrestricted() || a.groups.of(group)&Subscribe != 0 {
 		return nil
 	}
 	return fault.New(ErrUnauthorized, "%s may not use the group %.255s; grant SUB in its groupPerms", a.key, group)
 }
 
-// Topic returns an error if the account lacks a right on a topic.
-func (a *Account) Topic(topic string, need Right) error {
+// Topic returns an error if the account may do none of those things to a topic.
+func (a *Account) Topic(topic string, need Action) error {
+	if need == Get && a.Admin() != nil {
+		need = Publish | Subscribe
+	}
+	if need &= Publish | Subscribe; need == 0 {
+		return a.Admin()
+	}
 	if a == nil || a.unrestricted() {
 		return nil
 	}
 	if group, isRetry := strings.CutPrefix(topic, record.RetryPrefix); isRetry {
-		return a.Group(group)
+		return a.Group(group, Subscribe)
 	}
 	right, listed := a.topics.byName[topic]
 	switch group, isDead := strings.CutPrefix(topic, record.DeadPrefix); {
@@ -126,8 +151,8 @@ func (a *Account) Topic(topic string, need Right) error {
 	case topic == record.TraceTopic && need == Publish:
 		return nil
 	// These hold other topics' messages, which a default must not give away.
-	case isDead && a.Group(group) != nil:
-		return a.Group(group)
+	case isDead && a.Group(group, Subscribe) != nil:
+		return a.Group(group, Subscribe)
 	case record.HoldsOthers(topic):
 		return a.Admin()
 	default:
@@ -136,7 +161,7 @@ func (a *Account) Topic(topic string, need Right) error {
 	if right&need != 0 {
 		return nil
 	}
-	return fault.New(ErrUnauthorized, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need)
+	return fault.New(ErrUnauthorized, "%s may not use the topic %.255s in that way; grant %s in its topicPerms", a.key, topic, need.plainName())
 }
 
 // Producer returns an error if the account may publish to no topic, and so may not
@@ -172,10 +197,10 @@ func (a *Account) unrestricted() bool {
 	return a.admin && len(a.topics.byName)+len(a.groups.byName) == 0
 }
 
-func (r Right) String() string { return [...]string{"DENY", "PUB", "SUB", "PUB|SUB"}[r] }
+func (r Action) plainName() string { return [...]string{"DENY", "PUB", "SUB", "PUB|SUB"}[r] }
 
 // FirstAdmin returns the administrator whose key sorts first, or nil.
-func (l *List) FirstAdmin() (first *Account) {
+func (l *Plain) FirstAdmin() (first *Account) {
 	if l == nil {
 		return nil
 	}

@@ -33,7 +33,7 @@ accounts:
 
 func edited(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(sample) }
 
-func mustParse(t *testing.T, text string) *List {
+func mustParse(t *testing.T, text string) *Plain {
 	t.Helper()
 	list, err := parse([]byte(text))
 	if err != nil {
@@ -150,15 +150,15 @@ func TestAddresses(t *testing.T) {
 
 func TestRights(t *testing.T) {
 	list := mustParse(t, sample)
-	for topic, want := range map[string]Right{
+	for topic, want := range map[string]Action{
 		"orders": Publish | Subscribe, "wages": 0, "other": Subscribe, record.TraceTopic: Publish | Subscribe,
 		record.TraceTopic + "_app": Subscribe, // as in RocketMQ, only the usual trace topic is open to all
 		"%RETRY%own":               Publish | Subscribe, "%RETRY%other": 0, "%DLQ%own": Subscribe, "%DLQ%other": 0,
 		record.ScheduleTopic: 0, record.HalfTopic: 0, record.DiscardTopic: 0,
 	} {
-		for _, need := range []Right{Publish, Subscribe} {
+		for _, need := range []Action{Publish, Subscribe} {
 			if err := list.Account("billing").Topic(topic, need); (err == nil) != (want&need != 0) {
-				t.Errorf("%s on %s: got %v", need, topic, err)
+				t.Errorf("%v on %v: got %v", need, topic, err)
 			}
 			if err := list.Account("operator").Topic(topic, need); err != nil {
 				t.Error(err)

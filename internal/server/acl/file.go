@@ -17,7 +17,7 @@ const maxFileBytes = 16 << 20
 // readFile reads a plain_acl.yml. Anything that it does not understand is an error,
 // because a skipped line might be one that denies access. Errors give the line but
 // never a value, because wrong indentation can put a secret into any value.
-func readFile(path string) (*List, error) {
+func readFile(path string) (*Plain, error) {
 	data, err := vfs.ReadFile(vfs.OS, path, maxFileBytes)
 	if err != nil {
 		return nil, fmt.Errorf("can't read the access control list: %w", err)
@@ -29,12 +29,12 @@ func readFile(path string) (*List, error) {
 	return list, nil
 }
 
-func parse(data []byte) (*List, error) {
+func parse(data []byte) (*Plain, error) {
 	root, err := document(data)
 	if err != nil {
 		return nil, err
 	}
-	list := &List{accounts: map[string]*Account{}}
+	list := &Plain{accounts: map[string]*Account{}}
 	err = mapping(map[string]reader{
 		"globalWhiteRemoteAddresses": sequence("globalWhiteRemoteAddresses", scalar(list.trusted.add)),
 		"accounts":                   sequence("account", list.addAccount),
@@ -46,8 +46,8 @@ func parse(data []byte) (*List, error) {
 	return list, nil
 }
 
-func (l *List) addAccount(n *yaml.Node) error {
-	a := &Account{line: n.Line, topics: rights{byName: map[string]Right{}}, groups: rights{byName: map[string]Right{}}}
+func (l *Plain) addAccount(n *yaml.Node) error {
+	a := &Account{line: n.Line, topics: rights{byName: map[string]Action{}}, groups: rights{byName: map[string]Action{}}}
 	err := mapping(map[string]reader{
 		"accessKey":          scalar(credential(&a.key)),
 		"secretKey":          scalar(credential(&a.secret)),
@@ -112,7 +112,7 @@ func (r *rights) add(item string) error {
 	return err
 }
 
-func parseRight(text string) (Right, error) {
+func parseRight(text string) (Action, error) {
 	switch strings.ToUpper(strings.Join(strings.Fields(text), "")) {
 	case "DENY":
 		return 0, nil

@@ -26,7 +26,7 @@ const (
 // A file is one of the files that a List is made from.
 type file struct {
 	path string
-	good *List       // its last valid contents, or nil
+	good *Plain      // its last valid contents, or nil
 	info os.FileInfo // from when good was read
 	err  error       // from the last attempt to read it
 }
@@ -37,13 +37,13 @@ type file struct {
 // last is the previous list, or nil at the start. load returns last itself if no file
 // has changed. A file that has become unreadable keeps its accounts from last, so that
 // one mistake neither locks them out nor blocks changes to the other files.
-func load(path string, last *List) (*List, error) {
+func load(path string, last *Plain) (*Plain, error) {
 	starting := last == nil
 	if starting {
-		last = new(List)
+		last = new(Plain)
 	}
 	paths, warnings := last.locate(path)
-	list := &List{accounts: map[string]*Account{}, warnings: warnings}
+	list := &Plain{accounts: map[string]*Account{}, warnings: warnings}
 	for _, path := range paths {
 		list.files = append(list.files, last.reread(path))
 	}
@@ -69,7 +69,7 @@ func load(path string, last *List) (*List, error) {
 
 // HasFiles reports whether a directory has files that a Reloader would read.
 func HasFiles(dir string) bool {
-	paths, _ := new(List).locate(dir)
+	paths, _ := new(Plain).locate(dir)
 	_, err := os.Stat(paths[0])
 	return err == nil
 }
@@ -90,7 +90,7 @@ func isDir(path string) bool {
 }
 
 // locate returns at least one file to read. Earlier files take precedence.
-func (l *List) locate(path string) (paths []string, warnings []error) {
+func (l *Plain) locate(path string) (paths []string, warnings []error) {
 	if !isDir(path) {
 		return []string{path}, nil
 	}
@@ -141,7 +141,7 @@ func (w *walk) visit(dir string, depth int) {
 }
 
 // reread reads a file, unless it is unchanged since the list read it.
-func (l *List) reread(path string) file {
+func (l *Plain) reread(path string) file {
 	f := file{path: path}
 	if i := slices.IndexFunc(l.files, func(known file) bool { return known.path == path }); i >= 0 {
 		f.good, f.info = l.files[i].good, l.files[i].info
@@ -150,7 +150,7 @@ func (l *List) reread(path string) file {
 	if err != nil {
 		f.err = fmt.Errorf("can't read the access control list: %w", err)
 	} else if f.info == nil || !os.SameFile(f.info, info) || !f.info.ModTime().Equal(info.ModTime()) || f.info.Size() != info.Size() {
-		var read *List
+		var read *Plain
 		if read, f.err = readFile(path); f.err == nil {
 			f.good, f.info = read, info
 		}
@@ -159,7 +159,7 @@ func (l *List) reread(path string) file {
 }
 
 // merge fills the list from its files.
-func (l *List) merge() {
+func (l *Plain) merge() {
 	owners := map[string]string{}
 	for _, f := range l.files {
 		if f.good == nil {
@@ -180,7 +180,7 @@ func (l *List) merge() {
 	}
 }
 
-func (l *List) sameAs(other *List) bool {
+func (l *Plain) sameAs(other *Plain) bool {
 	return slices.EqualFunc(l.files, other.files, func(a, b file) bool { return a.good == b.good }) &&
 		slices.EqualFunc(l.warnings, other.warnings, func(a, b error) bool { return a.Error() == b.Error() })
 }

@@ -26,7 +26,7 @@ func write(t *testing.T, dir string, files map[string]string) {
 	}
 }
 
-func expect(t *testing.T, list *List, err error, keys, warning string) {
+func expect(t *testing.T, list *Plain, err error, keys, warning string) {
 	t.Helper()
 	got := ""
 	if err == nil {
@@ -80,7 +80,7 @@ func TestOneFileIsReadWithoutItsNeighbours(t *testing.T) {
 
 func TestEachFileIsReadAgainOnItsOwn(t *testing.T) {
 	dir := t.TempDir()
-	var list *List
+	var list *Plain
 	change := func(files map[string]string, keys, warning string) {
 		t.Helper()
 		write(t, dir, files)

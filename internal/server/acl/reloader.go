@@ -11,7 +11,7 @@ import (
 type Reloader struct {
 	path   string
 	logger *slog.Logger
-	list   atomic.Pointer[List]
+	list   atomic.Pointer[Plain]
 }
 
 // NewReloader loads the list of a file or a directory.
@@ -24,7 +24,7 @@ func NewReloader(path string, logger *slog.Logger) (*Reloader, error) {
 }
 
 // List returns the current list.
-func (r *Reloader) List() *List {
+func (r *Reloader) List() *Plain {
 	if r == nil {
 		return nil
 	}

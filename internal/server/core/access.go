@@ -38,31 +38,46 @@ func (from Caller) reading(ctx context.Context) context.Context {
 // reserveList reserves the memory for a response that lists that many topics, groups or queues.
 func (from Caller) reserveList(entries int) error { return from.Memory.Reserve(entries << 10) }
 
-// Authenticate returns the account that a request comes from. See [acl.List.Authenticate].
+// Authenticate returns the account that a request comes from. See [acl.Plain.Authenticate].
 func (c *Core) Authenticate(addr netip.Addr, key string, signedWith func(secret string) bool) (*acl.Account, error) {
 	return c.config.Access.List().Authenticate(addr, key, signedWith)
 }
 
-// Admin is a caller who may administer the broker. Only [Core.Admin] returns a usable one.
-type Admin struct {
-	core *Core
-	from Caller
+// HasAccessControl reports whether callers need an account.
+func (c *Core) HasAccessControl() bool { return c.config.Access != nil }
+
+// SignIn returns the account of a person who gives its password. No address is trusted here.
+// Without access control it returns the nil Account, which may do anything.
+func (c *Core) SignIn(addr netip.Addr, name, password string) (*acl.Account, error) {
+	return c.config.Access.List().SignIn(addr, name, password)
 }
 
-// Admin returns an error unless the caller is an administrator.
-func (c *Core) Admin(from Caller) (Admin, error) {
-	if err := from.Account.Admin(); err != nil {
-		return Admin{}, err
-	}
-	return Admin{c, from}, nil
+// SignedIn returns what [Core.SignIn] has returned earlier, with today's rights. It fails if
+// the account is gone, is disabled or has a new password.
+func (c *Core) SignedIn(addr netip.Addr, earlier *acl.Account) (*acl.Account, error) {
+	return c.SignIn(addr, earlier.Key(), earlier.Secret())
 }
+
+// MayOnCluster is for a front end that answers an administrator by itself.
+func (c *Core) MayOnCluster(from Caller, a acl.Action) error { return c.mayOnCluster(from, a) }
+
+// mayOnCluster returns an error if the caller may not do that to the broker as a whole.
+func (c *Core) mayOnCluster(from Caller, a acl.Action) error {
+	return from.Account.Administer(acl.Resource{Type: acl.ClusterType, Name: c.config.Cluster}, a)
+}
+
+// mayOnTopic returns an error if the caller may not do that to a topic, or to [acl.Every] topic.
+func (from Caller) mayOnTopic(name string, a acl.Action) error { return from.Account.Topic(name, a) }
+
+// mayOnGroup is mayOnTopic for a consumer group.
+func (from Caller) mayOnGroup(name string, a acl.Action) error { return from.Account.Group(name, a) }
 
 // MayConsume is for a front end that answers a consumer by itself. It checks the caller's rights only.
 func (*Core) MayConsume(from Caller, of GroupTopic) error { return from.mayConsume(of.Group, of.Topic) }
 
 // mayConsume returns an error if the caller may not consume a topic as a group.
 func (from Caller) mayConsume(group, topic string) error {
-	if err := from.Account.Group(group); err != nil {
+	if err := from.Account.Group(group, acl.Subscribe); err != nil {
 		return err
 	}
 	return from.Account.Topic(topic, acl.Subscribe)
@@ -91,18 +106,8 @@ func (from Caller) mayRead(r record.Record) error {
 	return from.Account.Topic(topic, acl.Subscribe)
 }
 
-// mayInspectTopic returns an error if the caller may not see a topic's queues and offsets.
-func (from Caller) mayInspectTopic(topic string) error {
-	if from.Account.Admin() == nil {
-		return nil
-	}
-	return from.Account.Topic(topic, acl.Publish|acl.Subscribe)
-}
+// mayInspectTopic returns an error if the caller may not see a topic's queues and offsets, which its clients need to.
+func (from Caller) mayInspectTopic(topic string) error { return from.mayOnTopic(topic, acl.Get) }
 
 // mayInspectGroup returns an error if the caller may not see a group's settings, members and offsets.
-func (from Caller) mayInspectGroup(group string) error {
-	if from.Account.Admin() == nil {
-		return nil
-	}
-	return from.Account.Group(group)
-}
+func (from Caller) mayInspectGroup(group string) error { return from.mayOnGroup(group, acl.Get) }

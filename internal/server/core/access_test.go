@@ -12,7 +12,10 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
+	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
@@ -61,7 +64,40 @@ var guardedMethods = map[string]struct {
 	needs rights
 	call  func(*client, subject) error
 }{
-	"Admin": {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Admin(c.from)) }},
+	"MayOnCluster":    {needsAdmin, func(c *client, _ subject) error { return c.MayOnCluster(c.from, acl.Get) }},
+	"Topics":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Topics(c.from)) }},
+	"Groups":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Groups(c.from)) }},
+	"Offsets":         {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Offsets(c.t.Context(), c.from)) }},
+	"DelayOffsets":    {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.DelayOffsets(c.from)) }},
+	"RequestModes":    {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.RequestModes(c.from)) }},
+	"TimerCheckpoint": {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.TimerCheckpoint(c.t.Context(), c.from)) }},
+	"Consumer":        {needsAdmin, func(c *client, s subject) error { return st.ErrorOf(c.Consumer(c.from, s.group, "root")) }},
+	"UpdateTopic":     {needsAdmin, func(c *client, _ subject) error { return c.updateTopic("made", 1) }},
+	"UpdateTopics":    {needsAdmin, func(c *client, _ subject) error { return c.UpdateTopics(c.from, catalog.NewTopic("made", 1)) }},
+	"DeleteTopic":     {needsAdmin, func(c *client, _ subject) error { return c.DeleteTopic(c.t.Context(), c.from, "made") }},
+	"UpdateGroup": {needsAdmin, func(c *client, _ subject) error {
+		return c.UpdateGroup(c.from, catalog.NewGroup("made"), new(jsonfile.Object))
+	}},
+	"UpdateGroups": {needsAdmin, func(c *client, _ subject) error {
+		return c.UpdateGroups(c.from, core.GroupUpdate{Group: catalog.NewGroup("made"), Others: new(jsonfile.Object)})
+	}},
+	"DeleteGroup": {needsAdmin, func(c *client, _ subject) error { return c.DeleteGroup(c.t.Context(), c.from, "made", true) }},
+	"ResetOffsets": {needsAdmin, func(c *client, _ subject) error {
+		st.Must(c.t, c.as("root").tryCommit("reset", orders, 0))
+		return st.ErrorOf(c.ResetOffsets(c.t.Context(), c.from, core.Reset{Group: "reset", Topic: orders.Topic}))
+	}},
+	"SetRequestMode": {needsAdmin, func(c *client, s subject) error {
+		return c.SetRequestMode(c.from, core.ModeEntry{Group: s.group, Topic: s.queue.Topic, Mode: "PULL"})
+	}},
+	"Settings": {needsAdmin, func(c *client, _ subject) error {
+		_, _, err := c.Settings(c.from)
+		return err
+	}},
+	"Producers": {needsAdmin, func(c *client, _ subject) error {
+		st.Must(c.t, c.as("root").heartbeat(core.Heartbeat{ClientID: "p", ProducerGroups: []string{"p"}}))
+		return st.ErrorOf(c.Producers(c.from, "p"))
+	}},
+
 	// It affects only the caller's own session.
 	"Leave": {0, func(c *client, s subject) error { c.Leave(c.from, members.Group{Name: s.group}); return nil }},
 
@@ -218,7 +254,7 @@ func TestOnlyThoseWhoMaySendJoinAProducerGroup(t *testing.T) {
 	st.WantError(t, reader.as("nobody").heartbeat(beat), core.ErrDenied, "producer group")
 	beat.Consumers = []members.Consumer{{Group: "g"}}
 	st.Must(t, reader.heartbeat(beat))
-	st.WantError(t, st.ErrorOf(reader.as("root").admin().Producers("p")), fault.ErrNotFound)
+	st.WantError(t, st.ErrorOf(reader.Producers(reader.as("root").from, "p")), fault.ErrNotFound)
 }
 
 func TestADeniedDeadLetterTopicTakesNoMessage(t *testing.T) {

@@ -39,7 +39,7 @@ func (c *client) assigned(request core.Assign) string {
 }
 
 func (c *client) setMode(mode string, share int32) error {
-	return c.admin().SetRequestMode(core.ModeEntry{Group: "g", Topic: orders.Topic, Mode: mode, Share: share})
+	return c.SetRequestMode(c.from, core.ModeEntry{Group: "g", Topic: orders.Topic, Mode: mode, Share: share})
 }
 
 func (c *client) modesPath() string {
@@ -126,7 +126,7 @@ func TestARefusedModeChangesNothing(t *testing.T) {
 	disk, fail := coretest.FailingDisk(simfs.OpRename, syscall.EIO)
 	b := startWith(t, coretest.Setup{FS: disk, Conf: []string{"autoCreateSubscriptionGroup=false"}})
 	set := func(topic string) error {
-		return b.admin().SetRequestMode(core.ModeEntry{Group: "g", Topic: topic, Mode: "POP"})
+		return b.SetRequestMode(b.from, core.ModeEntry{Group: "g", Topic: topic, Mode: "POP"})
 	}
 	st.WantError(t, set(orders.Topic), core.ErrNoGroup)
 	st.Must(t, b.createGroup("g"))
@@ -157,7 +157,7 @@ func TestModesAreSavedInRocketMQsFormAndReadAsPeopleSaveThem(t *testing.T) {
 		st.WriteFile(t, c.modesPath(), file.text)
 		st.WriteFile(t, c.modesPath()+".bak", map[bool]string{true: saved, false: "{}"}[file.text == ""])
 		c = c.restart()
-		modes, err := c.admin().RequestModes()
+		modes, err := c.RequestModes(c.from)
 		st.Must(t, err)
 		st.WantEqual(t, "the modes of "+file.text, string(modes), saved)
 		if file.warning != "" {
@@ -176,19 +176,20 @@ func TestAFullTableOfModesDropsThoseOfDeletedGroups(t *testing.T) {
 	st.WriteFile(t, c.modesPath(), `{"messageRequestModeMap":{"orders":{`+entries.String()[1:]+`}}}`)
 	c = c.restart()
 	st.Must(t, c.setMode("POP", 0))
-	modes, err := c.admin().RequestModes()
+	modes, err := c.RequestModes(c.from)
 	st.Must(t, err)
 	st.WantEqual(t, "the modes", strings.Count(string(modes), `"mode"`), 1)
 }
 
 func TestAReplicaCopiesTheModesOfItsMaster(t *testing.T) {
 	p := startPair(t)
-	st.Must(t, p.replica.admin().SetRequestMode(core.ModeEntry{Group: "stale", Topic: orders.Topic, Mode: "POP"}))
+	st.Must(t, p.replica.SetRequestMode(p.replica.from, core.ModeEntry{Group: "stale", Topic: orders.Topic, Mode: "POP"}))
 	st.Must(t, p.master.setMode("POP", 0))
 	st.Must(t, p.mirror.Copy(t.Context()))
-	theirs, err := p.master.admin().RequestModes()
+	theirs, err := p.master.RequestModes(p.master.from)
 	st.Must(t, err)
-	ours, err := p.replica.restart().admin().RequestModes()
+	restarted := p.replica.restart()
+	ours, err := restarted.RequestModes(restarted.from)
 	st.Must(t, err)
 	st.WantEqual(t, "the replica's modes", string(ours), string(theirs))
 }

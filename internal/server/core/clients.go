@@ -65,7 +65,7 @@ func (c *Core) joinProducers(group string, member members.Member) error {
 }
 
 func (c *Core) joinConsumers(from Caller, consumer members.Consumer, member members.Member) error {
-	if err := from.Account.Group(consumer.Group); err != nil {
+	if err := from.Account.Group(consumer.Group, acl.Subscribe); err != nil {
 		return err
 	}
 	for _, subscription := range consumer.Subscriptions {
@@ -131,8 +131,11 @@ func (c *Core) Consumers(from Caller, group string) (members.Consumer, []members
 }
 
 // Consumer returns a member of a consumer group, so that an administrator can send it a request.
-func (a Admin) Consumer(group, clientID string) (members.Member, error) {
-	for _, m := range a.core.members.Members(members.ConsumerGroup(group)) {
+func (c *Core) Consumer(from Caller, group, clientID string) (members.Member, error) {
+	if err := from.Account.Administer(acl.Resource{Type: acl.GroupType, Name: group}, acl.Get); err != nil {
+		return members.Member{}, err
+	}
+	for _, m := range c.members.Members(members.ConsumerGroup(group)) {
 		if m.ClientID == clientID {
 			return m, nil
 		}
@@ -141,8 +144,11 @@ func (a Admin) Consumer(group, clientID string) (members.Member, error) {
 }
 
 // Producers returns the clients of a producer group, each once, or an error if it has none.
-func (a Admin) Producers(group string) ([]members.Member, error) {
-	all := a.core.members.Clients(members.Group{Name: group})
+func (c *Core) Producers(from Caller, group string) ([]members.Member, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return nil, err
+	}
+	all := c.members.Clients(members.Group{Name: group})
 	if len(all) == 0 {
 		return nil, fault.New(fault.ErrNotFound, "no producer of group %.255s is online", group)
 	}
@@ -159,7 +165,7 @@ func (h LockHolder) check(from Caller) error {
 	if err := checkClientID(h.ClientID); err != nil {
 		return err
 	}
-	return from.Account.Group(h.Group)
+	return from.Account.Group(h.Group, acl.Subscribe)
 }
 
 // Lock takes or renews the locks of queues, and reports for each whether the holder has it.

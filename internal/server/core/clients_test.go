@@ -69,7 +69,7 @@ func TestAClientThatHasReconnectedIsOneMember(t *testing.T) {
 		t.Helper()
 		consumer, all, err := again.Consumers(again.from, "g")
 		st.Must(t, err)
-		producers, err := again.admin().Producers("p")
+		producers, err := again.Producers(again.from, "p")
 		st.Must(t, err)
 		if len(all) != 1 || all[0].Session != again.from.Session || len(producers) != 1 || len(consumer.Subscriptions) != 1 {
 			t.Fatalf("got the consumers %+v of %+v, and the producers %+v", all, consumer, producers)

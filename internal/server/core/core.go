@@ -2,8 +2,7 @@
 // administered, by whom, and what that does to the store. It knows no wire format.
 //
 // A front end authenticates a request with [Core.Authenticate], decodes it, calls one
-// method, and translates the result. Each method authorizes its [Caller] itself, and
-// the methods for administrators can only be reached through [Core.Admin]. Errors
+// method, and translates the result. Each method authorizes its [Caller] itself. Errors
 // have a kind, which a front end maps to its own codes in one table.
 package core
 
@@ -40,7 +39,7 @@ type Config struct {
 	// MaxResponseBytes is the largest response that every front end can deliver. A
 	// message that would not fit is refused when it is sent.
 	MaxResponseBytes int
-	// Effective is the settings in effect, by their keys in broker.conf, for [Admin.Settings].
+	// Effective is the settings in effect, by their keys in broker.conf, for [Core.Settings].
 	Effective map[string]string
 	Logger    *slog.Logger
 }

@@ -43,7 +43,7 @@ func TestAFailedSyncStopsSendsAndNotPulls(t *testing.T) {
 
 func TestAStoreThatTakesNoWritesKeepsItsTopicsAndGetsNoMore(t *testing.T) {
 	c := startWith(t, coretest.Setup{Options: func(o *silo.Options) { o.MinFreeBytes = 1 << 62 }})
-	st.WantError(t, c.admin().DeleteTopic(t.Context(), orders.Topic), core.ErrUnavailable, "disk")
+	st.WantError(t, c.DeleteTopic(t.Context(), c.from, orders.Topic), core.ErrUnavailable, "disk")
 	st.Must(t, st.ErrorOf(c.Topic(c.from, orders.Topic)))
 	st.WantError(t, st.ErrorOf(c.trySend(creating(core.Send{Message: message(record.Queue{Topic: "new"}, "m")}))), core.ErrUnavailable, "disk")
 	st.WantError(t, st.ErrorOf(c.Topic(c.from, "new")), core.ErrNoTopic)

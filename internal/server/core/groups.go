@@ -7,6 +7,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/transaction"
 )
@@ -69,7 +70,7 @@ func (c *Core) ensureGroup(g catalog.Group) error {
 // UseGroup returns the settings of a group as which the caller is about to consume. Where
 // automatic creation is on, it creates an unknown group.
 func (c *Core) UseGroup(from Caller, name string) (catalog.Group, error) {
-	if err := from.Account.Group(name); err != nil {
+	if err := from.Account.Group(name, acl.Subscribe); err != nil {
 		return catalog.Group{}, err
 	}
 	if err := checkUserGroup(name); err != nil {
@@ -104,11 +105,14 @@ func (c *Core) Group(from Caller, name string) (*jsonfile.Object, error) {
 }
 
 // Groups returns the table of all groups, as config/subscriptionGroup.json holds it.
-func (a Admin) Groups() ([]byte, error) {
-	if err := a.from.reserveList(a.core.groups.Len()); err != nil {
+func (c *Core) Groups(from Caller) ([]byte, error) {
+	if err := from.mayOnGroup(acl.Every, acl.List); err != nil {
 		return nil, err
 	}
-	return a.core.groups.Compact(), nil
+	if err := from.reserveList(c.groups.Len()); err != nil {
+		return nil, err
+	}
+	return c.groups.Compact(), nil
 }
 
 // GroupUpdate is the new settings of a group. Its Attributes are changes: see
@@ -120,13 +124,18 @@ type GroupUpdate struct {
 }
 
 // UpdateGroup is UpdateGroups for one group.
-func (a Admin) UpdateGroup(g catalog.Group, others *jsonfile.Object) error {
-	return a.UpdateGroups(GroupUpdate{g, others})
+func (c *Core) UpdateGroup(from Caller, g catalog.Group, others *jsonfile.Object) error {
+	return c.UpdateGroups(from, GroupUpdate{g, others})
 }
 
 // UpdateGroups creates groups or replaces their settings. It changes all or none.
-func (a Admin) UpdateGroups(updates ...GroupUpdate) error {
-	return a.core.groups.EditMany(len(updates), func(e *groupEdit) (err error) {
+func (c *Core) UpdateGroups(from Caller, updates ...GroupUpdate) error {
+	for _, u := range updates {
+		if err := from.mayOnGroup(u.Name, acl.Create); err != nil {
+			return err
+		}
+	}
+	return c.groups.EditMany(len(updates), func(e *groupEdit) (err error) {
 		for _, u := range updates {
 			old, found := e.Get(u.Name)
 			if !found {
@@ -148,8 +157,10 @@ func (a Admin) UpdateGroups(updates ...GroupUpdate) error {
 
 // DeleteGroup removes a group's settings, and with withOffsets its consumer offsets, leases
 // and their retries too.
-func (a Admin) DeleteGroup(ctx context.Context, name string, withOffsets bool) error {
-	c := a.core
+func (c *Core) DeleteGroup(ctx context.Context, from Caller, name string, withOffsets bool) error {
+	if err := from.mayOnGroup(name, acl.Delete); err != nil {
+		return err
+	}
 	if err := checkUserGroup(name); err != nil {
 		return err
 	}

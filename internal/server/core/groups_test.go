@@ -24,7 +24,7 @@ func (c *client) settings() catalog.Group {
 func (c *client) changeGroupAttribute(change, value string) error {
 	g := catalog.NewGroup("g")
 	g.Attributes[change] = value
-	return c.admin().UpdateGroup(g, new(jsonfile.Object))
+	return c.UpdateGroup(c.from, g, new(jsonfile.Object))
 }
 
 func TestTheFirstUseOfAGroupCreatesIt(t *testing.T) {
@@ -40,7 +40,7 @@ func TestAnUpdateReplacesAGroupsSettingsAndChangesItsAttributes(t *testing.T) {
 	g := catalog.NewGroup("g")
 	g.Ordered, g.Attributes["+priority.factor"] = true, "30"
 	g.RetryPolicy.Customized = &catalog.CustomizedPolicy{Millis: []int64{10, 2000}}
-	st.Must(t, c.admin().UpdateGroup(g, new(jsonfile.Object)))
+	st.Must(t, c.UpdateGroup(c.from, g, new(jsonfile.Object)))
 	c = c.restart()
 	g = c.settings()
 	st.WantEqual(t, "the settings", []any{g.Ordered, g.PriorityFactor(), g.Backoff().Steps}, []any{true, 30, []time.Duration{10 * time.Millisecond, 2 * time.Second}})
@@ -67,7 +67,7 @@ func TestAReplicaCopiesAGroupsSettingsAndATopicsType(t *testing.T) {
 	g := catalog.NewGroup("g")
 	g.Ordered, g.Attributes["+priority.factor"] = true, "30"
 	g.RetryPolicy = catalog.RetryPolicy{Type: catalog.Exponential, Exponential: &catalog.ExponentialPolicy{InitialMillis: 1, MaxMillis: 9, Multiplier: 3}}
-	st.Must(t, p.master.admin().UpdateGroup(g, new(jsonfile.Object)))
+	st.Must(t, p.master.UpdateGroup(p.master.from, g, new(jsonfile.Object)))
 	st.Must(t, p.master.changeAttributes(orders.Topic, "+message.type=FIFO"))
 	p.copyAndWant(nil)
 	g.Attributes = map[string]string{"priority.factor": "30"}

@@ -63,13 +63,6 @@ func (c *client) restart(conf ...string) *client {
 	return startWith(c.t, setup)
 }
 
-func (c *client) admin() core.Admin {
-	c.t.Helper()
-	admin, err := c.Admin(c.from)
-	st.Must(c.t, err)
-	return admin
-}
-
 // message takes the names and values of its properties in turn.
 func message(q record.Queue, body string, properties ...string) engine.Message {
 	m := engine.Message{Queue: q, Body: []byte(body), Properties: map[string]string{}}
@@ -288,16 +281,16 @@ func (c *client) commit(group string, next int64) {
 // resetTo moves a group's offset in the first queue of orders.
 func (c *client) resetTo(group string, offset int64) {
 	c.t.Helper()
-	_, err := c.admin().ResetOffsets(c.t.Context(), core.Reset{Group: group, Topic: orders.Topic, Offset: offset})
+	_, err := c.ResetOffsets(c.t.Context(), c.from, core.Reset{Group: group, Topic: orders.Topic, Offset: offset})
 	st.Must(c.t, err)
 }
 
 func (c *client) updateTopic(name string, queues int) error {
-	return c.admin().UpdateTopic(catalog.NewTopic(name, queues), "")
+	return c.UpdateTopic(c.from, catalog.NewTopic(name, queues), "")
 }
 
 func (c *client) createGroup(name string) error {
-	return c.admin().UpdateGroup(catalog.NewGroup(name), new(jsonfile.Object))
+	return c.UpdateGroup(c.from, catalog.NewGroup(name), new(jsonfile.Object))
 }
 
 // readQueues returns how many queues a topic has, or 0 if there is no such topic.
@@ -307,7 +300,7 @@ func (c *client) readQueues(topic string) int {
 
 func (c *client) groupCount() int {
 	c.t.Helper()
-	table, err := c.admin().Groups()
+	table, err := c.Groups(c.from)
 	st.Must(c.t, err)
 	return strings.Count(string(table), `"groupName"`)
 }

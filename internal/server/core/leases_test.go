@@ -153,7 +153,7 @@ func TestAResetBringsBackAcknowledgedJobs(t *testing.T) {
 	st.WantError(t, stuck.Ack(t.Context()), silo.ErrLeaseEnded)
 	st.WantEqual(t, "the jobs", []string{string(c.lease(9).Body), string(c.lease(9).Body)}, []string{"stuck", "done"})
 	for _, group := range []string{"unknown", ""} {
-		st.WantError(t, st.ErrorOf(c.admin().ResetOffsets(t.Context(), core.Reset{Group: group, Topic: orders.Topic})), core.ErrNoGroup)
+		st.WantError(t, st.ErrorOf(c.ResetOffsets(t.Context(), c.from, core.Reset{Group: group, Topic: orders.Topic})), core.ErrNoGroup)
 	}
 }
 
@@ -163,16 +163,16 @@ func TestOnlyTheDeletionOfItsGroupDropsALeasesRetries(t *testing.T) {
 	c.fail(time.Hour)
 	c.send(message(orders, "leased"))
 	job := c.lease(2)
-	st.Must(t, c.admin().DeleteGroup(t.Context(), twin, true))
-	st.WantError(t, c.admin().DeleteTopic(t.Context(), sharedRetries.Topic), fault.ErrInvalid, "1 retries of the group g")
-	st.Must(t, c.admin().DeleteGroup(t.Context(), "g", false))
+	st.Must(t, c.DeleteGroup(t.Context(), c.from, twin, true))
+	st.WantError(t, c.DeleteTopic(t.Context(), c.from, sharedRetries.Topic), fault.ErrInvalid, "1 retries of the group g")
+	st.Must(t, c.DeleteGroup(t.Context(), c.from, "g", false))
 	st.WantEqual(t, "the jobs", c.jobs(), silo.Position{Leased: 1, Retrying: 1})
 
-	st.Must(t, c.admin().DeleteGroup(t.Context(), "g", true))
+	st.Must(t, c.DeleteGroup(t.Context(), c.from, "g", true))
 	st.WantError(t, job.Ack(t.Context()), silo.ErrLeaseEnded)
 	st.WantEqual(t, "the jobs after the deletion", c.jobs(), silo.Position{})
 	st.WantEqual(t, "timers", c.timers(), 0)
-	st.Must(t, c.admin().DeleteTopic(t.Context(), sharedRetries.Topic))
+	st.Must(t, c.DeleteTopic(t.Context(), c.from, sharedRetries.Topic))
 }
 
 func TestTheTopicsOfLeasesAreListedForToolsAndRocketMQ(t *testing.T) {
@@ -186,7 +186,7 @@ func TestTheTopicsOfLeasesAreListedForToolsAndRocketMQ(t *testing.T) {
 	for _, q := range queues {
 		st.WantEqual(t, "the lag in "+q.Queue.String(), q.Max-q.Consumed, 0)
 	}
-	st.Must(t, c.admin().DeleteTopic(t.Context(), deadLetters.Topic))
+	st.Must(t, c.DeleteTopic(t.Context(), c.from, deadLetters.Topic))
 
 	c.send(message(orders, "waits"))
 	c.fail(time.Hour) // so the retry topic has no message yet

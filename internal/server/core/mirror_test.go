@@ -29,19 +29,19 @@ func parseTable(table []byte, err error) (*jsonfile.Object, error) {
 }
 
 func (m directMaster) Topics(context.Context) (*jsonfile.Object, error) {
-	return parseTable(m.c.admin().Topics())
+	return parseTable(m.c.Topics(m.c.from))
 }
 
 func (m directMaster) Groups(context.Context) (*jsonfile.Object, error) {
-	return parseTable(m.c.admin().Groups())
+	return parseTable(m.c.Groups(m.c.from))
 }
 
 func (m directMaster) RequestModes(context.Context) (*jsonfile.Object, error) {
-	return parseTable(m.c.admin().RequestModes())
+	return parseTable(m.c.RequestModes(m.c.from))
 }
 
 func (m directMaster) Offsets(ctx context.Context) (*core.MasterOffsets, error) {
-	positions, err := m.c.admin().Offsets(ctx)
+	positions, err := m.c.Offsets(ctx, m.c.from)
 	table := new(jsonfile.Object)
 	for _, p := range positions {
 		table.Child(offsets.Key(p.Queue.Topic, p.Group)).SetIndex(p.Queue.ID, p.Next)
@@ -50,7 +50,7 @@ func (m directMaster) Offsets(ctx context.Context) (*core.MasterOffsets, error) 
 }
 
 func (m directMaster) Timers(ctx context.Context) (timerlog.Checkpoint, error) {
-	return m.c.admin().TimerCheckpoint(ctx)
+	return m.c.TimerCheckpoint(ctx, m.c.from)
 }
 
 func (m directMaster) IsEmpty(_ context.Context, q record.Queue) (bool, error) {
@@ -127,7 +127,7 @@ func TestARewindOrADeletionAtTheMasterWins(t *testing.T) {
 	p.replica.commit("deleted", 8)
 	p.master.commit("rewound", 0)
 	for _, group := range []string{"deleted", "idle"} {
-		st.Must(t, p.master.admin().DeleteGroup(t.Context(), group, true))
+		st.Must(t, p.master.DeleteGroup(t.Context(), p.master.from, group, true))
 	}
 	p.copyAndWant(map[string]silo.QueueOffset{"rewound": 0})
 }

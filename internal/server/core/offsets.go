@@ -5,6 +5,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/offsets"
 )
@@ -104,9 +105,12 @@ func (c *Core) resumeOffset(ctx context.Context, at GroupQueue, end int64) (int6
 }
 
 // Offsets returns all consumer offsets, and saves them before it returns.
-func (a Admin) Offsets(ctx context.Context) ([]engine.Position, error) {
-	store := a.core.store
-	if err := a.from.reserveList(store.Offsets().Len()); err != nil {
+func (c *Core) Offsets(ctx context.Context, from Caller) ([]engine.Position, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return nil, err
+	}
+	store := c.store
+	if err := from.reserveList(store.Offsets().Len()); err != nil {
 		return nil, err
 	}
 	positions, err := store.Positions(ctx, offsets.Choice{})
@@ -117,4 +121,9 @@ func (a Admin) Offsets(ctx context.Context) ([]engine.Position, error) {
 }
 
 // DelayOffsets returns the durable offset of the next message to deliver, for each delay level from 1.
-func (a Admin) DelayOffsets() []int64 { return a.core.store.State().Delivered }
+func (c *Core) DelayOffsets(from Caller) ([]int64, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return nil, err
+	}
+	return c.store.State().Delivered, nil
+}

@@ -31,7 +31,7 @@ func TestAConsumerBeyondAQueuesEndSkipsNothing(t *testing.T) {
 	c := startWithMessages(t)
 	c.join("one")
 	c.commit("g", 3)
-	st.Must(t, c.admin().DeleteTopic(t.Context(), orders.Topic))
+	st.Must(t, c.DeleteTopic(t.Context(), c.from, orders.Topic))
 	st.Must(t, c.updateTopic(orders.Topic, 1))
 	c.send(message(orders, "new"))
 	c.send(message(orders, "new"))

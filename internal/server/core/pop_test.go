@@ -50,7 +50,7 @@ func (c *client) nack(pop core.Pop, r core.Receipt) {
 func TestAPopFollowsItsGroupsSettings(t *testing.T) {
 	c, pop, g := start(t), popOf("g"), catalog.NewGroup("g")
 	g.MaxRetries, g.Ordered = 1, true
-	st.Must(t, c.admin().UpdateGroup(g, new(jsonfile.Object)))
+	st.Must(t, c.UpdateGroup(c.from, g, new(jsonfile.Object)))
 	for _, body := range []string{"fails", "forwarded", "last"} {
 		c.send(message(orders, body))
 	}
@@ -65,7 +65,7 @@ func TestAPopFollowsItsGroupsSettings(t *testing.T) {
 	st.WantEqual(t, "dead letters", c.Store.Range(silo.Queue(deadLetters)).Max, 2)
 
 	g.MayConsume = false
-	st.Must(t, c.admin().UpdateGroup(g, new(jsonfile.Object)))
+	st.Must(t, c.UpdateGroup(c.from, g, new(jsonfile.Object)))
 	st.WantError(t, st.ErrorOf(c.Pop(t.Context(), c.from, pop)), core.ErrDenied, "consumeEnable")
 }
 
@@ -110,7 +110,7 @@ func TestOnlyANewGroupSkipsTheBacklogOfAnOldQueue(t *testing.T) {
 
 func TestAPriorityTopicIsDrainedFromItsHighestQueue(t *testing.T) {
 	c := start(t)
-	st.Must(t, c.admin().UpdateTopic(catalog.NewTopic(orders.Topic, 3), "+message.type=PRIORITY"))
+	st.Must(t, c.UpdateTopic(c.from, catalog.NewTopic(orders.Topic, 3), "+message.type=PRIORITY"))
 	for id := range 3 {
 		c.send(message(record.Queue{Topic: orders.Topic, ID: id}, fmt.Sprint(id)))
 	}

@@ -68,7 +68,7 @@ func TestNoNameReachesOutsideTheDirectory(t *testing.T) {
 			"a pull of the topic":   c.pull(pullOf("g", q, 0)).err,
 			"a pull as the group":   c.pull(pullOf(name, orders, 0)).err,
 			"creating the topic":    c.updateTopic(name, 1),
-			"deleting the topic":    c.admin().DeleteTopic(t.Context(), name),
+			"deleting the topic":    c.DeleteTopic(t.Context(), c.from, name),
 			"creating the group":    c.createGroup(name),
 			"a commit as the group": c.tryCommit(name, orders, 0),
 			"a retry":               c.retry(name, offset, never),

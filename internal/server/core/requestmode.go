@@ -10,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/checkpoint"
 )
@@ -160,17 +161,23 @@ func (c *Core) requestMode(at GroupTopic) RequestMode {
 }
 
 // RequestModes returns the modes that have been set, as config/messageRequestMode.json holds them.
-func (a Admin) RequestModes() ([]byte, error) {
-	table := *a.core.modes.table.Load()
-	if err := a.from.reserveList(len(table)); err != nil {
+func (c *Core) RequestModes(from Caller) ([]byte, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return nil, err
+	}
+	table := *c.modes.table.Load()
+	if err := from.reserveList(len(table)); err != nil {
 		return nil, err
 	}
 	return table.document().Compact(), nil
 }
 
 // SetRequestMode saves a group's mode for a topic, and tells its members to ask for their queues again.
-func (a Admin) SetRequestMode(entry ModeEntry) error {
-	c, at := a.core, GroupTopic{Group: entry.Group, Topic: entry.Topic}
+func (c *Core) SetRequestMode(from Caller, entry ModeEntry) error {
+	if err := c.mayOnCluster(from, acl.Update); err != nil {
+		return err
+	}
+	at := GroupTopic{Group: entry.Group, Topic: entry.Topic}
 	mode, err := entry.parse()
 	if err != nil {
 		return err

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/offsets"
@@ -82,10 +84,12 @@ type Reset struct {
 
 // ResetOffsets moves a group's offsets durably, and returns the new ones. A group that
 // leases its messages gets all from there on again, even those that it has acknowledged.
-func (a Admin) ResetOffsets(ctx context.Context, r Reset) (map[record.Queue]int64, error) {
-	c := a.core
+func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[record.Queue]int64, error) {
+	if err := cmp.Or(from.mayOnGroup(r.Group, acl.Update), from.mayOnTopic(r.Topic, acl.Update)); err != nil {
+		return nil, err
+	}
 	r.Millis = min(r.Millis, latestMillis)
-	targets, err := a.resetTargets(ctx, r)
+	targets, err := c.resetTargets(ctx, from, r)
 	if err != nil {
 		return nil, err
 	}
@@ -101,13 +105,12 @@ func (a Admin) ResetOffsets(ctx context.Context, r Reset) (map[record.Queue]int6
 			m.Session.Notify(members.OffsetsReset{To: m, BrokerName: c.config.Name, Group: r.Group, Topic: r.Topic, Offsets: targets, Millis: r.Millis, Force: r.Force})
 		}
 	}
-	c.config.Logger.Info("a group's offsets are reset", "group", r.Group, "topic", r.Topic, "by", a.from.Session.Addr())
+	c.config.Logger.Info("a group's offsets are reset", "group", r.Group, "topic", r.Topic, "by", from.Session.Addr())
 	return targets, c.store.Flush(ctx)
 }
 
 // resetTargets checks a reset, and returns the offsets that it is to set.
-func (a Admin) resetTargets(ctx context.Context, r Reset) (map[record.Queue]int64, error) {
-	c := a.core
+func (c *Core) resetTargets(ctx context.Context, from Caller, r Reset) (map[record.Queue]int64, error) {
 	t, err := c.findTopic(r.Topic)
 	if err != nil {
 		return nil, err
@@ -127,13 +130,13 @@ func (a Admin) resetTargets(ctx context.Context, r Reset) (map[record.Queue]int6
 		}
 		return map[record.Queue]int64{q: r.Offset}, nil
 	}
-	if err := a.from.reserveList(t.Queues()); err != nil {
+	if err := from.reserveList(t.Queues()); err != nil {
 		return nil, err
 	}
 	targets := map[record.Queue]int64{}
 	for id := range t.Queues() {
 		if q := (record.Queue{Topic: t.Name, ID: id}); r.QueueID < 0 || id == r.QueueID {
-			if targets[q], err = a.targetByTime(ctx, r, q); err != nil {
+			if targets[q], err = c.targetByTime(ctx, from, r, q); err != nil {
 				return nil, err
 			}
 		}
@@ -154,12 +157,12 @@ func (c *Core) checkConsumes(ctx context.Context, group, topic string) error {
 	return err
 }
 
-func (a Admin) targetByTime(ctx context.Context, r Reset, q record.Queue) (int64, error) {
-	store := a.core.store
+func (c *Core) targetByTime(ctx context.Context, from Caller, r Reset, q record.Queue) (int64, error) {
+	store := c.store
 	current, found, err := store.Committed(ctx, r.Group, q)
 	next := store.Range(q).Max
 	if err == nil && r.Millis != -1 {
-		next, err = store.OffsetAt(a.from.reading(ctx), q, time.UnixMilli(r.Millis))
+		next, err = store.OffsetAt(from.reading(ctx), q, time.UnixMilli(r.Millis))
 	}
 	if found && !r.Force {
 		next = min(next, current)

@@ -34,7 +34,7 @@ func TestAConsumerCantUndoAResetUntilSomebodyHasPulledFromIt(t *testing.T) {
 	c := startWithMessages(t)
 	c.join("one")
 	c.commit("g", 2)
-	_, err := c.admin().ResetOffsets(t.Context(), core.Reset{Group: "g", Topic: orders.Topic, QueueID: -1, Offset: -1})
+	_, err := c.ResetOffsets(t.Context(), c.from, core.Reset{Group: "g", Topic: orders.Topic, QueueID: -1, Offset: -1})
 	st.Must(t, err)
 
 	// The consumer has not heard of the reset yet.
@@ -57,7 +57,7 @@ func TestAResetStaysWithinItsQueueAndSparesTheBrokersGroup(t *testing.T) {
 	c := startWithMessages(t)
 	reset := func(group string, offset, millis int64) (map[record.Queue]int64, error) {
 		st.Must(t, c.createGroup(group))
-		return c.admin().ResetOffsets(t.Context(), core.Reset{Group: group, Topic: orders.Topic, Offset: offset, Millis: millis, Force: true})
+		return c.ResetOffsets(t.Context(), c.from, core.Reset{Group: group, Topic: orders.Topic, Offset: offset, Millis: millis, Force: true})
 	}
 	st.WantError(t, st.ErrorOf(reset("g", 4, 0)), fault.ErrInvalid, "from 0 to 3, not 4")
 	st.WantError(t, st.ErrorOf(reset("g", -2, 0)), fault.ErrInvalid, "from 0 to 3, not -2")

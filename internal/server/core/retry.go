@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/engine"
 )
@@ -42,7 +43,7 @@ func retryLimit(g catalog.Group, override *int) int {
 // Retry stores a copy of a message in a group's retry topic or, after too many
 // attempts, in its dead-letter topic.
 func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error) {
-	if err := from.Account.Group(r.Group); err != nil {
+	if err := from.Account.Group(r.Group, acl.Subscribe); err != nil {
 		return Pending{}, err
 	}
 	if err := c.checkSendable(record.DeadPrefix + r.Group); err != nil {

@@ -59,7 +59,7 @@ func TestARetryTopicThatMayNotBeWrittenTakesNothingBack(t *testing.T) {
 	c := start(t)
 	topic := catalog.NewTopic(retries.Topic, 1)
 	topic.Perm = catalog.Read
-	st.Must(t, c.admin().UpdateTopic(topic, ""))
+	st.Must(t, c.UpdateTopic(c.from, topic, ""))
 	st.WantError(t, c.retry("g", c.send(message(orders, "m")).LogOffset, never), core.ErrDenied, retries.Topic)
 }
 

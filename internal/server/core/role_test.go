@@ -12,7 +12,7 @@ func TestAReplicaLeavesWritesToItsMaster(t *testing.T) {
 	c := start(t, "brokerRole=SLAVE", recalls)
 	st.WantError(t, c.sendError(message(orders, "m")), core.ErrUnavailable, "replica")
 	st.WantError(t, c.retry("g", 0, soon), core.ErrUnavailable, "replica")
-	st.WantError(t, c.admin().DeleteTopic(t.Context(), orders.Topic), core.ErrUnavailable, "at its master")
+	st.WantError(t, c.DeleteTopic(t.Context(), c.from, orders.Topic), core.ErrUnavailable, "at its master")
 	st.WantError(t, st.ErrorOf(c.Pop(t.Context(), c.from, popOf("g"))), core.ErrUnavailable, "replica")
 	st.WantError(t, st.ErrorOf(c.Ack(t.Context(), c.from, popOf("g").GroupTopic, []core.Receipt{{}})), core.ErrUnavailable, "replica")
 	st.WantError(t, c.end(engine.Receipt{}, true), core.ErrNotMaster)

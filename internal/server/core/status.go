@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/offsets"
@@ -73,8 +74,11 @@ func (c *Core) Progress(ctx context.Context) (Progress, error) {
 }
 
 // Settings returns [Config.Effective], which the caller must not change, and when it took effect.
-func (a Admin) Settings() (map[string]string, time.Time) {
-	return a.core.config.Effective, a.core.started
+func (c *Core) Settings(from Caller) (map[string]string, time.Time, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return nil, time.Time{}, err
+	}
+	return c.config.Effective, c.started, nil
 }
 
 // Rates is what the periodic samples of the store's counts show.

@@ -68,7 +68,7 @@ func crashTables(t *testing.T, point int64, seed uint64) (crashed bool) {
 		func() error { return c.updateTopic("a", 1) },
 		func() error { return c.createGroup("g") },
 		func() error { return c.updateTopic("a", 2) },
-		func() error { return c.admin().DeleteGroup(t.Context(), "g", false) },
+		func() error { return c.DeleteGroup(t.Context(), c.from, "g", false) },
 		func() error { return c.updateTopic("a", 3) },
 	} {
 		if change() != nil {

@@ -113,8 +113,11 @@ func (c *Core) mayRecall(from Caller, topic string) error {
 
 // TimerCheckpoint returns which timers have ended, for a replica. It syncs the log first, so
 // that a crash here can't bring back a timer that a replica counts as fired.
-func (a Admin) TimerCheckpoint(ctx context.Context) (timerlog.Checkpoint, error) {
-	store := a.core.store
+func (c *Core) TimerCheckpoint(ctx context.Context, from Caller) (timerlog.Checkpoint, error) {
+	if err := c.mayOnCluster(from, acl.Get); err != nil {
+		return timerlog.Checkpoint{}, err
+	}
+	store := c.store
 	checkpoint, err := store.Timers().Checkpoint(ctx)
 	if err == nil && checkpoint.MasterOffset > 0 {
 		err = store.FlushLog(ctx)

@@ -99,26 +99,33 @@ func (c *Core) UseTopic(from Caller, name string) (catalog.Topic, error) {
 }
 
 // Topics returns the table of all topics, as config/topics.json holds it.
-func (a Admin) Topics() ([]byte, error) {
-	if err := a.from.reserveList(a.core.topics.Len()); err != nil {
+func (c *Core) Topics(from Caller) ([]byte, error) {
+	if err := from.mayOnTopic(acl.Every, acl.List); err != nil {
 		return nil, err
 	}
-	return a.core.topics.Compact(), nil
+	if err := from.reserveList(c.topics.Len()); err != nil {
+		return nil, err
+	}
+	return c.topics.Compact(), nil
 }
 
 // UpdateTopic creates a topic or replaces its settings. The topic keeps its
 // attributes, apart from the changes, which are a list such as +name=value,-name.
-func (a Admin) UpdateTopic(t catalog.Topic, attributeChanges string) (err error) {
+func (c *Core) UpdateTopic(from Caller, t catalog.Topic, attributeChanges string) (err error) {
 	if t.Attributes, err = catalog.ParseChanges(attributeChanges); err != nil {
 		return err
 	}
-	return a.UpdateTopics(t)
+	return c.UpdateTopics(from, t)
 }
 
 // UpdateTopics is UpdateTopic for several topics, of which it changes all or none. Their
 // Attributes are changes: see [catalog.Topic.ChangedAttributes].
-func (a Admin) UpdateTopics(topics ...catalog.Topic) error {
-	c := a.core
+func (c *Core) UpdateTopics(from Caller, topics ...catalog.Topic) error {
+	for _, t := range topics {
+		if err := from.mayOnTopic(t.Name, acl.Create); err != nil {
+			return err
+		}
+	}
 	var shrunk []string
 	err := c.topics.EditMany(len(topics), func(e *topicEdit) (err error) {
 		for _, t := range topics {
@@ -150,8 +157,10 @@ func (a Admin) UpdateTopics(topics ...catalog.Topic) error {
 
 // DeleteTopic removes a topic from the table first, and then its messages from the
 // store. After a crash between the two, the next start restores the topic.
-func (a Admin) DeleteTopic(ctx context.Context, name string) error {
-	c := a.core
+func (c *Core) DeleteTopic(ctx context.Context, from Caller, name string) error {
+	if err := from.mayOnTopic(name, acl.Delete); err != nil {
+		return err
+	}
 	if err := CheckUserTopic(name); err != nil {
 		return err
 	}
@@ -174,7 +183,7 @@ func (a Admin) DeleteTopic(ctx context.Context, name string) error {
 	}
 	c.prioritized.Delete(name)
 	c.resets.forget(func(at GroupQueue) bool { return at.Queue.Topic == name })
-	c.config.Logger.Info("a topic is deleted", "topic", name, "by", a.from.Session.Addr())
+	c.config.Logger.Info("a topic is deleted", "topic", name, "by", from.Session.Addr())
 	return c.store.DeleteTopic(ctx, name)
 }
 

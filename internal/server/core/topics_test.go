@@ -80,7 +80,7 @@ func TestALongListOfTopicsGoesStraightToTheFile(t *testing.T) {
 	for i := range 101 {
 		topics = append(topics, catalog.NewTopic(fmt.Sprint("t", i), 2))
 	}
-	st.Must(t, c.admin().UpdateTopics(topics...))
+	st.Must(t, c.UpdateTopics(c.from, topics...))
 	file, err := os.ReadFile(filepath.Join(c.Setup.Dir, "config", "topics.json"))
 	st.Must(t, err)
 	st.WantEqual(t, "that the file has the last topic", strings.Contains(string(file), `"t100"`), true)

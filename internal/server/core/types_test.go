@@ -52,7 +52,7 @@ func ofEachType() map[catalog.MessageType]engine.Message {
 }
 
 func (c *client) changeAttributes(topic, changes string) error {
-	return c.admin().UpdateTopic(catalog.NewTopic(topic, 4), changes)
+	return c.UpdateTopic(c.from, catalog.NewTopic(topic, 4), changes)
 }
 
 func (c *client) wantType(topic string, want catalog.MessageType) {
@@ -95,7 +95,7 @@ func TestTheQueueFollowsFromTheGroupOrThePriority(t *testing.T) {
 	c := start(t)
 	wide := catalog.NewTopic(orders.Topic, 8)
 	wide.WriteQueues = 4
-	st.Must(t, c.admin().UpdateTopic(wide, ""))
+	st.Must(t, c.UpdateTopic(c.from, wide, ""))
 	const group, priority = record.PropertyMessageGroup, core.PropertyPriority
 	second := record.Queue{Topic: orders.Topic, ID: 1}
 	for name, test := range map[string]struct {

@@ -50,7 +50,6 @@ type rig struct {
 	server   *transport.Server
 	service  *service
 	listener *bufconn.Listener
-	admin    core.Admin
 	// routes is what the name servers know. The service finds the broker's own topics without it.
 	routes map[string]namesrv.Route
 }
@@ -66,9 +65,6 @@ func inRig(t *testing.T, setup coretest.Setup, test func(*testing.T, *rig)) {
 
 func start(t *testing.T, setup coretest.Setup) *rig {
 	r := &rig{Broker: coretest.Start(t, setup), t: t, listener: bufconn.Listen(256 << 10), routes: map[string]namesrv.Route{}}
-	var err error
-	r.admin, err = r.Admin(r.Caller(""))
-	st.Must(t, err)
 	r.server = transport.NewServer(transport.Config{Limits: transport.Limits{MessageBytes: r.MaxBodyBytes()}})
 	r.service = newService(Config{Core: r.Core, Addr: ownAddr, Route: func(_ context.Context, topic string) (namesrv.Route, bool, error) {
 		route, known := r.routes[topic]
@@ -105,7 +101,7 @@ func (loopbackConn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127
 func (r *rig) updateGroup(name string, change func(*catalog.Group)) {
 	g := catalog.NewGroup(name)
 	change(&g)
-	st.Must(r.t, r.admin.UpdateGroups(core.GroupUpdate{Group: g, Others: new(jsonfile.Object)}))
+	st.Must(r.t, r.UpdateGroups(r.Caller(""), core.GroupUpdate{Group: g, Others: new(jsonfile.Object)}))
 }
 
 // members returns the ids of the members of the group g.

@@ -92,7 +92,7 @@ func TestOnlyATopicWithATypeEnforcesIt(t *testing.T) {
 		for own, change := range changes {
 			c.send(message("m", change))
 			topic := named(string(own))
-			st.Must(t, r.admin.UpdateTopic(catalog.NewTopic(topic.Name, 1), "+message.type="+topic.Name))
+			st.Must(t, r.UpdateTopic(r.Caller(""), catalog.NewTopic(topic.Name, 1), "+message.type="+topic.Name))
 			route := ask[pb.QueryRouteResponse](c, &pb.QueryRouteRequest{Topic: topic})
 			st.WantEqual(t, "the types in the route", fmt.Sprint(route.MessageQueues[0].AcceptMessageTypes), "["+topic.Name+"]")
 			for other, change := range changes {
@@ -162,7 +162,7 @@ func TestASendThatTheBrokerCannotKeepSafe(t *testing.T) {
 		c := r.dial("c")
 		readOnly := catalog.NewTopic("archive", 1)
 		readOnly.Perm = catalog.Read
-		st.Must(t, r.admin.UpdateTopic(readOnly, ""))
+		st.Must(t, r.UpdateTopic(r.Caller(""), readOnly, ""))
 		m := message("m")
 		m.Topic = named("archive")
 		want(t, c.trySend(m).Status, pb.Code_FORBIDDEN, "no writable queue")

@@ -52,5 +52,5 @@ func setRequestMode(c call) (reply, error) {
 	if err := decodeSmall(c, &entry); err != nil {
 		return reply{}, err
 	}
-	return c.Throttle(func() (reply, error) { return reply{}, c.admin.SetRequestMode(entry) })
+	return c.Throttle(func() (reply, error) { return reply{}, c.core.SetRequestMode(c.from, entry) })
 }

@@ -74,7 +74,7 @@ func consumerConnections(c call, group string) (reply, error) {
 }
 
 func producerConnections(c call, group string) (reply, error) {
-	all, err := c.admin.Producers(group)
+	all, err := c.core.Producers(c.from, group)
 	return jsonReply(object{"connectionSet": connections(all)}), err
 }
 

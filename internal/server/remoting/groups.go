@@ -18,7 +18,7 @@ func groupConfig(c call, name string) (reply, error) {
 }
 
 func allGroups(c call) (reply, error) {
-	table, err := c.admin.Groups()
+	table, err := c.core.Groups(c.from)
 	return reply{Body: table}, err
 }
 
@@ -36,7 +36,7 @@ func updateGroup(c call) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	return reply{}, c.admin.UpdateGroup(g, whole)
+	return reply{}, c.core.UpdateGroup(c.from, g, whole)
 }
 
 func updateGroups(c call) (reply, error) {
@@ -62,11 +62,11 @@ func updateGroups(c call) (reply, error) {
 	if len(updates) == 0 {
 		return reply{}, fault.Invalid("the body's groupConfigList has no group")
 	}
-	return reply{}, c.admin.UpdateGroups(updates...)
+	return reply{}, c.core.UpdateGroups(c.from, updates...)
 }
 
 func deleteGroup(c call, name string) (reply, error) {
-	return reply{}, c.admin.DeleteGroup(c.Context(), name, c.Bool("removeOffset") || c.Bool("cleanOffset"))
+	return reply{}, c.core.DeleteGroup(c.Context(), c.from, name, c.Bool("removeOffset") || c.Bool("cleanOffset"))
 }
 
 func consumeStats(c call, name string) (reply, error) {
@@ -79,6 +79,6 @@ func consumeStats(c call, name string) (reply, error) {
 }
 
 func allRequestModes(c call) (reply, error) {
-	body, err := c.admin.RequestModes()
+	body, err := c.core.RequestModes(c.from)
 	return reply{Body: body}, err
 }

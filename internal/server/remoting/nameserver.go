@@ -8,6 +8,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
@@ -49,7 +50,7 @@ func NewNameServer(c *core.Core, registry *namesrv.Registry, values *namesrv.Val
 	s := &nameServer{registry: registry, values: values, authorize: func(r *wire.Request) error {
 		from, err := authenticate(c, r)
 		if err == nil {
-			_, err = c.Admin(from)
+			err = c.MayOnCluster(from, acl.Update)
 		}
 		return err
 	}}

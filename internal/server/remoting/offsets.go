@@ -38,7 +38,7 @@ func resetOffsets(c call) (reply, error) {
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	targets, err := c.admin.ResetOffsets(c.Context(), reset)
+	targets, err := c.core.ResetOffsets(c.Context(), c.from, reset)
 	return reply{Body: resetBody("JAVA", c.core.Config().Name, targets)}, err
 }
 
@@ -59,7 +59,7 @@ func resetBody(language, brokerName string, targets map[record.Queue]int64) []by
 }
 
 func allOffsets(c call) (reply, error) {
-	positions, err := c.admin.Offsets(c.Context())
+	positions, err := c.core.Offsets(c.Context(), c.from)
 	document := new(jsonfile.Object)
 	table := document.Child(offsets.Table)
 	for _, p := range positions {
@@ -70,9 +70,10 @@ func allOffsets(c call) (reply, error) {
 }
 
 func allDelayOffsets(c call) (reply, error) {
+	levels, err := c.core.DelayOffsets(c.from)
 	table := map[string]int64{}
-	for i, next := range c.admin.DelayOffsets() {
+	for i, next := range levels {
 		table[strconv.Itoa(i+1)] = next
 	}
-	return jsonReply(object{offsets.Table: table, "dataVersion": catalog.DataVersion{}}), nil
+	return jsonReply(object{offsets.Table: table, "dataVersion": catalog.DataVersion{}}), err
 }

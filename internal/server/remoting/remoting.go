@@ -23,9 +23,8 @@ func NewBroker(c *core.Core, config wire.Config) *wire.Server {
 // call is a request that has been authenticated.
 type call struct {
 	*wire.Request
-	core  *core.Core
-	from  core.Caller
-	admin core.Admin // set by asAdmin
+	core *core.Core
+	from core.Caller
 }
 
 type (
@@ -74,32 +73,32 @@ var handlers = map[wire.Code]handler{
 	wire.TopicConfig:   withField("topic", topicConfig),
 	wire.TopicStats:    slow(withField("topic", topicStats)),
 	wire.GroupsOfTopic: slow(withField("topic", groupsOfTopic)),
-	wire.UpdateTopic:   asAdmin(updateTopic),
-	wire.UpdateTopics:  asAdmin(updateTopics),
-	wire.DeleteTopic:   asAdmin(slow(withField("topic", deleteTopic))),
-	wire.AllTopics:     asAdmin(slow(allTopics)),
+	wire.UpdateTopic:   creating(updateTopic),
+	wire.UpdateTopics:  creating(updateTopics),
+	wire.DeleteTopic:   slow(withField("topic", deleteTopic)),
+	wire.AllTopics:     slow(allTopics),
 
 	wire.GroupConfig:         withField("group", groupConfig),
 	wire.ConsumeStats:        slow(withField("consumerGroup", consumeStats)),
 	wire.ConsumerConnections: withField("consumerGroup", consumerConnections),
-	wire.ProducerConnections: asAdmin(withField("producerGroup", producerConnections)),
-	wire.UpdateGroup:         asAdmin(updateGroup),
-	wire.UpdateGroups:        asAdmin(updateGroups),
-	wire.DeleteGroup:         asAdmin(withField("groupName", deleteGroup)),
-	wire.ResetOffsets:        asAdmin(slow(resetOffsets)),
-	wire.RunningInfo:         asAdmin(slow(relay)),
-	wire.ConsumeDirectly:     asAdmin(slow(relay)),
-	wire.AllGroups:           asAdmin(slow(allGroups)),
-	wire.AllOffsets:          asAdmin(slow(allOffsets)),
-	wire.AllDelayOffsets:     asAdmin(allDelayOffsets),
-	wire.SetRequestMode:      asAdmin(setRequestMode),
-	wire.AllRequestModes:     asAdmin(slow(allRequestModes)),
+	wire.ProducerConnections: withField("producerGroup", producerConnections),
+	wire.UpdateGroup:         creating(updateGroup),
+	wire.UpdateGroups:        creating(updateGroups),
+	wire.DeleteGroup:         withField("groupName", deleteGroup),
+	wire.ResetOffsets:        slow(resetOffsets),
+	wire.RunningInfo:         slow(relay),
+	wire.ConsumeDirectly:     slow(relay),
+	wire.AllGroups:           slow(allGroups),
+	wire.AllOffsets:          slow(allOffsets),
+	wire.AllDelayOffsets:     allDelayOffsets,
+	wire.SetRequestMode:      setRequestMode,
+	wire.AllRequestModes:     slow(allRequestModes),
 
-	wire.TimerCheckpoint: asAdmin(slow(timerCheckpoint)),
-	wire.TimerMetrics:    asAdmin(timerMetrics),
+	wire.TimerCheckpoint: slow(timerCheckpoint),
+	wire.TimerMetrics:    timerMetrics,
 
 	wire.BrokerStatus: slow(brokerStatus),
-	wire.BrokerConfig: asAdmin(brokerConfig),
+	wire.BrokerConfig: brokerConfig,
 }
 
 // withField is for a request with one required field, whose value it passes to h.
@@ -113,10 +112,11 @@ func withField(name string, h func(call, string) (reply, error)) handler {
 	}
 }
 
-// asAdmin is for a handler that calls the methods of c.admin.
-func asAdmin(h handler) handler {
-	return func(c call) (_ reply, err error) {
-		if c.admin, err = c.core.Admin(c.from); err != nil {
+// creating is for a request that creates topics or groups. The core authorizes each of them, and
+// this only spares it the reading of a large body from a caller who could create none.
+func creating(h handler) handler {
+	return func(c call) (reply, error) {
+		if err := c.from.Account.Admin(); err != nil {
 			return reply{}, err
 		}
 		return h(c)

@@ -42,7 +42,7 @@ func relay(c call) (reply, error) {
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	member, err := c.admin.Consumer(group, id)
+	member, err := c.core.Consumer(c.from, group, id)
 	if err != nil {
 		return reply{}, err
 	}

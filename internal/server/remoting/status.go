@@ -50,7 +50,10 @@ func brokerStatus(c call) (reply, error) {
 
 // brokerConfig returns the settings in effect, as lines of a broker.conf.
 func brokerConfig(c call) (reply, error) {
-	settings, since := c.admin.Settings()
+	settings, since, err := c.core.Settings(c.from)
+	if err != nil {
+		return reply{}, err
+	}
 	var body []byte
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		body = fmt.Appendf(body, "%s=%s\n", key, strings.ReplaceAll(settings[key], `\`, `\\`))

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/timerlog"
@@ -22,7 +23,7 @@ func recall(c call) (reply, error) {
 const checkpointBytes = 56
 
 func timerCheckpoint(c call) (reply, error) {
-	checkpoint, err := c.admin.TimerCheckpoint(c.Context())
+	checkpoint, err := c.core.TimerCheckpoint(c.Context(), c.from)
 	if err != nil {
 		return reply{}, err
 	}
@@ -41,6 +42,6 @@ func DecodeTimerCheckpoint(body []byte) (c timerlog.Checkpoint, err error) {
 
 // timerMetrics lists no topic, because Silo does not count its timers by topic. A RocketMQ
 // replica asks for these counts, and only shows them.
-func timerMetrics(call) (reply, error) {
-	return jsonReply(object{"timingCount": object{}, "dataVersion": catalog.DataVersion{}}), nil
+func timerMetrics(c call) (reply, error) {
+	return jsonReply(object{"timingCount": object{}, "dataVersion": catalog.DataVersion{}}), c.core.MayOnCluster(c.from, acl.Get)
 }

@@ -13,7 +13,7 @@ func topicConfig(c call, name string) (reply, error) {
 }
 
 func allTopics(c call) (reply, error) {
-	table, err := c.admin.Topics()
+	table, err := c.core.Topics(c.from)
 	return reply{Body: table}, err
 }
 
@@ -24,7 +24,7 @@ func updateTopic(c call) (reply, error) {
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	return reply{}, c.admin.UpdateTopic(t, c.Fields.Get("attributes"))
+	return reply{}, c.core.UpdateTopic(c.from, t, c.Fields.Get("attributes"))
 }
 
 func updateTopics(c call) (reply, error) {
@@ -47,11 +47,11 @@ func updateTopics(c call) (reply, error) {
 	if len(topics) == 0 {
 		return reply{}, fault.Invalid("the body's topicConfigList has no topic")
 	}
-	return reply{}, c.admin.UpdateTopics(topics...)
+	return reply{}, c.core.UpdateTopics(c.from, topics...)
 }
 
 func deleteTopic(c call, name string) (reply, error) {
-	return reply{}, c.admin.DeleteTopic(c.Context(), name)
+	return reply{}, c.core.DeleteTopic(c.Context(), c.from, name)
 }
 
 func topicStats(c call, name string) (reply, error) {

@@ -26,12 +26,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // The broker's own address is only registered, and nobody dials it.
 const ownAddr = "own:1"
 
-func adminOf(t *testing.T, b *coretest.Broker) core.Admin {
-	admin, err := b.Admin(b.Caller(""))
-	st.Must(t, err)
-	return admin
-}
-
 func TestALargeTableIsRegisteredByItsChanges(t *testing.T) {
 	type registration struct {
 		topics int
@@ -70,9 +64,9 @@ func TestALargeTableIsRegisteredByItsChanges(t *testing.T) {
 
 	all := b.TopicCount()
 	await(registration{all, "true"})
-	st.Must(t, adminOf(t, b).UpdateTopic(catalog.NewTopic("fresh", 1), ""))
+	st.Must(t, b.UpdateTopic(b.Caller(""), catalog.NewTopic("fresh", 1), ""))
 	await(registration{1, "false"})
-	st.Must(t, adminOf(t, b).DeleteTopic(t.Context(), "fresh"))
+	st.Must(t, b.DeleteTopic(t.Context(), b.Caller(""), "fresh"))
 	await(registration{all, "true"})
 }
 
@@ -117,7 +111,7 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 
 	commit(replica, "ahead", 3)
 	commit(replica, "reset", 3)
-	st.Must(t, st.ErrorOf(adminOf(t, master).ResetOffsets(ctx, core.Reset{Group: "reset", Topic: st.Orders.Topic, Offset: 2})))
+	st.Must(t, st.ErrorOf(master.ResetOffsets(ctx, master.Caller(""), core.Reset{Group: "reset", Topic: st.Orders.Topic, Offset: 2})))
 	copyAndWant(map[string]silo.QueueOffset{"ahead": 3, "reset": 2})
 	st.WantEqual(t, "logged refusals", len(replica.Logs.Containing("the master refuses an offset")), 1)
 

@@ -58,9 +58,9 @@ func TestGRPCRoutesNameTheBrokersThatServeIt(t *testing.T) {
 
 	// A broker's own topics are current, whatever it remembers of the name server.
 	wantRoute(t, a, "fresh")
-	st.Must(t, adminOf(t, broker).UpdateTopic(catalog.NewTopic("fresh", 1), ""))
+	st.Must(t, broker.UpdateTopic(broker.Caller(""), catalog.NewTopic("fresh", 1), ""))
 	wantRoute(t, a, "fresh", a)
-	st.Must(t, adminOf(t, broker).DeleteTopic(t.Context(), "shared"))
+	st.Must(t, broker.DeleteTopic(t.Context(), broker.Caller(""), "shared"))
 	wantRoute(t, a, "shared", b)
 
 	nameServer.Close()
