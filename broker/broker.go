@@ -25,6 +25,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/budget"
+	"github.com/silo/silo/internal/server/console"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/grpc"
 	"github.com/silo/silo/internal/server/grpc/transport"
@@ -46,7 +47,8 @@ type Broker struct {
 	node               *cluster.Node
 	server, nameServer *wire.Server
 	grpcServer         *transport.Server
-	stopWeb            func() // nil without Config.HTTP
+	stopWeb            func()          // nil without Config.HTTP
+	console            *console.Server // nil without Config.Console
 
 	closing  sync.Once
 	closeErr error
@@ -99,7 +101,8 @@ func (b *Broker) serve(ctx context.Context) error {
 	}
 	b.node = cluster.New(place)
 
-	b.makeFrontEnds(place.Registry, values, store.Options().MaxBodyBytes)
+	memory := budget.New(budget.DefaultBytes)
+	b.makeFrontEnds(memory, place.Registry, values, store.Options().MaxBodyBytes)
 	b.server.Serve(b.ports.broker)
 	if b.ports.vip != nil {
 		b.server.Serve(b.ports.vip)
@@ -113,13 +116,16 @@ func (b *Broker) serve(ctx context.Context) error {
 	if b.ports.http != nil {
 		b.stopWeb = web.Serve(b.core, b.ports.http, s.Pprof)
 	}
+	if b.ports.console != nil {
+		b.serveConsole(memory)
+	}
 	b.node.Start()
 	return nil
 }
 
 // makeFrontEnds makes the servers, which share one memory budget. Remoting's ports hand gRPC connections on.
-func (b *Broker) makeFrontEnds(registry *namesrv.Registry, values *namesrv.Values, messageBytes int) {
-	s, memory := b.settings, budget.New(budget.DefaultBytes)
+func (b *Broker) makeFrontEnds(memory *budget.Budget, registry *namesrv.Registry, values *namesrv.Values, messageBytes int) {
+	s := b.settings
 	b.grpcServer = transport.NewServer(transport.Config{
 		TLS: s.tls, RequireTLS: s.TLSRequired, Limits: transport.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
 	})
@@ -183,6 +189,9 @@ func (b *Broker) Store() *silo.Store { return b.store }
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
 		b.node.Leave()
+		if b.console != nil {
+			b.console.Close()
+		}
 		var stopping sync.WaitGroup // each may wait a while for a client that does not read
 		stopping.Go(b.grpcServer.Close)
 		b.nameServer.Close()

@@ -60,6 +60,13 @@ type Config struct {
 	HTTP  string
 	Pprof bool
 
+	// Console is the HOST:PORT of the console for browsers, which is off by default. Without access
+	// control it must be on loopback, unless ConsolePublic is set. It answers to IP addresses,
+	// localhost, its own and the broker's host, and ConsoleHosts, such as a proxy's name.
+	Console       string
+	ConsoleHosts  []string
+	ConsolePublic bool
+
 	// Logger receives the log of the broker and its store. By default nothing is logged.
 	Logger *slog.Logger
 }

@@ -26,7 +26,7 @@ const (
 // ports is where a broker listens. They are opened before the store,
 // because the store writes the broker's address into every record.
 type ports struct {
-	broker, vip, namesrv, grpc, http net.Listener // all but the first may be nil
+	broker, vip, namesrv, grpc, http, console net.Listener // all but the first may be nil
 
 	advertised, replication string
 	storeHost               netip.AddrPort
@@ -73,6 +73,9 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 		return p, err
 	}
 	if p.http, err = s.open(ctx, "HTTP server", "--http", s.HTTP, false); err != nil {
+		return p, err
+	}
+	if p.console, err = s.listenForConsole(ctx); err != nil {
 		return p, err
 	}
 	at, fixedPort := addrOf(p.broker), portOf(address) != 0
@@ -261,7 +264,7 @@ func (p *ports) nameServerIsBeside() bool {
 }
 
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.broker, p.namesrv, p.grpc, p.http, p.vip} {
+	for _, listener := range []net.Listener{p.broker, p.namesrv, p.grpc, p.http, p.console, p.vip} {
 		if listener != nil {
 			_ = listener.Close() // nothing has been accepted
 		}

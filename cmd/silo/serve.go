@@ -50,6 +50,9 @@ that has no namesrvAddr, the broker also registers at NAMESRV_ADDR, if that is s
 	flags.BoolVar(&config.TLSRequired, "tls-required", false, "refuse connections without TLS")
 	flags.StringVar(&config.HTTP, "http", "", "serve /metrics and /healthz at `HOST:PORT`")
 	flags.BoolVar(&config.Pprof, "pprof", false, "serve /debug/pprof/ there too")
+	flags.StringVar(&config.Console, "console", "", "serve the console for browsers at `HOST:PORT`")
+	flags.StringSliceVar(&config.ConsoleHosts, "console-host", nil, "a further `NAME` by which browsers reach the console, such as a proxy's; can be repeated")
+	flags.BoolVar(&config.ConsolePublic, "console-public", false, "let the console listen beyond loopback without an ACL, so that whoever can reach it may do anything")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "log each refused request and closed connection")
 	return a.onStore(command, 0, func(ctx context.Context, _ []string) error {
 		config.Dir, config.ConfigFile, config.Logger = a.dir, a.configPath, a.serverLogger(verbose)
@@ -118,8 +121,9 @@ func (a *app) printServing(b *broker.Broker) error {
 			GRPC    string    `json:"grpcAddr"`
 			HA      string    `json:"haAddr"`
 			HTTP    string    `json:"httpAddr"`
+			Console string    `json:"consoleUrl"`
 			Exit    silo.Exit `json:"exit"`
-		}{b.NamesrvAddr(), b.Addr(), b.GRPCAddr(), b.ReplicationAddr(), b.HTTPAddr(), report.Exit})
+		}{b.NamesrvAddr(), b.Addr(), b.GRPCAddr(), b.ReplicationAddr(), b.HTTPAddr(), b.ConsoleURL(), report.Exit})
 	}
 	switch elapsed := report.Elapsed.Round(100 * time.Microsecond); report.Exit {
 	case silo.ExitNew:
@@ -139,6 +143,9 @@ func (a *app) printServing(b *broker.Broker) error {
 	}
 	if b.HTTPAddr() != "" {
 		a.printf("Metrics:     http://%s/metrics", b.HTTPAddr())
+	}
+	if b.ConsoleURL() != "" {
+		a.printf("Console:     %s", b.ConsoleURL())
 	}
 	a.printf("gRPC:        %s (give this to RocketMQ 5's gRPC clients as their endpoints)", b.GRPCAddr())
 	return nil

@@ -35,7 +35,7 @@ var (
 	server = []string{"internal/server/...", "broker"}
 	cli    = []string{"internal/cli/...", "cmd/..."}
 	// frontEnds is the folders of internal/server that know a wire format.
-	frontEnds = []string{"internal/server/remoting/...", "internal/server/web/...", "internal/server/grpc/..."}
+	frontEnds = []string{"internal/server/remoting/...", "internal/server/web/...", "internal/server/grpc/...", "internal/server/console/..."}
 	// protocols is what a front end would speak its format with.
 	protocols = []string{"net/http/...", "crypto/tls", "google.golang.org/...", "github.com/prometheus/..."}
 )

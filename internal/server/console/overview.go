@@ -1,0 +1,5 @@
+package console
+
+func showOverview(r *request) error {
+	return r.show("overview.html", "Overview", r.core.Health())
+}

@@ -1,0 +1,44 @@
+package console
+
+import (
+	"net/http"
+
+	"github.com/silo/silo/internal/fault"
+)
+
+// A handler answers a request, or returns the error to be shown instead.
+type handler func(*request) error
+
+// pages is what needs an account, by [http.ServeMux]'s patterns. A GET changes nothing.
+var pages = map[string]handler{
+	"GET /{$}": showOverview,
+
+	"/": notFound,
+}
+
+// sections is the navigation. A page belongs to the section with which its path starts.
+var sections = []struct{ Path, Name string }{
+	{"/", "Overview"},
+	{"/topics", "Topics"},
+	{"/groups", "Groups"},
+	{"/messages", "Messages"},
+	{"/timers", "Timers"},
+	{"/transactions", "Transactions"},
+	{"/dead-letters", "Dead letters"},
+}
+
+func (s *Server) routes() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, page := range pages {
+		mux.Handle(pattern, s.guarded(signedIn(page)))
+	}
+	mux.Handle("GET /static/{name}", s.guarded(serveStatic))
+	mux.Handle("GET /sign-in", s.guarded(showSignIn))
+	mux.Handle("POST /sign-in", s.guarded(signIn))
+	mux.Handle("POST /sign-out", s.guarded(signOut))
+	return mux
+}
+
+func notFound(r *request) error {
+	return fault.New(fault.ErrNotFound, "the console has no page %.200s", r.URL.Path)
+}
