@@ -44,7 +44,7 @@ func badChange(change string) error {
 // ChangedAttributes returns the topic's attributes as they are after the changes.
 func (t Topic) ChangedAttributes(changes map[string]string) (map[string]string, error) {
 	return changed(t.Attributes, changes, func(name, value string) (string, error) {
-		if name != typeAttribute || value == unspecified {
+		if name != TypeAttribute || value == unspecified {
 			return value, nil
 		}
 		to, err := ParseType(value)

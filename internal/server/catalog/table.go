@@ -120,6 +120,13 @@ func (t *Table[T]) First(matches func(T) bool) (first string, found bool) {
 	return first, found
 }
 
+// Version changes with each change.
+func (t *Table[T]) Version() DataVersion {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.version
+}
+
 // Select returns a copy of the named entries, or of all if names is nil, and the table's version.
 func (t *Table[T]) Select(names []string) (map[string]T, DataVersion) {
 	t.mu.RLock()

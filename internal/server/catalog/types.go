@@ -24,7 +24,8 @@ const (
 )
 
 const (
-	typeAttribute = "message.type"
+	// TypeAttribute is the attribute of a topic that holds its type.
+	TypeAttribute = "message.type"
 	// unspecified is a value of the attribute that RocketMQ accepts, and that names no type.
 	unspecified = "UNSPECIFIED"
 )
@@ -52,13 +53,13 @@ func ParseType(name string) (MessageType, error) {
 }
 
 // Type returns the topic's attribute message.type, or "" if that names no type.
-func (t Topic) Type() MessageType { return typeNamed(t.Attributes[typeAttribute]) }
+func (t Topic) Type() MessageType { return typeNamed(t.Attributes[TypeAttribute]) }
 
 // WithType returns a copy of the topic that has the type.
 func (t Topic) WithType(to MessageType) Topic {
 	attributes := map[string]string{}
 	maps.Copy(attributes, t.Attributes)
-	attributes[typeAttribute] = string(to)
+	attributes[TypeAttribute] = string(to)
 	t.Attributes = attributes
 	return t
 }

@@ -59,11 +59,14 @@ func (s subject) receipt(c *client) core.Receipt {
 	return popped.Messages[0].Receipt
 }
 
-// guardedMethods has each method of Core that takes a Caller, with a call that succeeds if it is allowed.
-var guardedMethods = map[string]struct {
+// guarded is a call of a method that succeeds if it is allowed.
+type guarded struct {
 	needs rights
 	call  func(*client, subject) error
-}{
+}
+
+// guardedMethods has, with the tables that the test adds to it, each method of Core that takes a Caller.
+var guardedMethods = map[string]guarded{
 	"MayOnCluster":    {needsAdmin, func(c *client, _ subject) error { return c.MayOnCluster(c.from, acl.Get) }},
 	"Topics":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Topics(c.from)) }},
 	"Groups":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Groups(c.from)) }},
@@ -177,6 +180,7 @@ var guardedMethods = map[string]struct {
 }
 
 func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
+	maps.Copy(guardedMethods, guardedViews)
 	var names []string
 	for method := range reflect.TypeFor[*core.Core]().Methods() {
 		if slices.Contains(slices.Collect(method.Type.Ins()), reflect.TypeFor[core.Caller]()) {

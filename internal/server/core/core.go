@@ -36,6 +36,8 @@ type Config struct {
 	ResizeTemplate bool
 	// Access is the access control list. If it is nil, anybody may do anything.
 	Access *acl.Reloader
+	// KeepHistory makes the broker record the points of [Overview.History].
+	KeepHistory bool
 	// MaxResponseBytes is the largest response that every front end can deliver. A
 	// message that would not fit is refused when it is sent.
 	MaxResponseBytes int
@@ -60,6 +62,8 @@ type Core struct {
 
 	modes          requestModes
 	resets         resets
+	surveys        surveys
+	heads          heads
 	replicaCommits replicaCommits
 	rates          rateSampler
 	parked         atomic.Int64 // pulls and pops that wait for a message
@@ -126,10 +130,13 @@ func (c *Core) saveTables(ctx context.Context) error {
 	return errors.Join(c.addLeaseTopics(ctx), c.topics.Save(), c.groups.Save())
 }
 
-func (c *Core) housekeeping(context.Context) error {
+func (c *Core) housekeeping(ctx context.Context) error {
 	c.members.Expire()
 	c.locks.Expire()
 	c.rates.sample(c.store.Stats(), time.Now())
+	if c.config.KeepHistory {
+		return c.recordHistory(ctx)
+	}
 	return nil
 }
 

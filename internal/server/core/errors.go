@@ -37,6 +37,7 @@ var (
 	// ErrSlowDisk means that a message is stored, but was not synced in time.
 	ErrSlowDisk = errors.New("the sync has timed out")
 
+	ErrExists            = errors.New("it exists already")
 	ErrNoTopic           = errors.New("no such topic")
 	ErrNoGroup           = errors.New("no such group")
 	ErrNoSubscription    = errors.New("no such subscription")

@@ -168,5 +168,6 @@ func (c *Core) DeleteGroup(ctx context.Context, from Caller, name string, withOf
 		return err
 	}
 	c.resets.forget(func(at GroupQueue) bool { return at.Group == name })
+	defer c.outdate(func(at GroupQueue) bool { return at.Group == name })
 	return c.store.DeleteGroup(ctx, name)
 }

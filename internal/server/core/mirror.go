@@ -128,6 +128,7 @@ func (m *Mirror) copyTopics(ctx context.Context) error {
 		if deleted {
 			c.config.Logger.Info("the master has deleted a topic", "topic", q.Queue.Topic)
 			err = c.store.ForgetTopic(ctx, q.Queue.Topic, logEnd)
+			c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == q.Queue.Topic })
 		}
 		if err != nil {
 			return err

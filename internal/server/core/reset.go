@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -85,7 +84,7 @@ type Reset struct {
 // ResetOffsets moves a group's offsets durably, and returns the new ones. A group that
 // leases its messages gets all from there on again, even those that it has acknowledged.
 func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[record.Queue]int64, error) {
-	if err := cmp.Or(from.mayOnGroup(r.Group, acl.Update), from.mayOnTopic(r.Topic, acl.Update)); err != nil {
+	if err := from.mayReset(r.Group, r.Topic); err != nil {
 		return nil, err
 	}
 	r.Millis = min(r.Millis, latestMillis)
@@ -93,11 +92,23 @@ func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[reco
 	if err != nil {
 		return nil, err
 	}
-	// No offset moves until all are known, so that an unreadable queue leaves the others unchanged.
+	return targets, c.applyReset(ctx, from, r, targets)
+}
+
+func (from Caller) mayReset(group, topic string) error {
+	if err := from.mayOnGroup(group, acl.Update); err != nil {
+		return err
+	}
+	return from.mayOnTopic(topic, acl.Update)
+}
+
+// applyReset takes all targets at once, so that an unreadable queue leaves the others unchanged.
+func (c *Core) applyReset(ctx context.Context, from Caller, r Reset, targets map[record.Queue]int64) error {
+	defer c.outdate(func(at GroupQueue) bool { return at.Group == r.Group && at.Queue.Topic == r.Topic })
 	consumer, _ := c.members.Consumer(r.Group)
 	for q, next := range targets {
 		if err := c.reset(ctx, GroupQueue{r.Group, q}, next, !consumer.Broadcasts()); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if consumer.Broadcasts() { // each member keeps offsets of its own
@@ -106,7 +117,7 @@ func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[reco
 		}
 	}
 	c.config.Logger.Info("a group's offsets are reset", "group", r.Group, "topic", r.Topic, "by", from.Session.Addr())
-	return targets, c.store.Flush(ctx)
+	return c.store.Flush(ctx)
 }
 
 // resetTargets checks a reset, and returns the offsets that it is to set.

@@ -1,14 +1,12 @@
 package core
 
 import (
-	"context"
 	"sync"
 	"time"
 
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/meter"
-	"github.com/silo/silo/internal/store/offsets"
 )
 
 // RequestCounts is the statistics of one front end, or of all.
@@ -45,33 +43,6 @@ func (c *Core) Status() Status {
 
 // Health returns an error if the store takes no writes, or a replica has stopped.
 func (c *Core) Health() error { return c.store.WriteError() }
-
-// GroupTopic names a group's consumption of a topic.
-type GroupTopic struct{ Group, Topic string }
-
-// Progress is the sums of all groups' positions.
-type Progress struct {
-	// Lag is how many messages a group has not handled, in the queues where it has an offset.
-	Lag map[GroupTopic]int64
-	// Jobs has the groups that lease their messages.
-	Jobs map[string]Jobs
-}
-
-// Jobs counts the messages that a group has leased, and has not acknowledged.
-type Jobs struct{ Leased, Retrying, Dead int64 }
-
-// Progress returns how far the groups have come.
-func (c *Core) Progress(ctx context.Context) (Progress, error) {
-	positions, err := c.store.Positions(ctx, offsets.Choice{})
-	sums := Progress{map[GroupTopic]int64{}, map[string]Jobs{}}
-	for _, p := range positions {
-		sums.Lag[GroupTopic{p.Group, p.Queue.Topic}] += p.Lag
-		if jobs := sums.Jobs[p.Group]; p.Leases {
-			sums.Jobs[p.Group] = Jobs{jobs.Leased + p.Leased, jobs.Retrying + p.Retrying, jobs.Dead + p.Dead}
-		}
-	}
-	return sums, err
-}
 
 // Settings returns [Config.Effective], which the caller must not change, and when it took effect.
 func (c *Core) Settings(from Caller) (map[string]string, time.Time, error) {

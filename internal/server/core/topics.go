@@ -20,10 +20,14 @@ func CheckUserTopic(name string) error {
 	return record.ValidateTopic(name)
 }
 
+func noTopic(name string) error {
+	return fault.New(ErrNoTopic, "the broker has no topic %.255s; create it first", name)
+}
+
 func (c *Core) findTopic(name string) (catalog.Topic, error) {
 	t, found := c.topics.Get(name)
 	if !found {
-		return t, fault.New(ErrNoTopic, "the broker has no topic %.255s; create it first", name)
+		return t, noTopic(name)
 	}
 	return t, nil
 }
@@ -161,6 +165,10 @@ func (c *Core) DeleteTopic(ctx context.Context, from Caller, name string) error 
 	if err := from.mayOnTopic(name, acl.Delete); err != nil {
 		return err
 	}
+	return c.deleteTopic(ctx, from, name)
+}
+
+func (c *Core) deleteTopic(ctx context.Context, from Caller, name string) error {
 	if err := CheckUserTopic(name); err != nil {
 		return err
 	}
@@ -184,6 +192,7 @@ func (c *Core) DeleteTopic(ctx context.Context, from Caller, name string) error 
 	c.prioritized.Delete(name)
 	c.resets.forget(func(at GroupQueue) bool { return at.Queue.Topic == name })
 	c.config.Logger.Info("a topic is deleted", "topic", name, "by", from.Session.Addr())
+	defer c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == name })
 	return c.store.DeleteTopic(ctx, name)
 }
 

@@ -1,8 +1,13 @@
 package members
 
 import (
+	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
+
+	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/filter"
 )
 
 // Consumer is how a group consumes. Each enum tag lists the names in Java's order,
@@ -28,6 +33,35 @@ func (c Consumer) Subscription(topic string) (Subscription, bool) {
 		return c.Subscriptions[i], true
 	}
 	return Subscription{}, false
+}
+
+// maxDescriptionBytes bounds what the registry keeps for each member.
+const maxDescriptionBytes = 512
+
+// Describe returns the subscriptions, which must be sorted, as text for people. Two texts
+// are equal if the consumers ask for the same messages. It is empty if there are none.
+func (c Consumer) Describe() string {
+	var parts []string
+	for _, s := range c.Subscriptions {
+		if !strings.HasPrefix(s.Topic, record.RetryPrefix) { // clients add that by themselves
+			parts = append(parts, s.Topic+" ("+s.describeFilter()+")")
+		}
+	}
+	text := strings.Join(parts, ", ")
+	if len(text) > maxDescriptionBytes {
+		return fmt.Sprintf("%s… (%d topics, checksum %08x)", strings.ToValidUTF8(text[:maxDescriptionBytes-40], ""), len(parts), crc32.ChecksumIEEE([]byte(text)))
+	}
+	return text
+}
+
+func (s Subscription) describeFilter() string {
+	if s.Type != "" && s.Type != "TAG" {
+		return s.Type + " " + strings.TrimSpace(s.Expression)
+	}
+	if f, err := filter.Compile(s.Type, s.Expression); err == nil && f.Tags() != nil {
+		return strings.Join(f.Tags(), " || ")
+	}
+	return "*"
 }
 
 func byTopic(a, b Subscription) int { return strings.Compare(a.Topic, b.Topic) }

@@ -36,6 +36,8 @@ type Member struct {
 	Version  int32
 	// Account is the access key that signed its heartbeat, if any did.
 	Account string
+	// Subscribed is what a consumer has asked for itself, as [Consumer.Describe] puts it.
+	Subscribed string
 
 	seen time.Time
 	// joined and heard number its first and its last heartbeat among all of the registry's.
@@ -91,6 +93,8 @@ func (r *Registry) JoinProducers(name string, m Member) error {
 // JoinConsumers is JoinProducers for a consumer. Subscriptions belong to the
 // group: the last heartbeat names the topics, and for each the newest version wins.
 func (r *Registry) JoinConsumers(c Consumer, m Member) error {
+	c.Subscriptions = slices.SortedFunc(slices.Values(c.Subscriptions), byTopic)
+	m.Subscribed = c.Describe()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key := ConsumerGroup(c.Group)
@@ -99,7 +103,6 @@ func (r *Registry) JoinConsumers(c Consumer, m Member) error {
 		before = g.consumer
 	}
 	changed := len(c.Subscriptions) != len(before.Subscriptions)
-	c.Subscriptions = slices.SortedFunc(slices.Values(c.Subscriptions), byTopic)
 	for i, offered := range c.Subscriptions {
 		if known, found := before.Subscription(offered.Topic); !found {
 			changed = true
@@ -317,6 +320,24 @@ func (r *Registry) Members(key Group) []Member {
 // Clients is Members with one connection for each client id: the one that was last heard from.
 func (r *Registry) Clients(key Group) []Member {
 	return slices.CompactFunc(r.Members(key), func(a, b Member) bool { return a.ClientID == b.ClientID })
+}
+
+// Census counts a consumer group's clients, and reports whether their subscriptions differ.
+func (r *Registry) Census(name string) (clients int, disagree bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	g := r.groups[ConsumerGroup(name)]
+	if g == nil {
+		return 0, false
+	}
+	var first string
+	for _, sessions := range g.byID {
+		latest := slices.MaxFunc(sessions, func(a, b Session) int { return cmp.Compare(g.members[a].heard, g.members[b].heard) })
+		subscribed := g.members[latest].Subscribed
+		first = cmp.Or(first, subscribed)
+		disagree = disagree || subscribed != "" && subscribed != first
+	}
+	return len(g.byID), disagree
 }
 
 // Consumer returns how a group consumes, if it has members. The caller must not
