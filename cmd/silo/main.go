@@ -53,12 +53,14 @@ func (a *app) rootCommand() *cobra.Command {
 DIR is the store's directory, the one that holds commitlog/.
 
 Commands that only read are safe on the directory of a running or crashed broker.
+"silo admin" takes no DIR, and works on a running broker or cluster.
 
 Exit status: 0 fine, 1 failed or refused, 2 wrong usage, 3 the store needs
 recovery or repair.`,
 		Example: `  silo put data --topic orders --key order-17 --body hello
   silo get data --topic orders
-  silo verify ~/store --config broker.conf`,
+  silo verify ~/store --config broker.conf
+  silo admin lag`,
 		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -66,7 +68,7 @@ recovery or repair.`,
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "", "read settings from a broker.conf `FILE`")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON Lines")
 	root.AddCommand(a.serveCommand(), a.putCommand(), a.getCommand(), a.queryCommand(), a.dumpCommand(),
-		a.queuesCommand(), a.groupsCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand(), a.repairCommand(), a.benchCommand())
+		a.queuesCommand(), a.groupsCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand(), a.repairCommand(), a.benchCommand(), a.adminCommand())
 	return root
 }
 
@@ -102,6 +104,9 @@ func (a *app) finish(ctx context.Context, command *cobra.Command, err error) int
 		return exitUsage
 	}
 	a.explain(ctx, err)
+	if errors.Is(err, silo.ErrLocked) {
+		a.explainLock(command.Name())
+	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}

@@ -52,3 +52,13 @@ func codeOf(err error) wire.Code {
 	}
 	return wire.SystemError
 }
+
+// KindOf is for a client. It returns the first kind of error that has the response code, or nil.
+func KindOf(code wire.Code) error {
+	for _, row := range codes {
+		if row.code == code {
+			return row.kind
+		}
+	}
+	return nil
+}

@@ -97,6 +97,8 @@ var handlers = map[wire.Code]handler{
 	wire.TimerCheckpoint: slow(timerCheckpoint),
 	wire.TimerMetrics:    timerMetrics,
 
+	wire.Operation: withField(OperationField, operation),
+
 	wire.BrokerStatus: slow(brokerStatus),
 	wire.BrokerConfig: brokerConfig,
 }

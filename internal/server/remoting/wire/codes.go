@@ -105,6 +105,9 @@ const (
 // ServesGRPC is Silo's own request, from one broker to another. It succeeds if that serves gRPC.
 const ServesGRPC Code = 28081
 
+// Operation is Silo's own request, from `silo admin`. It carries an operation of package api.
+const Operation Code = 28082
+
 // Requests of a broker to a client. The last two are relayed for an administrator.
 const (
 	CheckTransaction   Code = 39
