@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -27,7 +26,11 @@ type adminApp struct {
 	yes                      bool
 
 	client *admin.Client // set while a subcommand runs
-	failed bool          // at some broker, or for some item
+	// several is set if the command goes to more than one master, so that its tables name them.
+	several bool
+	// changing is set for a command that changes something. Its JSON has a line for each failure too.
+	changing bool
+	failed   bool // at some broker, or for some item
 }
 
 func (a *app) adminCommand() *cobra.Command {
@@ -60,6 +63,7 @@ With access control, name an account in a --credentials file, which has the line
 	flags.StringVar(&m.caPath, "tls-ca", "", "use TLS, and trust the authorities in a PEM `FILE`")
 	flags.BoolVar(&m.tlsInsecure, "tls-insecure", false, "use TLS, and accept any certificate, such as a broker's self-signed one")
 	flags.DurationVar(&m.timeout, "timeout", 15*time.Second, "wait this `DURATION` for each answer")
+	command.AddCommand(m.topicCommand(), m.groupCommand(), m.lagCommand(), m.membersCommand(), m.resetCommand(), m.clusterCommand(), m.replicationCommand())
 	return command
 }
 
@@ -88,6 +92,7 @@ func (m *adminApp) online(command *cobra.Command, run func(ctx context.Context, 
 	command.ValidArgsFunction = cobra.NoFileCompletions
 	command.RunE = func(command *cobra.Command, args []string) error {
 		m.started = true
+		_, m.changing = command.Annotations[changing]
 		config, err := m.clientConfig()
 		if err != nil {
 			return err
@@ -122,8 +127,22 @@ func checkArguments(command *cobra.Command, args []string) (err error) {
 	return err
 }
 
-// mayBeEmpty is the annotation of a flag whose value may be "".
-const mayBeEmpty = "mayBeEmpty"
+// optional returns the argument of a command that takes one or none.
+func optional(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}
+
+// The annotations of a flag whose value may be "", and of a command that changes something.
+const mayBeEmpty, changing = "mayBeEmpty", "changing"
+
+// changes marks a command that changes something.
+func changes(command *cobra.Command) *cobra.Command {
+	command.Annotations = map[string]string{changing: ""}
+	return command
+}
 
 func (m *adminApp) clientConfig() (config admin.Config, err error) {
 	config = admin.Config{Broker: m.broker, Cluster: m.cluster, Timeout: m.timeout, Warn: m.note}
@@ -165,14 +184,4 @@ func (m *adminApp) account() (admin.Credentials, error) {
 		return who, usagef("an account needs both keys: --access-key or %s, and --secret-key or %s", admin.AccessKeyVariable, admin.SecretKeyVariable)
 	}
 	return who, nil
-}
-
-// fail reports a failure at one broker. The command goes on, and exits with status 1.
-func (m *adminApp) fail(b admin.Broker, err error) {
-	m.failed = true
-	if errors.Is(err, context.Canceled) {
-		m.note("%s: interrupted", b)
-		return
-	}
-	m.note("%s: %v", b, err)
 }

@@ -16,7 +16,7 @@ import (
 // destructive adds the flag of a command that calls confirm.
 func (m *adminApp) destructive(command *cobra.Command) *cobra.Command {
 	command.Flags().BoolVarP(&m.yes, "yes", "y", false, "don't ask first")
-	return command
+	return changes(command)
 }
 
 // confirm says what the command is about to do, and returns an error unless the user agrees.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/api"
+	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
 )
@@ -62,6 +63,12 @@ var (
 	// ErrNoAnswer means that a request was sent, and may or may not have been carried out.
 	ErrNoAnswer = errors.New("no answer")
 )
+
+// Refused reports whether an error is a server's answer, and not the lack of one.
+func Refused(err error) bool {
+	_, answered := errors.AsType[*wire.Error](err)
+	return answered
+}
 
 // Ask sends a signed request to a broker or name server, and returns the response if it is a
 // success. The error for any other response wraps a [wire.Error].
@@ -173,4 +180,18 @@ func foreign(remark string) error {
 		return ErrOlderSilo
 	}
 	return ErrRocketMQ
+}
+
+// All returns the items of all pages of a list. request makes the request for one page.
+func All[Request, Item any](ctx context.Context, c *Client, b Broker, op api.Op[Request, core.Page[Item]], request func(core.Listing) Request) ([]Item, error) {
+	items := []Item{}
+	for {
+		page, err := Call(ctx, c, b, op, request(core.Listing{Offset: len(items), Limit: core.MaxPageItems}))
+		if err != nil {
+			return nil, err
+		}
+		if items = append(items, page.Items...); len(page.Items) == 0 || len(items) >= page.Total {
+			return items, nil
+		}
+	}
 }
