@@ -90,6 +90,10 @@ func (c *Client) Ask(ctx context.Context, addr string, request wire.Command) (*w
 		return nil, fault.New(ErrNoAnswer, "%w", ctx.Err())
 	case err != nil:
 		peer.Close() // so that the server stops working on it
+		// The handshake is part of the first request, and the peer keeps only the text of its error.
+		if _, why, untrusted := strings.Cut(err.Error(), "tls: failed to verify certificate: "); untrusted {
+			return nil, fault.New(ErrUnreachable, "its certificate is not trusted (%s); give its authority with --tls-ca FILE, or accept any with --tls-insecure", why)
+		}
 		return nil, fault.New(ErrNoAnswer, "%s", c.explain(err))
 	case response.Code != wire.Success:
 		return nil, c.refusal(&wire.Error{Code: response.Code, Remark: response.Remark})
@@ -116,9 +120,6 @@ func (c *Client) connect(ctx context.Context, addr string) (*wire.Peer, error) {
 
 // explain describes a failure of the network, with its cure.
 func (c *Client) explain(err error) string {
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return fmt.Sprintf("its certificate is not trusted (%v); give its authority with --tls-ca FILE, or accept any with --tls-insecure", untrusted.Err)
-	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Sprintf("no answer within %v; check the address, or raise --timeout", c.config.Timeout)

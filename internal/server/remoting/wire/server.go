@@ -175,12 +175,7 @@ func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (
 	}
 	stream := socket
 	if secure != nil {
-		secured := tls.Client(socket, secure)
-		if err := secured.HandshakeContext(ctx); err != nil { // here its error keeps its type
-			_ = socket.Close()
-			return nil, err
-		}
-		stream = secured
+		stream = tls.Client(socket, secure)
 	}
 	p := s.newPeer(socket, stream, stream)
 	if !s.startPeer(p, p.serve) {
