@@ -65,7 +65,7 @@ type Core struct {
 	surveys        surveys
 	heads          heads
 	replicaCommits replicaCommits
-	rates          rateSampler
+	rates          *rateSampler
 	parked         atomic.Int64 // pulls and pops that wait for a message
 	pops           popCounts
 	damageLoggedAt atomic.Int64 // see isNewMinute
@@ -82,7 +82,7 @@ type Core struct {
 	running sync.WaitGroup
 }
 
-// housekeepingInterval is how often silent clients are dropped, rates are sampled, the
+// housekeepingInterval is how often silent clients are dropped, the
 // access control list is reloaded, and topics and groups are saved in RocketMQ's files.
 const housekeepingInterval = 5 * time.Second
 
@@ -93,6 +93,7 @@ func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, e
 	c = &Core{config: config, started: time.Now(), store: store, topicsChanged: func([]string) {}}
 	c.live.Store(&config.File.Live)
 	c.resets = resets{pending: map[GroupQueue]pendingReset{}, ever: map[GroupQueue]bool{}}
+	c.rates = newRateSampler(store)
 	c.replicaCommits.copied = map[GroupQueue]copiedOffset{}
 	c.members = members.NewRegistry(c.notifyRebalance, config.Logger)
 	tables := catalog.Config{Dir: store.Dir(), Announce: func() error { return store.RecordJournal(true) }}
@@ -116,6 +117,7 @@ func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, e
 
 	lifetime, stop := context.WithCancel(context.Background())
 	c.stop = stop
+	c.running.Go(func() { c.rates.run(lifetime) })
 	for name, task := range map[string]func(context.Context) error{
 		"reloading the access control list (the last good one stays in use)": func(context.Context) error { return config.Access.Reload() },
 		"saving topics and groups in config/":                                c.saveTables,
@@ -133,7 +135,6 @@ func (c *Core) saveTables(ctx context.Context) error {
 func (c *Core) housekeeping(ctx context.Context) error {
 	c.members.Expire()
 	c.locks.Expire()
-	c.rates.sample(c.store.Stats(), time.Now())
 	if c.config.KeepHistory {
 		return c.recordHistory(ctx)
 	}

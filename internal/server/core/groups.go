@@ -164,6 +164,7 @@ func (c *Core) DeleteGroup(ctx context.Context, from Caller, name string, withOf
 	if err := checkUserGroup(name); err != nil {
 		return err
 	}
+	defer c.rates.forgetGroup(name)
 	if err := c.groups.Edit(func(e *groupEdit) error { e.Delete(name); return nil }); err != nil || !withOffsets {
 		return err
 	}

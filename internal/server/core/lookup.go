@@ -11,6 +11,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/fetch"
 )
 
 // latestMillis replaces any later time. Clients send the largest number for "no end",
@@ -22,7 +23,7 @@ func (c *Core) recordAt(ctx context.Context, q record.Queue, offset int64) (reco
 	if offset < 0 {
 		return nil, nil
 	}
-	page, err := c.store.Get(ctx, q, offset, &engine.GetOptions{MaxCount: 1})
+	page, err := c.store.Get(fetch.Unmetered(ctx), q, offset, &engine.GetOptions{MaxCount: 1})
 	switch {
 	case len(page.Records) > 0:
 		return page.Records[0], nil

@@ -98,6 +98,7 @@ func (c *Core) Pop(ctx context.Context, from Caller, pop Pop) (Popped, error) {
 	for i, l := range batch.Leases {
 		popped.Messages[i] = Leased{l.Record, l.Attempt, Receipt(batch.Receipt(l, pop.Invisible))}
 	}
+	c.rates.popped(pop.GroupTopic, popped.Messages)
 	c.resets.popped(pop.Group, popped.Messages)
 	return popped, nil
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/fetch"
+	"github.com/silo/silo/internal/store/meter"
 )
 
 const (
@@ -192,6 +194,7 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 	case reset:
 		return Pulled{PullReset, next, held}, nil
 	case p.From == held.Max:
+		c.rates.read(GroupTopic{p.Group, p.Queue.Topic}, meter.Counts{})
 		return Pulled{PullAtEnd, p.From, held}, nil
 	case p.From < 0:
 		return Pulled{PullBeforeStart, held.Min, held}, nil
@@ -205,6 +208,9 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 	if err != nil {
 		return Pulled{}, err
 	}
+	if p.Group == toolsGroup {
+		ctx = fetch.Unmetered(ctx)
+	}
 	// The records are checked where they lie, and copied once, by use.
 	var next int64
 	var found, completed bool
@@ -217,6 +223,11 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 		if found {
 			use(page.Records)
 		}
+		got := meter.Counts{Messages: int64(len(page.Records))}
+		for _, r := range page.Records {
+			got.Bytes += int64(len(r))
+		}
+		c.rates.read(GroupTopic{p.Group, p.Queue.Topic}, got)
 		next, held, completed = page.Next, page.Range, true
 		return nil
 	})

@@ -86,7 +86,11 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 		return Pending{}, err
 	}
 	m.ReconsumeTimes++
-	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.store.Submit(ctx, m) })
+	pending, err := c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.store.Submit(ctx, m) })
+	if err == nil {
+		c.rates.sentBack(GroupTopic{g.Name, cmp.Or(m.Properties[PropertyRetryTopic], string(failed.Topic()))})
+	}
+	return pending, err
 }
 
 // routeRetry addresses a message to a group's retry topic or dead-letter topic. It

@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/lease"
+	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/offsets"
 )
 
@@ -48,7 +49,8 @@ func (c *Core) TopicStats(ctx context.Context, from Caller, topic string) ([]Que
 
 // GroupStats returns a group's statistics for each readable queue of some topics, and for
 // the retries that its leases have of them. Without a topic other than "", it reports on
-// all in which the group has offsets. rate is in messages a second.
+// all in which the group has offsets. rate is the messages a second that it has got of
+// them during the last minute.
 func (c *Core) GroupStats(ctx context.Context, from Caller, group string, topics ...string) (all []QueueStats, rate float64, err error) {
 	if err := from.mayInspectGroup(group); err != nil {
 		return nil, 0, err
@@ -70,6 +72,7 @@ func (c *Core) GroupStats(ctx context.Context, from Caller, group string, topics
 		byQueue[p.Queue] = p
 	}
 	for _, t := range shown {
+		rate += c.rates.rate(Series{Consumed, t.Name, group}, meter.Minute)
 		for id := range t.ReadQueues {
 			q := record.Queue{Topic: t.Name, ID: id}
 			s := c.progressIn(q, byQueue[q])
@@ -79,7 +82,7 @@ func (c *Core) GroupStats(ctx context.Context, from Caller, group string, topics
 			all = append(all, s)
 		}
 	}
-	return all, c.rates.current().groupRates[group], nil
+	return all, rate, nil
 }
 
 // progressIn expresses a position as the offsets from which RocketMQ's tools compute the lag.

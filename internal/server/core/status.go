@@ -1,12 +1,10 @@
 package core
 
 import (
-	"sync"
 	"time"
 
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
-	"github.com/silo/silo/internal/store/meter"
 )
 
 // RequestCounts is the statistics of one front end, or of all.
@@ -26,12 +24,16 @@ type Status struct {
 	Started          time.Time
 	ParkedPulls      int64
 	OpenTransactions int
+	// TimersLate is for how long the next timer has been due. UnreadTimers have yet to be scheduled.
+	TimersLate   time.Duration
+	UnreadTimers int64
 }
 
 // Status returns the broker's statistics. Its cost grows with the number of queues. Like
 // [Core.Progress] and [Core.Health], it needs no rights.
 func (c *Core) Status() Status {
 	status := Status{Store: c.store.Stats(), Rates: c.rates.current(), Started: c.started, ParkedPulls: c.parked.Load(), OpenTransactions: c.transactions.Open()}
+	status.TimersLate, status.UnreadTimers = c.store.Timers().Behind()
 	for _, frontEnd := range c.frontEnds {
 		counts := frontEnd()
 		status.Connections += counts.Connections
@@ -50,45 +52,4 @@ func (c *Core) Settings(from Caller) (map[string]string, time.Time, error) {
 		return nil, time.Time{}, err
 	}
 	return c.config.Effective, c.started, nil
-}
-
-// Rates is what the periodic samples of the store's counts show.
-type Rates struct {
-	PutRate, GetRate float64 // messages a second, between the last two samples
-	// Today is the totals at the last midnight, and Yesterday those at the one before.
-	Today, Yesterday struct{ Put, Got int64 }
-
-	groupRates map[string]float64 // replaced, never changed
-}
-
-type rateSampler struct {
-	mu      sync.Mutex
-	last    engine.Stats
-	sampled time.Time
-	rates   Rates
-}
-
-func (s *rateSampler) sample(now engine.Stats, at time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if r := &s.rates; !s.sampled.IsZero() {
-		rate := func(now, last meter.Reading) float64 {
-			return float64(max(now.Messages-last.Messages, 0)) / at.Sub(s.sampled).Seconds()
-		}
-		r.PutRate, r.GetRate, r.groupRates = rate(now.Puts, s.last.Puts), rate(now.Gets, s.last.Gets), map[string]float64{}
-		for group, gets := range now.GetsByGroup {
-			r.groupRates[group] = rate(gets, s.last.GetsByGroup[group])
-		}
-		if at.YearDay() != s.sampled.YearDay() {
-			r.Yesterday = r.Today
-			r.Today.Put, r.Today.Got = now.Puts.Messages, now.Gets.Messages
-		}
-	}
-	s.last, s.sampled = now, at
-}
-
-func (s *rateSampler) current() Rates {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.rates
 }

@@ -190,6 +190,7 @@ func (c *Core) deleteTopic(ctx context.Context, from Caller, name string) error 
 		return err
 	}
 	c.prioritized.Delete(name)
+	defer c.rates.forgetTopic(name) // once the store has forgotten it
 	c.resets.forget(func(at GroupQueue) bool { return at.Queue.Topic == name })
 	c.config.Logger.Info("a topic is deleted", "topic", name, "by", from.Session.Addr())
 	defer c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == name })

@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/fetch"
 )
 
 // maxRenewBytes is about how much one call of Pin appends again.
@@ -45,7 +46,7 @@ func (s *Service) savedPin(ctx context.Context) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	page, err := s.engine.Get(ctx, halfQueue, max(half, s.engine.Range(halfQueue).Min), &engine.GetOptions{MaxCount: 1})
+	page, err := s.engine.Get(fetch.Unmetered(ctx), halfQueue, max(half, s.engine.Range(halfQueue).Min), &engine.GetOptions{MaxCount: 1})
 	if len(page.Records) == 0 {
 		return math.MaxInt64, err
 	}

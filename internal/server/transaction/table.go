@@ -13,6 +13,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/fetch"
 )
 
 // table is the open transactions.
@@ -151,7 +152,7 @@ func (s *Service) replay(ctx context.Context, t *table, skipDamage bool) error {
 func (s *Service) each(ctx context.Context, q record.Queue, from, to int64, skipDamage bool, visit func(record.Record)) error {
 	var logOnce sync.Once
 	for from < to {
-		page, err := s.engine.Get(ctx, q, from, &engine.GetOptions{MaxCount: 1024})
+		page, err := s.engine.Get(fetch.Unmetered(ctx), q, from, &engine.GetOptions{MaxCount: 1024})
 		if _, damaged := errors.AsType[*fault.Corruption](err); damaged && skipDamage {
 			logOnce.Do(func() { s.config.Logger.Error("a transaction's record is damaged, and is skipped", "error", err) })
 			page.Next++

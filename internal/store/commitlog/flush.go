@@ -208,9 +208,11 @@ func (w *Writer) syncUpTo(end int64) error {
 		if w.mode == Async && to-from >= detachBytes {
 			handle.Mapping.Detach(from, to-from)
 		}
+		began := time.Now()
 		if err := handle.Sync(); err != nil {
 			return w.fail(err)
 		}
+		w.SyncTimes.Observe(time.Since(began))
 		return nil
 	}); err != nil {
 		return w.pauseOrFail(err)

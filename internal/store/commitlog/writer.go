@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/segment"
 )
 
@@ -39,6 +40,9 @@ const (
 // Writer is the appending side of a log. Calls to Place, Append and Publish must not
 // overlap. The other methods are safe to call at any time.
 type Writer struct {
+	// SyncTimes is how long the disk has taken for each sync of a segment.
+	SyncTimes meter.Stopwatch
+
 	log       *Log
 	mode      Mode
 	allocator *segment.Allocator

@@ -158,7 +158,7 @@ func (l *level) round(ctx context.Context) (wait time.Duration, err error) {
 		return wait, l.skipIfUndeliverable(extent.Min, err)
 	}
 	// An error from collect can be ignored: the next round meets it again, at its first message.
-	if err = l.Dispatcher.Append(ctx, batch, l.Now().UnixMilli()); errors.Is(err, writer.ErrTopicDeleted) {
+	if err = l.Dispatcher.Relay(ctx, batch, l.Now().UnixMilli()); errors.Is(err, writer.ErrTopicDeleted) {
 		return 0, nil
 	}
 	l.Dispatcher.RequestSync()

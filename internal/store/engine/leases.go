@@ -29,8 +29,8 @@ func (e *Engine) Receive(ctx context.Context, group, topic string, opts lease.Op
 }
 
 func (e *Engine) countLease(group, topic string, l *lease.Lease) {
-	e.traffic.gets.Of(topic).Add(1, len(l.Record), 0)
-	e.traffic.groups.Of(group).Add(1, len(l.Record), 0)
+	e.traffic.gets.Of(topic).AddUntimed(len(l.Record))
+	e.traffic.groups.Of(group).AddUntimed(len(l.Record))
 }
 
 // Leases returns the service, for a broker's requests that name a lease or take none.

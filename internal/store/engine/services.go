@@ -137,6 +137,7 @@ func (e *Engine) lowestPin(ctx context.Context, wanted int64) (int64, error) {
 func (e *Engine) topicDeleted(topic string, before int64) error {
 	e.traffic.puts.Forget(topic)
 	e.traffic.gets.Forget(topic)
+	e.dispatcher.Relayed.Forget(topic)
 	if err := e.groups.Forget(offsets.Choice{Topic: topic}); err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ type Stats struct {
 	Puts, Gets                            Traffic
 	FailedPuts                            int64
 	PutsByTopic, GetsByTopic, GetsByGroup map[string]Traffic
+	PutTimes, GetTimes, SyncTimes         meter.Histogram
 
 	Replication ReplicationStats
 	WriteError  error
@@ -64,9 +65,9 @@ func (e *Engine) Stats() Stats {
 		}
 		stats.Messages += extent.Len()
 	}
-	stats.Puts, stats.PutsByTopic = e.traffic.puts.Read()
-	stats.Gets, stats.GetsByTopic = e.traffic.gets.Read()
-	_, stats.GetsByGroup = e.traffic.groups.Read()
+	stats.Puts, stats.PutTimes, stats.PutsByTopic = e.traffic.puts.Read()
+	stats.Gets, stats.GetTimes, stats.GetsByTopic = e.traffic.gets.Read()
+	_, _, stats.GetsByGroup = e.traffic.groups.Read()
 	stats.Delayed, stats.Timers = delay.Backlog(e.fetcher, e.delivered), e.countTimers()
 	stats.FailedPuts = e.traffic.failedPuts.Load()
 	return stats
@@ -81,6 +82,7 @@ func (e *Engine) writerStats() Stats {
 	} else {
 		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: d.Tip().Time, IndexFiles: len(e.index.Files())}
 		stats.Appended, stats.WriteError = d.Writer.Appended(), d.Err()
+		stats.SyncTimes = d.Writer.SyncTimes.Histogram()
 		stats.Replication = e.replicationStats()
 		stats.Undeliverable = e.delivery.Skipped.Load() + e.timers.Undeliverable.Load() + e.leases.Undeliverable.Load()
 		stats.ExpiredBytes, stats.ForcedBytes = e.retention.Expired.Load(), e.retention.Forced.Load()
@@ -94,6 +96,13 @@ func (e *Engine) writerStats() Stats {
 type traffic struct {
 	puts, gets, groups meter.Table
 	failedPuts         atomic.Int64
+}
+
+// DrainStored passes on what has entered a topic since the last call, by puts, deliveries
+// and replication. See [meter.Table.Drain]. The store must be writable.
+func (e *Engine) DrainStored(topic string, use func(topic string, c meter.Counts)) {
+	e.traffic.puts.Drain(topic, use)
+	e.dispatcher.Relayed.Drain(topic, use)
 }
 
 // countFailure counts a failed put, unless err is nil, and returns err.

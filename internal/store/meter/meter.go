@@ -1,8 +1,8 @@
-// Package meter counts calls and their latency by name, cheaply and in bounded memory.
+// Package meter counts calls and their latency by name, and keeps a history of counts,
+// cheaply and in bounded memory.
 package meter
 
 import (
-	"math/bits"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -10,11 +10,15 @@ import (
 	"time"
 )
 
-// Bucket i counts the calls that took less than 2^i units, and not less than half that.
-const (
-	unit    = 256 * time.Nanosecond
-	buckets = 30
-)
+// Counts sums up calls.
+type Counts struct{ Calls, Messages, Bytes int64 }
+
+// Plus returns the sum.
+func (c Counts) Plus(d Counts) Counts {
+	return Counts{c.Calls + d.Calls, c.Messages + d.Messages, c.Bytes + d.Bytes}
+}
+
+func (c Counts) minus(d Counts) Counts { return c.Plus(Counts{-d.Calls, -d.Messages, -d.Bytes}) }
 
 // Reading is silo.Traffic, which documents it.
 type Reading struct {
@@ -28,40 +32,47 @@ type Meter struct {
 	name      string
 	forgotten atomic.Bool
 
-	messages, bytes, elapsed atomic.Int64
-	latency                  [buckets]atomic.Int64
+	messages, bytes, untimed atomic.Int64
+	times                    Stopwatch
+
+	drained Counts // guarded by the table's moving
 }
 
 // Add counts a call.
 func (m *Meter) Add(messages, bytes int, elapsed time.Duration) {
 	m.messages.Add(int64(messages))
 	m.bytes.Add(int64(bytes))
-	m.elapsed.Add(int64(elapsed))
-	m.latency[min(bits.Len64(uint64(max(elapsed, 0)/unit)), buckets-1)].Add(1)
+	m.times.Observe(elapsed)
 }
 
-func read(meters ...*Meter) (r Reading) {
-	var latency [buckets]int64
-	for _, m := range meters {
-		r.Messages += m.messages.Load()
-		r.Bytes += m.bytes.Load()
-		r.Elapsed += time.Duration(m.elapsed.Load())
-		for i := range latency {
-			n := m.latency[i].Load()
-			latency[i], r.Calls = latency[i]+n, r.Calls+n
-		}
+// AddUntimed counts a call for one message, and leaves the latencies as they are.
+func (m *Meter) AddUntimed(bytes int) {
+	m.messages.Add(1)
+	m.bytes.Add(int64(bytes))
+	m.untimed.Add(1)
+}
+
+func (m *Meter) absorb(other *Meter) {
+	m.messages.Add(other.messages.Load())
+	m.bytes.Add(other.bytes.Load())
+	m.untimed.Add(other.untimed.Load())
+	m.times.absorb(&other.times)
+	m.drained = m.drained.Plus(other.drained)
+}
+
+func read(m *Meter) Reading {
+	h := m.times.Histogram()
+	return Reading{h.Calls + m.untimed.Load(), m.messages.Load(), m.bytes.Load(), h.Elapsed, h.quantile(500), h.quantile(990), h.quantile(999)}
+}
+
+func (m *Meter) drain(use func(name string, c Counts)) {
+	if m.messages.Load() == m.drained.Messages {
+		return
 	}
-	quantile := func(perMille int64) time.Duration {
-		left := (r.Calls*perMille + 999) / 1000
-		for i, n := range latency {
-			if left -= n; left <= 0 && n > 0 {
-				return unit << i
-			}
-		}
-		return 0
-	}
-	r.P50, r.P99, r.P999 = quantile(500), quantile(990), quantile(999)
-	return r
+	r := read(m)
+	now := Counts{r.Calls, r.Messages, r.Bytes}
+	use(m.name, now.minus(m.drained))
+	m.drained = now
 }
 
 // maxNames bounds a table. Further names share one meter, which counts in the total only.
@@ -108,22 +119,35 @@ func (t *Table) Forget(name string) {
 		m := found.(*Meter)
 		m.forgotten.Store(true)
 		t.count.Add(-1)
-		t.rest.messages.Add(m.messages.Load())
-		t.rest.bytes.Add(m.bytes.Load())
-		t.rest.elapsed.Add(m.elapsed.Load())
-		for i := range m.latency {
-			t.rest.latency[i].Add(m.latency[i].Load())
-		}
+		t.rest.absorb(m)
 	}
 }
 
-// Read returns the total, and the reading of each name.
-func (t *Table) Read() (Reading, map[string]Reading) {
+// Read returns the total, its latencies, and the reading of each name.
+func (t *Table) Read() (Reading, Histogram, map[string]Reading) {
 	t.moving.Lock()
 	defer t.moving.Unlock()
-	all, byName := []*Meter{&t.rest}, map[string]Reading{}
+	var total Meter
+	total.absorb(&t.rest)
+	byName := map[string]Reading{}
 	for name, m := range t.named.Range {
-		all, byName[name.(string)] = append(all, m.(*Meter)), read(m.(*Meter))
+		total.absorb(m.(*Meter))
+		byName[name.(string)] = read(m.(*Meter))
 	}
-	return read(all...), byName
+	return read(&total), total.times.Histogram(), byName
+}
+
+// Drain passes on what a name has counted since it was last drained, if that includes a
+// message. With "" it does so for each name, and for the shared meter. Readings don't change.
+func (t *Table) Drain(name string, use func(name string, c Counts)) {
+	t.moving.Lock()
+	defer t.moving.Unlock()
+	if name == "" {
+		t.rest.drain(use)
+		for _, m := range t.named.Range {
+			m.(*Meter).drain(use)
+		}
+	} else if m, found := t.named.Load(name); found {
+		m.(*Meter).drain(use)
+	}
 }

@@ -53,7 +53,7 @@ func TestATableIsBounded(t *testing.T) {
 	table.Forget("0")
 	table.Of("in its place").Add(1, 1, 0)
 	table.Of("one too many").Add(1, 1, 0)
-	total, byName := table.Read()
+	total, _, byName := table.Read()
 	if total.Calls != maxNames+12 || len(byName) != maxNames || byName["in its place"].Calls != 1 || byName["0"].Calls != 0 {
 		t.Fatalf("%d calls under %d names", total.Calls, len(byName))
 	}
@@ -74,7 +74,7 @@ func TestTheTotalHoldsStillWhileNamesAreForgotten(t *testing.T) {
 		}
 	})
 	for range 20 {
-		if total, _ := table.Read(); total.Calls != names {
+		if total, _, _ := table.Read(); total.Calls != names {
 			t.Fatalf("the total is %d, want %d", total.Calls, names)
 		}
 	}

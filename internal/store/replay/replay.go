@@ -201,7 +201,7 @@ func (f *Follower) Append(ctx context.Context, batch *writer.Batch) error {
 	if !f.owned {
 		return writer.ErrCopying
 	}
-	return f.store.Dispatcher.Append(ctx, batch, f.store.Now().UnixMilli())
+	return f.store.Dispatcher.Relay(ctx, batch, f.store.Now().UnixMilli())
 }
 
 // Close saves a snapshot and calls last with the lock held, if the log has records of the

@@ -73,8 +73,23 @@ func (s *Service) run(ctx context.Context) {
 func (s *Service) stepDown() {
 	if s.follower.Lock(context.Background()) == nil { // it can't fail while the service owns its state
 		s.schedule = schedule{}
+		s.noteBacklog(false)
 		s.follower.Unlock()
 	}
+}
+
+// noteBacklog publishes the figures of Behind. more says that the timer queue has unread records.
+func (s *Service) noteBacklog(more bool) {
+	var at, unread int64
+	if len(s.index.Pages) > 0 && len(s.schedule.items) > 0 {
+		at = s.schedule.items[0].at
+	}
+	if more {
+		_, extent := s.Extent(record.TimerQueue)
+		unread = max(extent.Max-s.index.Next, 0)
+	}
+	s.nextAt.Store(at)
+	s.unread.Store(unread)
 }
 
 // forever is the sleep of a service that has no timer.
@@ -90,6 +105,7 @@ func (s *Service) round(ctx context.Context) (next int64, sleep time.Duration, e
 	// A failure to read new timers does not hold up the known ones.
 	more, readErr := s.read(ctx, s.Log.End(), readPerRound)
 	fired, err := s.fire(ctx)
+	s.noteBacklog(more || readErr != nil)
 	switch {
 	case err != nil || more || fired:
 		return 0, 0, err
@@ -126,6 +142,7 @@ func (s *Service) fire(ctx context.Context) (bool, error) {
 	for _, next := range f.items {
 		s.end(next.offset)
 	}
+	s.Fired.Add(int64(len(f.items)))
 	s.Dispatcher.RequestSync()
 	return true, nil
 }

@@ -33,11 +33,15 @@ type Service struct {
 	*replay.Store
 	// Undeliverable counts the timers that could not be fired when they were due.
 	Undeliverable atomic.Int64
+	// Fired counts the timers that have been delivered.
+	Fired atomic.Int64
 
 	find Find
 	// ended is how many offsets before index.Next hold no waiting timer. It can be read
 	// without the lock.
 	ended atomic.Int64
+	// nextAt and unread are as the last round has left them, for Behind.
+	nextAt, unread atomic.Int64
 
 	// The follower's lock guards the rest.
 	follower   *replay.Follower
@@ -67,6 +71,15 @@ func (s *Service) Follower() *replay.Follower { return s.follower }
 func (s *Service) Count() int64 {
 	_, extent := s.Extent(record.TimerQueue)
 	return max(extent.Max-s.ended.Load(), 0)
+}
+
+// Behind returns for how long the next timer has been due, and how many timers have been
+// put and are not in the schedule yet. Both are 0 unless the store is a master.
+func (s *Service) Behind() (late time.Duration, unread int64) {
+	if at := s.nextAt.Load(); at != 0 {
+		late = max(s.Now().Sub(time.UnixMilli(at)), 0)
+	}
+	return late, s.unread.Load()
 }
 
 // locked calls do with the lock held, and all timers that have been put in the index.

@@ -150,7 +150,7 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 	if b.Delivers.Level > 0 && b.Delivers.Offset >= d.config.Queues.Next(record.LevelQueue(b.Delivers.Level)) {
 		b.Delivers = record.ScheduleSlot{} // the delayed message lies before this log's start
 	}
-	return d.commit(b, r)
+	return d.countRelayed(b, d.commit(b, r))
 }
 
 // describe sets the batch up for a single record, which it does not copy.

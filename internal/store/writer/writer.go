@@ -19,6 +19,7 @@ import (
 	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/keyindex"
+	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/segment"
 )
 
@@ -63,6 +64,8 @@ type Config struct {
 type Dispatcher struct {
 	// Writer is for waiting on syncs. Only the dispatcher appends to it.
 	Writer *commitlog.Writer
+	// Relayed counts, by topic, the messages that no put has brought: see Relay and Copy.
+	Relayed meter.Table
 
 	config      Config
 	batchBudget *semaphore.Weighted // see BatchFor
@@ -234,6 +237,21 @@ func (d *Dispatcher) Append(ctx context.Context, b *Batch, now int64) error {
 		at += item.Size
 	}
 	return d.commit(b, b.data)
+}
+
+// Relay is Append for the records that the store makes itself, such as a timer's delivery.
+func (d *Dispatcher) Relay(ctx context.Context, b *Batch, now int64) error {
+	return d.countRelayed(b, d.Append(ctx, b, now))
+}
+
+// countRelayed counts the messages of a batch if err is nil, and returns err.
+func (d *Dispatcher) countRelayed(b *Batch, err error) error {
+	for i := range b.Items {
+		if item := &b.Items[i]; err == nil && item.queued {
+			d.Relayed.Of(item.Queue.Topic).AddUntimed(item.Size)
+		}
+	}
+	return err
 }
 
 // commit appends the records of a batch, which already have their offsets.
