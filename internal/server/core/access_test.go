@@ -157,6 +157,10 @@ var guardedMethods = map[string]guarded{
 		_, _, err := c.Peek(c.t.Context(), c.from, s.pop())
 		return err
 	}},
+	"History": {needsTopic | needsGroup, func(c *client, s subject) error {
+		s.receipt(c)
+		return st.ErrorOf(c.History(c.from, core.Series{Activity: core.Consumed, Topic: s.queue.Topic, Group: s.group}))
+	}},
 	"WaitingPops": {needsTopic | needsGroup, func(c *client, s subject) error {
 		return st.ErrorOf(c.WaitingPops(c.from, core.GroupQueue{Group: s.group, Queue: s.queue}))
 	}},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/meter"
 )
@@ -226,17 +227,17 @@ func (s *rateSampler) current() Rates {
 }
 
 // History returns what a series has counted lately. It is [fault.ErrNotFound] if that is
-// nothing for a day. The caller needs the rights to see the topic and the group that it names.
+// nothing for a day. The caller must be able to see the cluster, or else what the series names.
 func (c *Core) History(from Caller, of Series) (History, error) {
-	if of.Topic != "" {
-		if err := from.mayInspectTopic(of.Topic); err != nil {
-			return History{}, err
+	err := c.mayOnCluster(from, acl.Get)
+	if err != nil && of.Topic != "" {
+		err = from.mayInspectTopic(of.Topic)
+		if err == nil && of.Group != "" {
+			err = from.mayInspectGroup(of.Group)
 		}
 	}
-	if of.Group != "" {
-		if err := from.mayInspectGroup(of.Group); err != nil {
-			return History{}, err
-		}
+	if err != nil {
+		return History{}, err
 	}
 	c.rates.collect(of.Topic)
 	h, found := c.rates.historyOf(of)

@@ -99,6 +99,7 @@ var handlers = map[wire.Code]handler{
 
 	wire.Operation: withField(OperationField, operation),
 
+	wire.BrokerStats:  slow(brokerStats),
 	wire.BrokerStatus: slow(brokerStatus),
 	wire.BrokerConfig: brokerConfig,
 }

@@ -26,6 +26,7 @@ func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 		wire.MaxOffset, wire.MinOffset, wire.OffsetByTime, wire.EarliestTime, wire.ViewByID, wire.QueryByKey,
 		wire.Heartbeat, wire.ConsumerList, wire.LockQueues, wire.UnlockQueues, wire.QueryAssignment,
 		wire.TopicConfig, wire.TopicStats, wire.GroupsOfTopic, wire.GroupConfig, wire.ConsumeStats, wire.ConsumerConnections,
+		wire.BrokerStats,
 	}, forAnyAccount...)
 	s := serve(t, coretest.Setup{Accounts: coretest.Accounts, Conf: []string{"recallMessageEnable=true"}})
 	sendHalf(s.dial("root"), "secret")

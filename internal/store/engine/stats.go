@@ -9,6 +9,7 @@ import (
 	"github.com/silo/silo/internal/store/delay"
 	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/recovery"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // Stats is a store's state and traffic. Counts run from when it was opened.
@@ -19,12 +20,15 @@ type Stats struct {
 
 	Topics, Queues                           int
 	Messages, Delayed, Timers, Undeliverable int64
+	// DelayedByLevel has the offsets that wait, for each level that has had a message.
+	DelayedByLevel map[int]Range
 
 	Segments, IndexFiles         int
 	SegmentBytes, QueueFileBytes int64
 	IndexSlots, IndexEntries     int
 	DiskUsed, DiskFree           int64
 	ExpiredBytes, ForcedBytes    int64
+	QueueDisk                    vfs.Space // the disk of the store's directory
 
 	Puts, Gets                            Traffic
 	FailedPuts                            int64
@@ -50,6 +54,8 @@ func (e *Engine) Stats() Stats {
 	if space, err := e.log.Segments.Space(); err == nil {
 		stats.DiskUsed, stats.DiskFree = space.Used, space.Free
 	}
+	stats.QueueDisk, _ = e.dir.FS.Space(e.dir.Path) // the zero Space stands for unknown
+	stats.DelayedByLevel = map[int]Range{}
 
 	reader := e.log.Reader()
 	defer reader.Release()
@@ -64,6 +70,9 @@ func (e *Engine) Stats() Stats {
 			stats.Topics++
 		}
 		stats.Messages += extent.Len()
+		if level := extent.Queue.ID + 1; topic == record.ScheduleTopic {
+			stats.DelayedByLevel[level] = Range{Min: e.delivered(level), Max: extent.Max}
+		}
 	}
 	stats.Puts, stats.PutTimes, stats.PutsByTopic = e.traffic.puts.Read()
 	stats.Gets, stats.GetTimes, stats.GetsByTopic = e.traffic.gets.Read()

@@ -1,6 +1,7 @@
 package meter
 
 import (
+	"maps"
 	"math"
 	"strconv"
 	"sync"
@@ -77,5 +78,23 @@ func TestTheTotalHoldsStillWhileNamesAreForgotten(t *testing.T) {
 		if total, _, _ := table.Read(); total.Calls != names {
 			t.Fatalf("the total is %d, want %d", total.Calls, names)
 		}
+	}
+}
+
+func TestEachCallIsDrainedOnce(t *testing.T) {
+	var table Table
+	drained := map[string]Counts{}
+	drain := func(name string) {
+		table.Drain(name, func(name string, c Counts) { drained[name] = drained[name].Plus(c) })
+	}
+	table.Of("a").Add(2, 20, 0)
+	table.Of("b").AddUntimed(5)
+	drain("a")
+	table.Of("a").Add(3, 30, 0)
+	table.Forget("a")
+	drain("")
+	drain("")
+	if want := map[string]Counts{"a": {1, 2, 20}, "": {1, 3, 30}, "b": {1, 1, 5}}; !maps.Equal(drained, want) {
+		t.Fatalf("got %v, want %v", drained, want)
 	}
 }

@@ -81,6 +81,7 @@ const (
 	AllTopics           Code = 21
 	BrokerConfig        Code = 26
 	BrokerStatus        Code = 28
+	BrokerStats         Code = 315
 	AllOffsets          Code = 43
 	AllDelayOffsets     Code = 45
 	TimerCheckpoint     Code = 60
