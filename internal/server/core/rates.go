@@ -64,15 +64,15 @@ func sumsOf(key meter.Key) (sums []meter.Key) {
 // History is what a series has counted during each [meter.Span].
 type History [meter.Day + 1]meter.Recent
 
-// Totals counts the messages of the users' topics since the start.
-type Totals struct{ Put, Got int64 }
+// Turnover counts the messages of the users' topics since the start.
+type Turnover struct{ Put, Got int64 }
 
 // Rates is the traffic of the whole broker.
 type Rates struct {
 	// PutRate and GetRate are messages a second in the users' topics, over about ten seconds.
 	PutRate, GetRate float64
 	// Today is the totals at the last midnight, and Yesterday those at the one before.
-	Now, Today, Yesterday Totals
+	Now, Today, Yesterday Turnover
 
 	Stored, Consumed, Missed History
 	TimersSet, TimersFired   History
@@ -87,7 +87,7 @@ type rateSampler struct {
 	mu               sync.Mutex
 	fired            int64
 	sampled          time.Time
-	today, yesterday Totals
+	today, yesterday Turnover
 }
 
 func newRateSampler(store *engine.Engine) *rateSampler {
@@ -207,8 +207,8 @@ func (s *rateSampler) historyOf(of Series) (h History, found bool) {
 	return h, found
 }
 
-func (s *rateSampler) totals() Totals {
-	return Totals{s.history.Total(Series{Activity: StoredForUsers}.key()).Messages, s.history.Total(Series{Activity: ConsumedForUsers}.key()).Messages}
+func (s *rateSampler) totals() Turnover {
+	return Turnover{s.history.Total(Series{Activity: StoredForUsers}.key()).Messages, s.history.Total(Series{Activity: ConsumedForUsers}.key()).Messages}
 }
 
 // current costs more with more topics.

@@ -43,7 +43,7 @@ func TestAMessageCountsWhereItWaitsAndAgainWhenItIsDelivered(t *testing.T) {
 		pass(6 * time.Second)
 		c.wantCounted(map[core.Series]int64{stored(orders.Topic): 3})
 		status := c.Status()
-		st.WantEqual(t, "the totals", status.Now, core.Totals{Put: 3})
+		st.WantEqual(t, "the totals", status.Now, core.Turnover{Put: 3})
 		st.WantEqual(t, "timers", []int64{status.TimersSet[meter.Minute].Messages, status.TimersFired[meter.Minute].Messages}, []int64{1, 1})
 	})
 }

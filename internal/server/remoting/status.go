@@ -55,6 +55,7 @@ func brokerStatus(c call) (reply, error) {
 		"dispatchBehindBytes": 0, "dispatchMaxBuffer": 0, "remainHowManyDataToFlush": stats.Appended - stats.Synced,
 
 		"sendThreadPoolQueueSize": 0, "sendThreadPoolQueueHeadWaitTimeMills": 0,
+		"ackThreadPoolQueueSize": 0, "ackThreadPoolQueueHeadWaitTimeMills": 0,
 		"pullThreadPoolQueueSize": 0, "pullThreadPoolQueueHeadWaitTimeMills": 0, "pageCacheLockTimeMills": 0,
 
 		"siloReplicas": len(stats.Replication.Replicas), "siloFollowingMaster": stats.Replication.Following,

@@ -5,6 +5,8 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/store/meter"
 )
 
 func topicConfig(c call, name string) (reply, error) {
@@ -60,7 +62,8 @@ func topicStats(c call, name string) (reply, error) {
 	for _, q := range queues {
 		table[keyOf(c.core.Config().Name, q.Queue)] = object{"minOffset": q.Min, "maxOffset": q.Max, "lastUpdateTimestamp": q.LastMillis}
 	}
-	return jsonReply(object{"offsetTable": table}), err
+	puts, _ := c.core.History(c.from, core.Series{Activity: core.Stored, Topic: name}) // an idle topic has none
+	return jsonReply(object{"offsetTable": table, "topicPutTps": puts[meter.Minute].Rate()}), err
 }
 
 func groupsOfTopic(c call, name string) (reply, error) {
