@@ -18,7 +18,7 @@ archives:
       - LICENSE
       - README.md
       - docs/*.md
-      - src: packaging/silo.service
+      - src: packaging/*
         strip_parent: true
 
 checksum:

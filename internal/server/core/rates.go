@@ -76,6 +76,7 @@ type Rates struct {
 
 	Stored, Consumed, Missed History
 	TimersSet, TimersFired   History
+	FiredTimers              int64 // since the start
 }
 
 // rateSampler keeps the history of the broker's traffic. Consumers add to it as they read.
@@ -222,6 +223,7 @@ func (s *rateSampler) current() Rates {
 	r.TimersFired, _ = s.historyOf(Series{Activity: Fired})
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	r.FiredTimers = s.fired
 	r.Now, r.Today, r.Yesterday = s.totals(), s.today, s.yesterday
 	return r
 }

@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -27,24 +28,35 @@ func describe(name, help string, labels []string) (*prometheus.Desc, []string) {
 	return prometheus.NewDesc("silo_"+name, help, names, nil), values
 }
 
-func (m metrics) send(kind prometheus.ValueType, name, help string, value int64, labels []string) {
+func (m metrics) send(kind prometheus.ValueType, name, help string, value float64, labels []string) {
 	desc, values := describe(name, help, labels)
-	if metric, err := prometheus.NewConstMetric(desc, kind, float64(value), values...); err == nil { // else a name is not UTF-8
+	if metric, err := prometheus.NewConstMetric(desc, kind, value, values...); err == nil { // else a name is not UTF-8
 		m <- metric
 	}
 }
 
 func (m metrics) gauge(name, help string, value int64, labels ...string) {
-	m.send(prometheus.GaugeValue, name, help, value, labels)
+	m.send(prometheus.GaugeValue, name, help, float64(value), labels)
 }
 
 func (m metrics) counter(name, help string, value int64, labels ...string) {
-	m.send(prometheus.CounterValue, name, help, value, labels)
+	m.send(prometheus.CounterValue, name, help, float64(value), labels)
 }
 
 func (m metrics) latency(name, help string, t meter.Reading) {
 	desc, _ := describe(name, help, nil)
 	m <- prometheus.MustNewConstSummary(desc, uint64(t.Calls), t.Elapsed.Seconds(), map[float64]float64{0.5: t.P50.Seconds(), 0.99: t.P99.Seconds(), 0.999: t.P999.Seconds()})
+}
+
+func (m metrics) histogram(name, help string, h *meter.Histogram) {
+	buckets := map[float64]uint64{}
+	for limit, calls := range h.Below() {
+		if limit >= time.Microsecond { // no call is quicker
+			buckets[limit.Seconds()] = uint64(calls)
+		}
+	}
+	desc, _ := describe(name, help, nil)
+	m <- prometheus.MustNewConstHistogram(desc, uint64(h.Calls), h.Elapsed.Seconds(), buckets)
 }
 
 func oneIf(condition bool) int64 {
@@ -60,6 +72,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	m.store(&status.Store)
 	m.replication(&status.Store)
 
+	m.counter("store_fired_timers_total", "Timers that have been delivered.", status.FiredTimers)
+	m.send(prometheus.GaugeValue, "store_timer_lag_seconds", "How long the next timer has been due.", status.TimersLate.Seconds(), nil)
+
 	m.gauge("broker_connections", "Open connections.", status.Connections)
 	m.gauge("broker_topics", "Topics, the broker's own included.", int64(c.core.TopicCount()))
 	m.gauge("broker_parked_pulls", "Pulls that wait for a message.", status.ParkedPulls)
@@ -74,6 +89,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	for of, messages := range progress.Lag {
 		m.gauge("group_lag_messages", "Messages that a group has not handled, in the queues where it has an offset.", messages, "group", of.Group, "topic", of.Topic)
+	}
+	for of, seconds := range progress.LagSeconds {
+		m.gauge("group_lag_seconds", "Age of the oldest message that a group has not handled.", seconds, "group", of.Group, "topic", of.Topic)
+	}
+	for group, count := range progress.DeadLetters {
+		m.gauge("group_dead_letters", "Dead letters of any group, less those that were sent again.", count, "group", group)
 	}
 	for group, jobs := range progress.Jobs {
 		m.gauge("group_leased_messages", "Messages that a group has leased now.", jobs.Leased, "group", group)
@@ -100,6 +121,9 @@ func (m metrics) store(s *engine.Stats) {
 	m.counter("store_failed_puts_total", "Puts that failed.", s.FailedPuts)
 	m.latency("store_put_seconds", "Time of a put, since the start.", s.Puts)
 	m.latency("store_get_seconds", "Time of a get, since the start.", s.Gets)
+	m.histogram("store_put_duration_seconds", "Time of a put, with its wait for the sync and the replica.", &s.PutTimes)
+	m.histogram("store_get_duration_seconds", "Time of a get, without its wait for messages.", &s.GetTimes)
+	m.histogram("store_sync_duration_seconds", "Time that the disk takes to sync the log.", &s.SyncTimes)
 	for topic, t := range s.PutsByTopic {
 		m.counter("topic_put_messages_total", "Messages put.", t.Messages, "topic", topic)
 		m.counter("topic_put_bytes_total", "Bytes of records put.", t.Bytes, "topic", topic)

@@ -30,7 +30,7 @@ func serve(t *testing.T, b *coretest.Broker, profiles bool) string {
 	return listener.Addr().String()
 }
 
-func wantPage(t *testing.T, addr, path string, status int, texts ...string) {
+func wantPage(t *testing.T, addr, path string, status int, texts ...string) string {
 	t.Helper()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: st.Patience}
 	answer, err := client.Get("http://" + addr + path)
@@ -45,6 +45,7 @@ func wantPage(t *testing.T, addr, path string, status int, texts ...string) {
 			t.Errorf("%s lacks %q:\n%s", path, text, page)
 		}
 	}
+	return string(page)
 }
 
 func TestMetrics(t *testing.T) {
@@ -62,7 +63,9 @@ func TestMetrics(t *testing.T) {
 	wantPage(t, serve(t, b, false), "/metrics", http.StatusOK,
 		"silo_store_writable 1\n", "silo_store_messages 3\n",
 		"silo_broker_connections 1\n", "silo_broker_requests_total 7\n", "silo_broker_refusals_total 4\n",
-		`silo_group_lag_messages{group="g",topic="orders"} 2`, `silo_topic_put_messages_total{topic="orders"} 3`, `silo_group_got_messages_total{group="g"} 2`)
+		`silo_group_lag_messages{group="g",topic="orders"} 2`, `silo_topic_put_messages_total{topic="orders"} 3`, `silo_group_got_messages_total{group="g"} 2`,
+		`silo_group_lag_seconds{group="g",topic="orders"} `, `silo_store_put_duration_seconds_bucket{le="68.719476736"} 3`,
+		"silo_store_get_duration_seconds_count 1\n", `silo_store_sync_duration_seconds_bucket{le="+Inf"} `)
 }
 
 func TestMetricsOfTimersAndLeases(t *testing.T) {
@@ -87,7 +90,8 @@ func TestMetricsOfTimersAndLeases(t *testing.T) {
 		st.Must(t, lease(attempts).Retry(ctx, time.Hour))
 	}
 	wantPage(t, addr, "/metrics", http.StatusOK, "silo_store_timers 3\n", `silo_group_lag_messages{group="g",topic="orders"} 4`,
-		`silo_group_leased_messages{group="g"} 1`, `silo_group_retrying_messages{group="g"} 2`, `silo_group_dead_messages{group="g"} 3`)
+		`silo_group_leased_messages{group="g"} 1`, `silo_group_retrying_messages{group="g"} 2`, `silo_group_dead_messages{group="g"} 3`,
+		`silo_group_dead_letters{group="g"} 3`)
 
 	st.Must(t, b.Store.Commit(ctx, "pulls", st.Orders, 1))
 	progress, err := b.Progress(ctx)

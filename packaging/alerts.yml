@@ -1,0 +1,90 @@
+# Alert rules for Prometheus. Name this file under rule_files, and adjust the
+# thresholds to your traffic. docs/metrics.md describes the metrics.
+groups:
+  - name: silo
+    rules:
+      - alert: SiloGroupIsBehind
+        expr: silo_group_lag_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md#lag
+
+      - alert: SiloNewDeadLetters
+        expr: silo_group_dead_letters > min_over_time(silo_group_dead_letters[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} has given up on messages, and has {{ $value }} dead letters."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md#a-poison-message
+
+      # Keep this below diskSpaceCleanForciblyRatio and diskSpaceWarningLevelRatio.
+      - alert: SiloDiskIsFilling
+        expr: silo_store_disk_used_bytes / (silo_store_disk_used_bytes + silo_store_disk_free_bytes) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md#a-full-disk
+
+      - alert: SiloExpiresMessagesEarly
+        expr: increase(silo_store_forced_bytes_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} deletes messages before their time, consumed or not, because its disk is full."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md#a-full-disk
+
+      - alert: SiloRefusesWrites
+        expr: silo_store_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} takes no messages. Its /healthz says why."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md#a-full-disk
+
+      - alert: SiloIsDown
+        expr: up == 0 and on (job, instance) max_over_time(silo_store_writable[1d])
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/operations.md
+
+      - alert: SiloCannotDeliver
+        expr: increase(silo_store_undeliverable_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} could not read a delayed, timed or leased message when its turn came. Its log says why."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/rescue.md
+
+      - alert: SiloTimersAreLate
+        expr: silo_store_timer_lag_seconds > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The timers of {{ $labels.instance }} are {{ $value | humanizeDuration }} late."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/timers.md
+
+      - alert: SiloReplicaDoesNotFollow
+        expr: silo_replica_following == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The replica {{ $labels.instance }} is not copying its master."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/replication.md
+
+      - alert: SiloReplicaIsBehind
+        expr: silo_master_replica_lag_bytes > 256 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The replica {{ $labels.replica }} lacks {{ $value | humanize1024 }}B of the log of {{ $labels.instance }}."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/replication.md
+
+      - alert: SiloMasterHasLostAReplica
+        expr: silo_master_replicas < floor(quantile_over_time(0.5, silo_master_replicas[1d]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} replicas, which is fewer than usual."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/replication.md
