@@ -50,6 +50,9 @@ type Broker struct {
 	stopWeb            func()          // nil without Config.HTTP
 	console            *console.Server // nil without Config.Console
 
+	reloading sync.Mutex
+	closed    bool // guarded by reloading
+
 	closing  sync.Once
 	closeErr error
 }
@@ -89,15 +92,15 @@ func (b *Broker) serve(ctx context.Context) error {
 		return err
 	}
 	b.core, err = core.Start(ctx, store, core.Config{
-		Broker: s.conf, File: &brokerconf.Config{Live: s.live}, Topics: s.topics, ResizeTemplate: s.file != nil && s.file.Given("defaultTopicQueueNums") != "",
-		Access: s.access, MaxResponseBytes: wire.MaxResponseBytes, Effective: b.effectiveSettings(store), Logger: s.Logger,
+		Broker: s.conf, File: cmp.Or(s.file, brokerconf.WithoutFile(s.store, s.Logger)), Topics: s.topics,
+		Access: s.access, MaxResponseBytes: wire.MaxResponseBytes, Fixed: b.fixedSettings(store), Logger: s.Logger,
 	})
 	if err != nil {
 		return err
 	}
 	place := cluster.Config{Core: b.core, Registry: new(namesrv.Registry), Addr: b.Addr(), HAAddr: b.ReplicationAddr()}
 	if s.TLSRequired {
-		place.Certificate = &s.tls.Certificates[0]
+		place.Certificate = s.certificate.Load
 	}
 	b.node = cluster.New(place)
 
@@ -188,6 +191,7 @@ func (b *Broker) Store() *silo.Store { return b.store }
 // return the same result.
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
+		b.endReloads()
 		b.node.Leave()
 		if b.console != nil {
 			b.console.Close()

@@ -26,11 +26,17 @@ func (s *settings) readCertificate() error {
 	} else if s.TLSCertFile == "" || s.TLSKeyFile == "" {
 		return fault.Invalid("TLS needs both a certificate and its key (--tls-cert, --tls-key)")
 	}
+	s.tls.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate.Load(), nil }
+	return s.loadCertificate()
+}
+
+// loadCertificate reads the certificate that new connections get, on every port.
+func (s *settings) loadCertificate() error {
 	certificate, err := tls.LoadX509KeyPair(s.TLSCertFile, s.TLSKeyFile)
 	if err != nil {
 		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCertFile, s.TLSKeyFile, err)
 	}
-	s.tls.Certificates = []tls.Certificate{certificate}
+	s.certificate.Store(&certificate)
 	return nil
 }
 

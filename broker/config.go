@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo"
@@ -24,6 +25,7 @@ type Config struct {
 	Dir string
 	// ConfigFile is a RocketMQ broker.conf. With one, whatever neither it nor this
 	// Config sets is as in RocketMQ: the ports, async flush, expiry after 72 hours.
+	// [Broker.Reload] reads it again.
 	ConfigFile string
 	// Store is the store's options where there is no ConfigFile. The broker sets
 	// StoreHost, and Logger and SyncTimeout (5 seconds) if they are zero. A consumer's
@@ -79,15 +81,16 @@ type settings struct {
 	Config
 	file   *brokerconf.Config // nil without a ConfigFile
 	conf   brokerconf.Broker
-	live   brokerconf.Live
 	store  silo.Options
 	topics []catalog.Topic
 	tls    *tls.Config
 	access *acl.Reloader // nil without an ACLFile
+
+	certificate atomic.Pointer[tls.Certificate] // nil without a TLSCertFile
 }
 
 func (c Config) resolve() (*settings, error) {
-	s := &settings{Config: c, conf: brokerconf.DefaultBroker(), live: brokerconf.DefaultLive()}
+	s := &settings{Config: c, conf: brokerconf.DefaultBroker()}
 	s.Logger = cmp.Or(s.Logger, slog.New(slog.DiscardHandler))
 	switch {
 	case c.Dir == "":
@@ -122,7 +125,7 @@ func (s *settings) readConfigFile() error {
 	if err != nil {
 		return err
 	}
-	s.file, s.conf, s.live = file, file.Broker, file.Live
+	s.file, s.conf = file, file.Broker
 	if s.conf.ACL {
 		// RocketMQ ships its accounts beside broker.conf.
 		s.ACLFile = cmp.Or(s.ACLFile, filepath.Dir(s.ConfigFile))

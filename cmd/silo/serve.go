@@ -16,6 +16,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/broker"
 	"github.com/silo/silo/internal/cli/display"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/server/brokerconf"
 )
 
@@ -31,6 +32,7 @@ clients take the same address as their endpoints, and need no proxy.
 
 Without --config, a message is on the disk when its send is answered, and nothing
 expires. With it, RocketMQ's defaults apply: async flush, and expiry after 72 hours.
+SIGHUP reads that file, the access control list and the TLS certificate again.
 
 Both listen on 127.0.0.1, unless a flag or brokerIP1 says otherwise. With a --config
 that has no namesrvAddr, the broker also registers at NAMESRV_ADDR, if that is set.`,
@@ -76,7 +78,7 @@ func (a *app) serverLogger(verbose bool) *slog.Logger {
 }
 
 func (a *app) serve(ctx context.Context, config broker.Config) error {
-	ignoreHangups(config.Logger)
+	hangups := catchHangups(config.Logger)
 	b, err := broker.Start(brokerconf.WithEnvironment(ctx, os.Getenv), config)
 	if err != nil {
 		return err
@@ -91,7 +93,7 @@ func (a *app) serve(ctx context.Context, config broker.Config) error {
 	}
 	if err == nil {
 		go tuneGC(ctx)
-		<-ctx.Done()
+		reloadOnHangups(ctx, b, hangups)
 	}
 	if err = errors.Join(err, b.Close()); err == nil {
 		config.Logger.Info("stopped cleanly")
@@ -99,17 +101,31 @@ func (a *app) serve(ctx context.Context, config broker.Config) error {
 	return err
 }
 
-// ignoreHangups keeps SIGHUP and a closed output pipe from killing the process. This
-// lasts until the process exits, so it also covers recovery and shutdown.
-func ignoreHangups(logger *slog.Logger) {
+// catchHangups keeps SIGHUP and a closed output pipe from killing the process. This lasts until the
+// process exits, so it also covers shutdown. A SIGHUP during recovery waits in the bell.
+func catchHangups(logger *slog.Logger) notify.Bell {
 	signal.Ignore(syscall.SIGPIPE)
-	hangups := make(chan os.Signal, 1)
+	hangups, bell := make(chan os.Signal, 1), notify.NewBell()
 	signal.Notify(hangups, syscall.SIGHUP)
 	go func() {
 		for range hangups {
-			logger.Info("SIGHUP is ignored: the access control list is read again within 5 seconds of a change, and other settings need a restart")
+			logger.Info("SIGHUP asks for a reload of the files of --config, --acl and --tls-cert")
+			bell.Ring()
 		}
 	}()
+	return bell
+}
+
+// reloadOnHangups returns when ctx ends.
+func reloadOnHangups(ctx context.Context, b *broker.Broker, hangups notify.Bell) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-hangups:
+			_ = b.Reload() // it logs its errors
+		}
+	}
 }
 
 func (a *app) printServing(b *broker.Broker) error {

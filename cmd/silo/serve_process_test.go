@@ -80,7 +80,10 @@ func TestServeOutlivesHangups(t *testing.T) {
 		t.Fatal(err)
 	}
 	s := startServer(t, output).logs("nobody reads standard output")
-	s.signal(syscall.SIGHUP).logs("other settings need a restart")
+	if err := os.WriteFile(filepath.Join(s.cmd.Dir, "conf"), []byte(smallFiles+"\nbrokerPermission=4"), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	s.signal(syscall.SIGHUP).logs("key=brokerPermission from=6 to=4")
 	if err := s.hangUp(); err != nil {
 		t.Fatal(err)
 	}
@@ -106,8 +109,9 @@ func TestServeRegistersAtTheVariableAndRunsItsOwnNameServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The broker waits for the answer to its registration, and so is still starting.
-	s.signal(syscall.SIGHUP).logs("SIGHUP is ignored")
+	s.signal(syscall.SIGHUP).logs("SIGHUP asks for a reload")
 	_ = registration.Close()
+	s.logs("broker.conf is reloaded")
 
 	lines := bufio.NewScanner(reader)
 	for lines.Scan() && !strings.HasPrefix(lines.Text(), "Name server:") {

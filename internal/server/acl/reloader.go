@@ -2,16 +2,17 @@ package acl
 
 import (
 	"log/slog"
+	"sync"
 	"sync/atomic"
 )
 
 // Reloader holds the last good list that a file or a directory has had. The nil
-// Reloader stands for no access control. List may be called at any time, and Reload
-// by one goroutine at a time.
+// Reloader stands for no access control. It is safe for concurrent use.
 type Reloader struct {
-	path   string
-	logger *slog.Logger
-	list   atomic.Pointer[Plain]
+	path      string
+	logger    *slog.Logger
+	list      atomic.Pointer[Plain]
+	reloading sync.Mutex
 }
 
 // NewReloader loads the list of a file or a directory.
@@ -37,6 +38,8 @@ func (r *Reloader) Reload() error {
 	if r == nil {
 		return nil
 	}
+	r.reloading.Lock()
+	defer r.reloading.Unlock()
 	last := r.List()
 	list, err := load(r.path, last)
 	if err != nil || list == last {

@@ -37,6 +37,12 @@ var (
 	MoveOffsets = write("moveOffsets", (*core.Core).MoveOffsets)
 )
 
+// The operations on the broker's settings.
+var (
+	ShowSettings   = read("showSettings", (*core.Core).ShowSettings)
+	ChangeSettings = write("changeSettings", (*core.Core).ChangeSettings)
+)
+
 // Op is the name of an operation, with the types that a client encodes and decodes.
 type Op[Request, Result any] struct{ Name string }
 

@@ -52,6 +52,24 @@ func Load(path string, logger *slog.Logger) (*Config, error) {
 	return read(path, file, logger)
 }
 
+// LoadAgain is Load for a broker that runs. It refuses a file without settings: that one is
+// likely being written, and RocketMQ's defaults would delete messages within seconds.
+func LoadAgain(path string, logger *slog.Logger) (*Config, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // opening a pipe could wait for ever
+		return nil, fault.Invalid("%s is not a regular file, and can't be read again", path)
+	}
+	config, err := Load(path, logger)
+	if err == nil && len(config.given) == 0 {
+		return nil, fault.Invalid("%s has no settings; if you do want RocketMQ's defaults, restart the broker", path)
+	}
+	return config, err
+}
+
+// WithoutFile returns the settings of a broker that has no broker.conf, on a store with these options.
+func WithoutFile(store silo.Options, logger *slog.Logger) *Config {
+	return &Config{Broker: DefaultBroker(), Live: DefaultLive(), cleaning: cleaningOf(store), logger: logger}
+}
+
 func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 	settings, err := parse(path, text, logger)
 	if err != nil {
@@ -151,7 +169,12 @@ type setting struct {
 
 func (s setting) location() string { return fmt.Sprintf("%s line %d", s.path, s.line) }
 
-func (s setting) String() string { return fmt.Sprintf("%s: %s=%s", s.location(), s.key, s.value) }
+func (s setting) String() string {
+	if s.path == "" { // it is from a request
+		return fmt.Sprintf("%s=%s", s.key, s.value)
+	}
+	return fmt.Sprintf("%s: %s=%s", s.location(), s.key, s.value)
+}
 
 func (s setting) fail(class error, reason string) error {
 	return fault.New(class, "%s: %s", s, reason)

@@ -1,8 +1,10 @@
 package brokerconf
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,18 +20,34 @@ type cleaning struct {
 	// The watermarks, in percent of the disk.
 	early, force, full int
 	mayForce           bool
+	maxBytes           int64 // only a Go program can set it
+	// independent is for a broker without a file: no watermark sets off another, and early and full may be 0, for none.
+	independent bool
 }
 
 func defaultCleaning() cleaning {
 	return cleaning{maxAge: 72 * time.Hour, hours: []int{4}, early: 75, force: 85, full: 90, mayForce: true}
 }
 
+// cleaningOf starts from a store's options and not from RocketMQ's defaults, so that a
+// request for one key switches on no other way of deleting messages.
+func cleaningOf(store silo.Options) cleaning {
+	rule := store.Retention
+	return cleaning{
+		maxAge: rule.MaxAge, hours: slices.Clone(rule.Hours), maxBytes: rule.MaxBytes, independent: true,
+		early: rule.EarlyPercent, force: cmp.Or(rule.ForcePercent, defaultCleaning().force), mayForce: rule.ForcePercent > 0, full: store.FullPercent,
+	}
+}
+
 // retention follows RocketMQ, where passing a watermark also triggers the actions of
 // the milder watermarks, even if the file gives those a higher percentage.
 func (c cleaning) retention() silo.Retention {
-	rule := silo.Retention{MaxAge: c.maxAge, Hours: c.hours, EarlyPercent: min(c.early, c.force, c.full)}
+	if !c.independent {
+		c.early, c.force = min(c.early, c.force, c.full), min(c.force, c.full)
+	}
+	rule := silo.Retention{MaxAge: c.maxAge, Hours: c.hours, MaxBytes: c.maxBytes, EarlyPercent: c.early}
 	if c.mayForce {
-		rule.ForcePercent = min(c.force, c.full)
+		rule.ForcePercent = c.force
 	}
 	return rule
 }
@@ -38,9 +56,10 @@ func (c cleaning) retention() silo.Retention {
 // range, if deletion would otherwise start only after sends are already refused.
 func (c *Config) resolveWatermarks() {
 	const rocketMQMax, margin = 85, 5
-	if marks := &c.cleaning; marks.force > rocketMQMax && marks.force >= marks.full {
+	if marks := &c.cleaning; !marks.independent && marks.force > rocketMQMax && marks.force >= marks.full {
+		given := marks.force
 		marks.force = max(rocketMQMax, marks.full-margin)
-		c.logger.Warn(fmt.Sprintf("%s counts as %d; to go higher, set diskSpaceWarningLevelRatio above it", c.given["diskSpaceCleanForciblyRatio"], marks.force))
+		c.logger.Warn(fmt.Sprintf("diskSpaceCleanForciblyRatio=%d counts as %d; to go higher, set diskSpaceWarningLevelRatio above it", given, marks.force))
 	}
 }
 

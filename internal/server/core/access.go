@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -18,6 +19,14 @@ type Caller struct {
 	Account *acl.Account
 	Session members.Session
 	Memory  Memory
+}
+
+// String names the caller in the log.
+func (from Caller) String() string {
+	if name := from.Account.Key(); name != "" {
+		return fmt.Sprintf("%s at %v", name, from.Session.Addr())
+	}
+	return fmt.Sprint(from.Session.Addr())
 }
 
 // Memory is a request's claim on its front end's memory budget.

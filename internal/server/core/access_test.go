@@ -92,9 +92,9 @@ var guardedMethods = map[string]guarded{
 	"SetRequestMode": {needsAdmin, func(c *client, s subject) error {
 		return c.SetRequestMode(c.from, core.ModeEntry{Group: s.group, Topic: s.queue.Topic, Mode: "PULL"})
 	}},
-	"Settings": {needsAdmin, func(c *client, _ subject) error {
-		_, _, err := c.Settings(c.from)
-		return err
+	"ChangeSettings": {needsAdmin, func(c *client, _ subject) error { return c.changeSettings("traceOn=false") }},
+	"ShowSettings": {needsAdmin, func(c *client, _ subject) error {
+		return st.ErrorOf(c.ShowSettings(c.t.Context(), c.from, struct{}{}))
 	}},
 	"Producers": {needsAdmin, func(c *client, _ subject) error {
 		st.Must(c.t, c.as("root").heartbeat(core.Heartbeat{ClientID: "p", ProducerGroups: []string{"p"}}))

@@ -32,8 +32,6 @@ type Config struct {
 	File *brokerconf.Config
 	// Topics are created at the start, unless they exist. One that exists gets only their type.
 	Topics []catalog.Topic
-	// ResizeTemplate applies TemplateQueues to a template topic that exists already.
-	ResizeTemplate bool
 	// Access is the access control list. If it is nil, anybody may do anything.
 	Access *acl.Reloader
 	// KeepHistory makes the broker record the points of [Overview.History].
@@ -41,16 +39,18 @@ type Config struct {
 	// MaxResponseBytes is the largest response that every front end can deliver. A
 	// message that would not fit is refused when it is sent.
 	MaxResponseBytes int
-	// Effective is the settings in effect, by their keys in broker.conf, for [Core.Settings].
-	Effective map[string]string
-	Logger    *slog.Logger
+	// Fixed has the values of the settings that can't change, by their keys in broker.conf.
+	Fixed  map[string]string
+	Logger *slog.Logger
 }
 
 // Core is a running broker without its front ends. It is safe for concurrent use.
 type Core struct {
 	config  Config
-	live    atomic.Pointer[brokerconf.Live]
 	started time.Time
+
+	settings         atomic.Pointer[brokerconf.Running]
+	changingSettings sync.Mutex
 
 	store        *engine.Engine
 	topics       *catalog.Topics
@@ -91,7 +91,9 @@ const housekeepingInterval = 5 * time.Second
 // service has pinned its half messages. ctx bounds only the start.
 func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, err error) {
 	c = &Core{config: config, started: time.Now(), store: store, topicsChanged: func([]string) {}}
-	c.live.Store(&config.File.Live)
+	if err := c.loadSettings(); err != nil {
+		return nil, err
+	}
 	c.resets = resets{pending: map[GroupQueue]pendingReset{}, ever: map[GroupQueue]bool{}}
 	c.rates = newRateSampler(store)
 	c.replicaCommits.copied = map[GroupQueue]copiedOffset{}
@@ -140,9 +142,6 @@ func (c *Core) housekeeping(ctx context.Context) error {
 	}
 	return nil
 }
-
-// Live returns the current values of the settings that can change. The caller must not change them.
-func (c *Core) Live() *brokerconf.Live { return c.live.Load() }
 
 // Config returns the broker's fixed settings, which the caller must not change.
 func (c *Core) Config() *Config { return &c.config }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/consumequeue"
 )
@@ -17,7 +18,7 @@ func (c *Core) seedTopics() error {
 		// A table without the broker's own topics is the library's list for RocketMQ, which a crash leaves behind.
 		_, ofBroker := e.Get(record.ScheduleTopic)
 		ofLibrary := !ofBroker && c.store.State().Uses[record.Leases].Used
-		c.seedOwnTopics(e)
+		c.seedOwnTopics(e, c.Live(), c.settings.Load().Setting("defaultTopicQueueNums").Source != brokerconf.FromDefault)
 		stored := map[string]int{}
 		for _, q := range held {
 			stored[q.Queue.Topic] = min(q.Queue.ID+1, catalog.MaxQueues)
@@ -59,10 +60,23 @@ func (c *Core) applyType(e *topicEdit, wanted catalog.Topic) {
 	e.Set(t.Name, t.WithType(wanted.Type()))
 }
 
+// reseedOwnTopics makes the broker's own topics follow a change of the settings that govern them.
+func (c *Core) reseedOwnTopics(before, after *brokerconf.Live) error {
+	governing := func(l *brokerconf.Live) [6]any {
+		return [...]any{l.CreateTopics, l.TemplateQueues, l.ClusterTopic, l.BrokerTopic, l.Trace, l.TraceTopic}
+	}
+	if governing(before) == governing(after) {
+		return nil
+	}
+	return c.topics.Edit(func(e *topicEdit) error {
+		c.seedOwnTopics(e, after, after.TemplateQueues != before.TemplateQueues)
+		return nil
+	})
+}
+
 // seedOwnTopics makes the topics that broker.conf governs agree with it, including those
-// that an earlier start has created.
-func (c *Core) seedOwnTopics(e *topicEdit) {
-	conf := c.Live()
+// that an earlier start has created. Without resizeTemplate, an existing template keeps its queues.
+func (c *Core) seedOwnTopics(e *topicEdit, conf *brokerconf.Live, resizeTemplate bool) {
 	seed := func(name string, queues int, adjust func(*catalog.Topic)) {
 		t, found := e.Get(name)
 		if !found {
@@ -89,7 +103,7 @@ func (c *Core) seedOwnTopics(e *topicEdit) {
 	if conf.CreateTopics {
 		seed(record.TemplateTopic, conf.TemplateQueues, func(t *catalog.Topic) {
 			t.Perm |= catalog.Inherit
-			if c.config.ResizeTemplate {
+			if resizeTemplate {
 				t.ReadQueues, t.WriteQueues = conf.TemplateQueues, conf.TemplateQueues
 			}
 		})

@@ -3,7 +3,6 @@ package core
 import (
 	"time"
 
-	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 )
 
@@ -45,11 +44,3 @@ func (c *Core) Status() Status {
 
 // Health returns an error if the store takes no writes, or a replica has stopped.
 func (c *Core) Health() error { return c.store.WriteError() }
-
-// Settings returns [Config.Effective], which the caller must not change, and when it took effect.
-func (c *Core) Settings(from Caller) (map[string]string, time.Time, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
-		return nil, time.Time{}, err
-	}
-	return c.config.Effective, c.started, nil
-}

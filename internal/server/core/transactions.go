@@ -18,12 +18,15 @@ import (
 const maxTransactionAge = 72 * time.Hour
 
 func (c *Core) transactionConfig() transaction.Config {
-	retention := c.store.Options().Retention.MaxAge
-	return transaction.Config{
-		Timeout: c.Live().TransactionTimeout, Interval: c.Live().CheckInterval, MaxChecks: c.Live().MaxChecks,
+	return transaction.Config{Limits: c.transactionLimits, Ask: c.checkBack, Logger: c.config.Logger}
+}
+
+func (c *Core) transactionLimits() transaction.Limits {
+	live, retention := c.Live(), min(c.store.Options().Retention.MaxAge, 2*maxTransactionAge) // or the product below could overflow
+	return transaction.Limits{
+		Timeout: live.TransactionTimeout, Interval: live.CheckInterval, MaxChecks: live.MaxChecks,
 		// A transaction is discarded within the retention time, but late enough for all its check-backs.
 		MaxAge: max(min(cmp.Or(retention*9/10, maxTransactionAge), maxTransactionAge), time.Hour/2),
-		Ask:    c.checkBack, Logger: c.config.Logger,
 	}
 }
 

@@ -31,6 +31,7 @@ type Queues struct {
 type Route struct {
 	Brokers       []Brokers `json:"brokerDatas"`
 	FilterServers struct{}  `json:"filterServerTable"`
+	OrderConf     string    `json:"orderTopicConf,omitempty"`
 	Queues        []Queues  `json:"queueDatas"`
 }
 

@@ -2,6 +2,7 @@ package namesrv
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
@@ -21,12 +22,18 @@ type Values struct {
 	mu       sync.Mutex
 	document *jsonfile.Object
 	saver    jsonfile.Saver
+	switches atomic.Pointer[map[string]bool]
 }
 
 // OpenValues reads the table from a store's directory.
 func OpenValues(dir checkpoint.Dir) (*Values, error) {
 	document, _, err := jsonfile.Load(dir.FS, dir.Join(checkpoint.ConfigDir, valuesFile))
-	return &Values{dir: dir, document: document}, err
+	if err != nil {
+		return nil, err
+	}
+	v := &Values{dir: dir, document: document}
+	v.readSwitches()
+	return v, nil
 }
 
 // Get returns a key's value, and whether it has one.
@@ -46,6 +53,11 @@ func (v *Values) Set(namespace, key, value string) error {
 	} else {
 		next.Object(valuesMember).Object(namespace).Delete(key)
 	}
+	return v.replace(next)
+}
+
+// replace saves a document, and puts it into effect. The caller holds mu.
+func (v *Values) replace(next *jsonfile.Object) error {
 	data := next.Bytes()
 	if len(data) > maxValuesBytes {
 		return fault.Invalid("the keys and values would take over %d bytes; delete some", maxValuesBytes)

@@ -3,6 +3,7 @@ package remoting
 import (
 	"bytes"
 	"errors"
+	"log/slog"
 	"sync"
 
 	"github.com/silo/silo/internal/fault"
@@ -38,6 +39,7 @@ const maxObjects, maxValues = 170_000, 850_000
 type nameServer struct {
 	registry *namesrv.Registry
 	values   *namesrv.Values
+	logger   *slog.Logger
 	// authorize returns an error if a request may only look things up.
 	authorize func(*wire.Request) error
 	// registering is held to read a registration, which can take far more memory than is reserved for it.
@@ -47,7 +49,7 @@ type nameServer struct {
 // NewNameServer returns the server for the name server's port. It sets the handlers in
 // config. Anybody may look things up, and the broker's administrators may change them.
 func NewNameServer(c *core.Core, registry *namesrv.Registry, values *namesrv.Values, config wire.Config) *wire.Server {
-	s := &nameServer{registry: registry, values: values, authorize: func(r *wire.Request) error {
+	s := &nameServer{registry: registry, values: values, logger: c.Config().Logger, authorize: func(r *wire.Request) error {
 		from, err := authenticate(c, r)
 		if err == nil {
 			err = c.MayOnCluster(from, acl.Update)
@@ -69,18 +71,23 @@ var (
 		wire.GetValue:        (*nameServer).getValue,
 	}
 	nameChanges = map[wire.Code]func(*nameServer, *wire.Request) (reply, error){
-		wire.RegisterBroker:   (*nameServer).registerBroker,
-		wire.UnregisterBroker: (*nameServer).unregisterBroker,
-		wire.CompareVersion:   (*nameServer).compareVersion,
-		wire.BrokerHeartbeat:  (*nameServer).brokerHeartbeat,
-		wire.DeleteRoute:      (*nameServer).deleteRoute,
-		wire.PutValue:         (*nameServer).setValue,
-		wire.DeleteValue:      (*nameServer).setValue,
+		wire.RegisterBroker:      (*nameServer).registerBroker,
+		wire.UnregisterBroker:    (*nameServer).unregisterBroker,
+		wire.CompareVersion:      (*nameServer).compareVersion,
+		wire.BrokerHeartbeat:     (*nameServer).brokerHeartbeat,
+		wire.DeleteRoute:         (*nameServer).deleteRoute,
+		wire.PutValue:            (*nameServer).setValue,
+		wire.NamesrvConfig:       (*nameServer).getConfig,
+		wire.UpdateNamesrvConfig: (*nameServer).updateConfig,
+		wire.DeleteValue:         (*nameServer).setValue,
 	}
 )
 
 func (s *nameServer) dispatch(r *wire.Request) (reply, error) {
 	if lookup := nameLookups[r.Code]; lookup != nil {
+		if err := s.checkEnabled(r.Code); err != nil {
+			return reply{}, err
+		}
 		return lookup(s, r)
 	}
 	change := nameChanges[r.Code]
@@ -102,6 +109,7 @@ func (s *nameServer) route(r *wire.Request) (reply, error) {
 		zone = r.Fields.Get(ZoneField)
 	}
 	route, known := s.registry.Route(topic, zone)
+	route.OrderConf = s.values.OrderConf(topic)
 	switch {
 	case !known:
 		return reply{}, fault.New(core.ErrNoTopic, "no broker has the topic %.255s; create it, or send a first message to it", topic)

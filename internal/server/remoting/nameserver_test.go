@@ -205,7 +205,7 @@ func TestOnlyChangesNeedAuthorization(t *testing.T) {
 		f.want(f.ask(code, other+" topic=orders namespace=n key=k value=v", nil), "error 16")
 	}
 	f.want(f.routeOf("orders"), "own:1")
-	f.want(f.ask(318, "", nil), "error 3", "318")
+	f.want(f.ask(9999, "", nil), "error 3", "9999")
 }
 
 func TestRoutesFollowTheBrokers(t *testing.T) {

@@ -99,9 +99,10 @@ var handlers = map[wire.Code]handler{
 
 	wire.Operation: withField(OperationField, operation),
 
-	wire.BrokerStats:  slow(brokerStats),
-	wire.BrokerStatus: slow(brokerStatus),
-	wire.BrokerConfig: brokerConfig,
+	wire.BrokerStats:        slow(brokerStats),
+	wire.BrokerStatus:       slow(brokerStatus),
+	wire.BrokerConfig:       brokerConfig,
+	wire.UpdateBrokerConfig: updateBrokerConfig,
 }
 
 // withField is for a request with one required field, whose value it passes to h.
@@ -167,8 +168,6 @@ func unsupported(code wire.Code) string {
 		return "POP state in RocksDB, and so has none to convert"
 	case code >= 200_070 && code <= 200_079:
 		return "lite topics; use ordinary topics, with tags or message groups"
-	case code == 25:
-		return "changing its settings while it runs; edit broker.conf and restart it"
 	case code >= 50 && code <= 54 || code >= 3001 && code <= 3010:
 		return "administering accounts by request; edit plain_acl.yml"
 	case code >= wire.PutValue && code <= wire.ClusterInfo || code == wire.TopicList:

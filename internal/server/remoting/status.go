@@ -2,14 +2,10 @@ package remoting
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/meter"
 )
@@ -68,18 +64,4 @@ func brokerStatus(c call) (reply, error) {
 		table[fmt.Sprint("scheduleMessageOffset_", level)] = fmt.Sprintf("%d,%d", waiting.Min, waiting.Max)
 	}
 	return jsonReply(object{"table": table}), nil
-}
-
-// brokerConfig returns the settings in effect, as lines of a broker.conf.
-func brokerConfig(c call) (reply, error) {
-	settings, since, err := c.core.Settings(c.from)
-	if err != nil {
-		return reply{}, err
-	}
-	var body []byte
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		body = fmt.Appendf(body, "%s=%s\n", key, strings.ReplaceAll(settings[key], `\`, `\\`))
-	}
-	version := Encode(catalog.DataVersion{Timestamp: since.UnixMilli()})
-	return reply{Body: body, Fields: wire.Fields{wire.Text("version", string(version))}}, nil
 }

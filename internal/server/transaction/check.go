@@ -22,7 +22,7 @@ func (s *Service) checkDelay(immunity string) time.Duration {
 	if seconds, err := strconv.ParseInt(immunity, 10, 32); err == nil && seconds >= 0 {
 		return time.Duration(seconds) * time.Second
 	}
-	return s.config.Timeout
+	return s.config.Limits().Timeout
 }
 
 // Check is one round of check-backs on the transactions that have been open for
@@ -50,7 +50,7 @@ func (s *Service) check(ctx context.Context, key int64) error {
 	case err != nil:
 	case s.orphaned(&e):
 		_, _, err = s.end(ctx, half, nil)
-	case half.Destination.Topic == "" || e.checks >= s.config.MaxChecks || e.age() > s.config.MaxAge:
+	case half.Destination.Topic == "" || e.checks >= s.config.Limits().MaxChecks || e.age() > s.config.Limits().MaxAge:
 		s.config.Logger.Warn("a transaction is given up and discarded; its message moves to "+discardQueue.Topic,
 			"topic", e.topic, "id", identify(half.Record).uniqueKey, "checks", e.checks)
 		m := internal(engine.MessageOf(half.Record))

@@ -64,7 +64,10 @@ func (r *rig) start() {
 	r.Open()
 	r.engine = engine.Of(r.Store)
 	r.service = transaction.New(r.engine, transaction.Config{
-		Timeout: checkDelay, Interval: time.Hour, MaxAge: maxAge, MaxChecks: maxChecks, Logger: r.Options.Logger,
+		Limits: func() transaction.Limits {
+			return transaction.Limits{Timeout: checkDelay, Interval: time.Hour, MaxAge: maxAge, MaxChecks: maxChecks}
+		},
+		Logger: r.Options.Logger,
 		Ask: func(check transaction.CheckBack) bool {
 			if !r.offline {
 				r.asked = append(r.asked, check)

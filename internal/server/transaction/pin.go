@@ -61,7 +61,7 @@ func (s *Service) follow(ctx context.Context) error {
 		return err
 	}
 	for _, e := range s.followed.open {
-		if e.age() > s.config.MaxAge {
+		if e.age() > s.config.Limits().MaxAge {
 			s.followed.remove(e)
 		}
 	}
@@ -136,7 +136,7 @@ func (s *Service) releaseIfHopeless(e *entry, err error) error {
 	for _, kind := range []error{fault.ErrExpired, fault.ErrNotFound, fault.ErrInvalid, fault.ErrUnsupported, fault.ErrDiskFull} {
 		hopeless = hopeless || errors.Is(err, kind)
 	}
-	if !hopeless || e.age() <= s.config.MaxAge {
+	if !hopeless || e.age() <= s.config.Limits().MaxAge {
 		return err
 	}
 	s.config.Logger.Error("the half message of an open transaction can't be appended again, and is left to expire", "logOffset", e.logOffset, "error", err)

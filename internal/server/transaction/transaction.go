@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/periodic"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/engine"
@@ -40,14 +41,20 @@ var ErrUnknown = errors.New("no such transaction")
 // ErrContrary is the kind of error that Decide returns for a commit after a rollback, and the reverse.
 var ErrContrary = errors.New("the transaction has ended the other way")
 
-// Config says how a Service checks back on transactions that stay open.
-type Config struct {
+// Limits says how a Service checks back on transactions that stay open.
+type Limits struct {
 	// Timeout is the delay before a transaction's first check-back, and Interval
 	// the time between rounds of them.
 	Timeout, Interval time.Duration
 	// A transaction is discarded at MaxAge, or after MaxChecks check-backs.
 	MaxAge    time.Duration
 	MaxChecks int
+}
+
+// Config is what a Service needs besides its store.
+type Config struct {
+	// Limits returns the current limits. After a change of Interval, call [Service.Reschedule].
+	Limits func() Limits
 	// Ask sends a check-back to one of the producers, and reports whether there was one.
 	Ask    func(CheckBack) bool
 	Logger *slog.Logger
@@ -55,8 +62,9 @@ type Config struct {
 
 // Service is an engine.Service. It is safe for concurrent use.
 type Service struct {
-	engine *engine.Engine
-	config Config
+	engine      *engine.Engine
+	config      Config
+	rescheduled notify.Bell
 
 	// mu is held across each append, so that the table and the two queues agree.
 	mu      sync.Mutex
@@ -71,7 +79,7 @@ type Service struct {
 
 // New returns a service that does nothing until it is passed to the engine's Resume.
 func New(e *engine.Engine, config Config) *Service {
-	return &Service{engine: e, config: config, table: newTable(), followed: newTable()}
+	return &Service{engine: e, config: config, rescheduled: notify.NewBell(), table: newTable(), followed: newTable()}
 }
 
 // Lead finds the open transactions. run checks back on them until ctx ends.
@@ -83,9 +91,13 @@ func (s *Service) Lead(ctx context.Context) (run func(), err error) {
 	s.setRole(true, t)
 	return func() {
 		defer s.setRole(false, newTable())
-		periodic.Repeat(ctx, s.config.Logger, s.config.Interval, "checking transactions", s.Check)
+		interval := func() time.Duration { return s.config.Limits().Interval }
+		periodic.RepeatVarying(ctx, s.config.Logger, interval, s.rescheduled, "checking transactions", s.Check)
 	}, nil
 }
+
+// Reschedule makes the next round of check-backs come one Interval from now.
+func (s *Service) Reschedule() { s.rescheduled.Ring() }
 
 func (s *Service) setRole(leading bool, t *table) {
 	s.mu.Lock()

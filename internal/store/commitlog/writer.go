@@ -151,6 +151,9 @@ func (w *Writer) pauseOrFail(cause error) error {
 // CheckSpace returns an error if all of the log's disks are too full.
 func (w *Writer) CheckSpace() error { return w.allocator.Check() }
 
+// SetGuard replaces the disk guard.
+func (w *Writer) SetGuard(guard segment.Guard) { w.allocator.SetGuard(guard) }
+
 // Admit waits until the writer has room to stage more bytes.
 func (w *Writer) Admit(ctx context.Context) error {
 	for w.appended.Load()-w.written.Load() >= maxStagedBytes {

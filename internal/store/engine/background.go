@@ -63,7 +63,7 @@ func (e *Engine) startBackground(ctx context.Context) error {
 
 func (e *Engine) startRetention() {
 	e.every(retention.Interval, "retention", func() error {
-		_, err := e.retention.Apply(e.lifetime, e.options.Retention)
+		_, err := e.retention.Apply(e.lifetime, e.Options().Retention)
 		return err
 	})
 }

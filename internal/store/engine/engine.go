@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -29,7 +30,8 @@ import (
 // Engine is an open store. It is safe for concurrent use.
 type Engine struct {
 	dir     checkpoint.Dir
-	options Options // with the store's own segment size and delay levels
+	options Options                 // with the store's own segment size and delay levels
+	changed atomic.Pointer[Options] // nil until SetRetention
 	report  Report
 	now     func() time.Time // the wall clock
 
@@ -70,8 +72,14 @@ func Of(store interface{ unwrap() *Engine }) *Engine { return store.unwrap() }
 func (e *Engine) Dir() checkpoint.Dir { return e.dir }
 
 // Options returns the options that the store was opened with, with their defaults and
-// the store's own segment size and delay levels. The caller must not change them.
-func (e *Engine) Options() *Options { return &e.options }
+// the store's own segment size and delay levels, and with what SetRetention has
+// changed since. The caller must not change them.
+func (e *Engine) Options() *Options {
+	if changed := e.changed.Load(); changed != nil {
+		return changed
+	}
+	return &e.options
+}
 
 // State returns the newest state that the store knows. The caller must not change it.
 func (e *Engine) State() *checkpoint.State {

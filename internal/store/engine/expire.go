@@ -5,6 +5,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/store/retention"
+	"github.com/silo/silo/internal/store/segment"
 )
 
 // Expire applies a rule once, and returns how many bytes of log were removed.
@@ -20,6 +21,15 @@ func (e *Engine) Expire(ctx context.Context, rule retention.Rule) (int64, error)
 		return 0, err
 	}
 	return e.retention.Apply(ctx, rule)
+}
+
+// SetRetention replaces the options Retention and FullPercent of a writable store with valid
+// values. A round of retention that is under way ends by the old rule. Calls must not overlap.
+func (e *Engine) SetRetention(rule retention.Rule, fullPercent int) {
+	options := e.options
+	options.Retention, options.FullPercent = rule, fullPercent
+	e.changed.Store(&options)
+	e.dispatcher.Writer.SetGuard(segment.Guard{MinFree: options.MinFreeBytes, MaxPercent: fullPercent})
 }
 
 // noticeExpiry makes a read-only store drop what another process has expired.

@@ -22,7 +22,7 @@ const reserveStep = 16 << 20
 type Allocator struct {
 	set   *Set
 	spare string
-	guard Guard
+	guard atomic.Pointer[Guard]
 
 	reserved atomic.Int64 // the log offset up to which segments exist and have space
 
@@ -33,10 +33,14 @@ type Allocator struct {
 
 // NewAllocator returns an allocator for a log that ends at end.
 func NewAllocator(set *Set, spare string, guard Guard, end int64) *Allocator {
-	a := &Allocator{set: set, spare: spare, guard: guard}
+	a := &Allocator{set: set, spare: spare}
+	a.SetGuard(guard)
 	a.reserved.Store(end)
 	return a
 }
+
+// SetGuard replaces the guard. Space that is reserved already stays usable.
+func (a *Allocator) SetGuard(guard Guard) { a.guard.Store(&guard) }
 
 // Reserve makes sure that the segments up to end exist and have disk space up to end. It
 // syncs nothing. If useMargin is true, it may use the space that the guard keeps free.
@@ -72,7 +76,7 @@ func (a *Allocator) Check() (err error) {
 }
 
 func (a *Allocator) checkRoom(dir string, more int64) error {
-	return a.guard.check(a.set.FS, dir, more, min(reserveStep, a.set.Size))
+	return a.guard.Load().check(a.set.FS, dir, more, min(reserveStep, a.set.Size))
 }
 
 // Reserved returns the log offset up to which segments exist and have space.

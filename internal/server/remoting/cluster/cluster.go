@@ -24,8 +24,8 @@ type Config struct {
 	Registry *namesrv.Registry
 	// Addr is the broker's address, and HAAddr that from which replicas copy its log.
 	Addr, HAAddr string
-	// Certificate is set if the broker takes nothing but TLS, and so expects it of others.
-	Certificate *tls.Certificate
+	// Certificate is set if the broker takes nothing but TLS, and so expects it of others. It returns the current one.
+	Certificate func() *tls.Certificate
 }
 
 // Node keeps a broker in its cluster.

@@ -66,7 +66,7 @@ func (r *remote) clientTLS() *tls.Config {
 	if err != nil {
 		roots = x509.NewCertPool()
 	}
-	for _, der := range r.node.Certificate.Certificate {
+	for _, der := range r.node.Certificate().Certificate {
 		if certificate, err := x509.ParseCertificate(der); err == nil {
 			roots.AddCert(certificate)
 		}

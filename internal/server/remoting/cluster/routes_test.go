@@ -10,9 +10,11 @@ import (
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/test/coretest"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/test/wiretest"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // member starts a broker that has the topic "shared", and registers with a name server.
@@ -41,7 +43,9 @@ func wantRoute(t *testing.T, n *Node, topic string, want ...*Node) {
 
 func TestGRPCRoutesNameTheBrokersThatServeIt(t *testing.T) {
 	registry := new(namesrv.Registry)
-	nameServer := remoting.NewNameServer(coretest.Start(t, coretest.Setup{}).Core, registry, nil, wire.Config{})
+	values, err := namesrv.OpenValues(checkpoint.Dir{FS: vfs.OS, Path: t.TempDir()})
+	st.Must(t, err)
+	nameServer := remoting.NewNameServer(coretest.Start(t, coretest.Setup{}).Core, registry, values, wire.Config{})
 	address := wiretest.Serve(t, nameServer)
 	broker, a := member(t, "a", address)
 	_, b := member(t, "b", address)

@@ -79,6 +79,7 @@ const (
 	UpdateTopic         Code = 17
 	UpdateTopics        Code = 18
 	AllTopics           Code = 21
+	UpdateBrokerConfig  Code = 25
 	BrokerConfig        Code = 26
 	BrokerStatus        Code = 28
 	BrokerStats         Code = 315
@@ -121,19 +122,21 @@ const (
 
 // Requests to a name server.
 const (
-	PutValue         Code = 100
-	GetValue         Code = 101
-	DeleteValue      Code = 102
-	RegisterBroker   Code = 103
-	UnregisterBroker Code = 104
-	Route            Code = 105
-	ClusterInfo      Code = 106
-	TopicList        Code = 206
-	DeleteRoute      Code = 216
-	TopicsOfCluster  Code = 224
-	CompareVersion   Code = 322
-	BrokerMembers    Code = 901
-	BrokerHeartbeat  Code = 904
+	PutValue            Code = 100
+	GetValue            Code = 101
+	DeleteValue         Code = 102
+	RegisterBroker      Code = 103
+	UnregisterBroker    Code = 104
+	Route               Code = 105
+	ClusterInfo         Code = 106
+	TopicList           Code = 206
+	DeleteRoute         Code = 216
+	UpdateNamesrvConfig Code = 318
+	NamesrvConfig       Code = 319
+	TopicsOfCluster     Code = 224
+	CompareVersion      Code = 322
+	BrokerMembers       Code = 901
+	BrokerHeartbeat     Code = 904
 )
 
 func (c Code) carriesMessage() bool {

@@ -55,6 +55,9 @@ func (s *Server) newPeer(socket net.Conn, in io.Reader, out net.Conn) *Peer {
 // Addr returns the remote address.
 func (p *Peer) Addr() netip.AddrPort { return p.addr }
 
+// LocalAddr returns the address at this end.
+func (p *Peer) LocalAddr() netip.AddrPort { return accept.Plain(p.socket.LocalAddr()) }
+
 // Close ends the connection, once the responses that are due have been sent.
 func (p *Peer) Close() { p.cancel(nil) }
 
