@@ -68,6 +68,14 @@ func (f *Filter) Match() func(record.Properties) bool {
 	return f.match
 }
 
+// Passes reports whether the filter lets a message with these properties through.
+func (f *Filter) Passes(p record.Properties) bool {
+	if match := f.Match(); match != nil {
+		return match(p)
+	}
+	return f.Tags() == nil || slices.Contains(f.tags, string(p.Get(record.PropertyTags)))
+}
+
 // Ignored returns the end of an SQL92 expression that follows a complete condition, and
 // so has no effect. It is "" unless the author has made a mistake.
 func (f *Filter) Ignored() string {

@@ -98,7 +98,7 @@ func (e *Expander) Expand(stored []byte, sysFlag int32) (Body, int32, error) {
 	})
 	switch {
 	case err != nil:
-		return Stored(stored), sysFlag, fmt.Errorf("the body is marked as compressed but can't be expanded: %w", err)
+		return Stored(stored), sysFlag, fmt.Errorf(notExpanded, err)
 	case body.Size > maxBytes:
 		return Stored(stored), sysFlag, fmt.Errorf("the body expands to more than %d MiB", maxBytes>>20)
 	case pieces == 1:
@@ -106,6 +106,28 @@ func (e *Expander) Expand(stored []byte, sysFlag int32) (Body, int32, error) {
 	}
 	return body, sysFlag &^ (record.FlagCompressed | record.CodecMask), nil
 }
+
+// Head is like Expand for the start of a body: it returns up to limit bytes, which belong to
+// the caller, and expands little more than those. cut says that the body is longer. Text is
+// cut between characters.
+func (e *Expander) Head(stored []byte, sysFlag int32, limit int) (head []byte, cut bool, err error) {
+	take := func(piece []byte) bool {
+		cut = len(head)+len(piece) > limit
+		head = append(head, piece[:min(len(piece), limit-len(head))]...)
+		return !cut
+	}
+	if sysFlag&record.FlagCompressed == 0 {
+		take(stored)
+	} else if err := e.pieces(stored, sysFlag&record.CodecMask, take); err != nil {
+		return nil, false, fmt.Errorf(notExpanded, err)
+	}
+	if cut {
+		head = head[:wholeCharacters(head)]
+	}
+	return head, cut, nil
+}
+
+const notExpanded = "the body is marked as compressed but can't be expanded: %w"
 
 func (e *Expander) pieces(stored []byte, codec int32, yield func([]byte) bool) error {
 	reader, err := e.open(bytes.NewReader(stored), codec)

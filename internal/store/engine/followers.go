@@ -21,7 +21,8 @@ func (e *Engine) assembleFollowers(plan *recovery.Plan, snapshots replay.Snapsho
 		Fetcher: e.fetcher, Dir: e.dir, Dispatcher: e.dispatcher, State: e.State, Now: e.now, Logger: e.options.Logger, Snapshots: snapshots,
 	}
 	e.timers = timer.New(store, plan.Timers, func(ctx context.Context, key string) ([]record.Span, error) {
-		return e.find(ctx, Search{Topic: record.TimerTopic, Key: key})
+		spans, _, err := e.find(ctx, Search{Topic: record.TimerTopic, Key: key})
+		return spans, err
 	})
 	e.leases = lease.New(lease.Config{Store: store, Offsets: e.groups, Timers: e.timers, Crashed: plan.Exit == recovery.ExitCrashed, Acknowledge: e.acknowledge})
 	e.handsBack = !plan.TimersInRocksDB

@@ -103,7 +103,7 @@ func (e *Engine) resent(ctx context.Context, group string) (record.Spans, error)
 	} else if err := record.ValidateGroup(group); err != nil {
 		return nil, err
 	}
-	return e.leases.Resent(ctx, group)
+	return e.leases.Resent(ctx, group, 0)
 }
 
 // Resend gives the dead letter at a log offset back to its group.

@@ -24,6 +24,8 @@ type Search struct {
 	MaxCount     int
 	// MaxBytes, if above 0, keeps only the newest records that fit, and one at least.
 	MaxBytes int
+	// Within, unless it is zero, keeps only the records that start in that part of the log.
+	Within record.Span
 }
 
 // Candidates are taken from the index in batches that start at this size and
@@ -42,7 +44,8 @@ func (e *Engine) Query(ctx context.Context, search Search) ([]Match, error) {
 	if err := e.checkOpen(ctx); err != nil {
 		return nil, err
 	}
-	return e.search(ctx, search, true)
+	matches, _, err := e.search(ctx, search, true)
+	return matches, err
 }
 
 // Lend calls use with the record at a span that Find has returned. The record is valid only during the call.
@@ -61,24 +64,29 @@ func (e *Engine) Lend(span record.Span, use func(record.Record)) error {
 
 // Find is Query for a caller that takes the records one at a time: it returns where they lie.
 func (e *Engine) Find(ctx context.Context, search Search) ([]record.Span, error) {
+	spans, _, err := e.FindSome(ctx, search)
+	return spans, err
+}
+
+// FindSome is Find that also reports whether MaxCount or MaxBytes may have left older matches out.
+func (e *Engine) FindSome(ctx context.Context, search Search) (spans []record.Span, more bool, err error) {
 	if err := e.checkOpen(ctx); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	return e.find(ctx, search)
 }
 
-// find is Find that still works while the store is closing.
-func (e *Engine) find(ctx context.Context, search Search) ([]record.Span, error) {
-	matches, err := e.search(ctx, search, false)
-	var spans []record.Span
+// find is FindSome that still works while the store is closing.
+func (e *Engine) find(ctx context.Context, search Search) (spans []record.Span, more bool, err error) {
+	matches, more, err := e.search(ctx, search, false)
 	for _, m := range matches {
 		spans = append(spans, m.Span)
 	}
-	return spans, err
+	return spans, more, err
 }
 
 // search returns the matches in log order. Unless it keeps their records, it holds one at a time.
-func (e *Engine) search(ctx context.Context, search Search, keepRecords bool) ([]Match, error) {
+func (e *Engine) search(ctx context.Context, search Search, keepRecords bool) (matches []Match, more bool, err error) {
 	q := query{engine: e, Search: search, keepRecords: keepRecords, reader: e.log.Lender(), search: keyindex.Search{
 		Hash:  record.KeyHash([]byte(search.Topic), []byte(search.Key)),
 		Since: math.MinInt64, Until: math.MaxInt64, Before: e.log.End(), Limit: firstCandidates,
@@ -93,18 +101,21 @@ func (e *Engine) search(ctx context.Context, search Search, keepRecords bool) ([
 	if !q.Until.IsZero() {
 		q.search.Until = q.Until.UnixMilli()
 	}
+	if q.Within != (record.Span{}) {
+		q.search.Before = min(q.search.Before, q.Within.To)
+	}
 	if q.MaxCount <= 0 {
 		q.MaxCount = math.MaxInt
 	}
 	if err := q.searchIndex(ctx); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if err := q.scanUnindexed(ctx); err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	slices.SortFunc(q.found, func(a, b Match) int { return cmp.Compare(a.From, b.From) })
 	q.found = slices.CompactFunc(q.found, func(a, b Match) bool { return a.From == b.From })
-	return q.found[max(len(q.found)-q.MaxCount, 0):], q.damage
+	return q.found[max(len(q.found)-q.MaxCount, 0):], q.cut || len(q.found) > q.MaxCount, q.damage
 }
 
 // query is one search under way.
@@ -118,6 +129,7 @@ type query struct {
 	found  []Match
 	bytes  int   // of those found
 	damage error // the first
+	cut    bool  // a limit has ended the search of the index
 }
 
 // tolerate lets the search go on after damage, which is returned at its end, and after
@@ -154,7 +166,7 @@ func (q *query) keep(r record.Record) (err error) {
 
 func (q *query) searchIndex(ctx context.Context) error {
 	for search := q.search; ; search.Limit *= 2 {
-		search.From = q.engine.log.Start()
+		search.From = max(q.engine.log.Start(), q.Within.From)
 		offsets, err := q.engine.index.Search(search)
 		if err != nil {
 			q.engine.noticeExpiry()
@@ -167,12 +179,16 @@ func (q *query) searchIndex(ctx context.Context) error {
 			return err
 		}
 		for _, offset := range offsets {
-			if len(q.found) == q.MaxCount || offset < q.engine.log.Start() {
+			if offset < max(q.engine.log.Start(), q.Within.From) {
+				return nil
+			} else if len(q.found) == q.MaxCount {
+				q.cut = true
 				return nil
 			}
 			if q.MaxBytes > 0 {
 				size := q.engine.fetcher.SizeAt(offset)
 				if len(q.found) > 0 && q.bytes+size > q.MaxBytes {
+					q.cut = true
 					return nil
 				} else if err := fetch.Admit(ctx, size); err != nil {
 					return err
@@ -216,7 +232,7 @@ func (q *query) scanUnindexed(ctx context.Context) error {
 	for _, span := range q.engine.surveyed.Unindexed.Clip(q.engine.log.Start(), math.MaxInt64) {
 		var failure error
 		_, err := q.engine.log.Scan(new(commitlog.Scanner), span.From, span.To, func(r record.Record) bool {
-			if q.matches(r) {
+			if at := r.LogOffset(); q.matches(r) && (q.Within == record.Span{} || q.Within.From <= at && at < q.Within.To) {
 				failure = q.keep(bytes.Clone(r))
 			}
 			return failure == nil && ctx.Err() == nil

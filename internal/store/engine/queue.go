@@ -32,6 +32,9 @@ func (e *Engine) QueuesOf(topic string) []consumequeue.Extent {
 	return e.queues.ExtentsOf(topic, e.log.End())
 }
 
+// Fetcher returns the reading side of the store, for reads that are not traffic.
+func (e *Engine) Fetcher() fetch.Fetcher { return e.fetcher }
+
 // OffsetAt returns the offset of a queue's first message that was stored at t or
 // later, to the millisecond, or the queue's Max if there is none.
 func (e *Engine) OffsetAt(ctx context.Context, q record.Queue, t time.Time) (int64, error) {

@@ -71,13 +71,13 @@ func (e *Engine) Stats() Stats {
 		}
 		stats.Messages += extent.Len()
 		if level := extent.Queue.ID + 1; topic == record.ScheduleTopic {
-			stats.DelayedByLevel[level] = Range{Min: e.delivered(level), Max: extent.Max}
+			stats.DelayedByLevel[level] = Range{Min: e.Delivered(level), Max: extent.Max}
 		}
 	}
 	stats.Puts, stats.PutTimes, stats.PutsByTopic = e.traffic.puts.Read()
 	stats.Gets, stats.GetTimes, stats.GetsByTopic = e.traffic.gets.Read()
 	_, _, stats.GetsByGroup = e.traffic.groups.Read()
-	stats.Delayed, stats.Timers = delay.Backlog(e.fetcher, e.delivered), e.countTimers()
+	stats.Delayed, stats.Timers = delay.Backlog(e.fetcher, e.Delivered), e.countTimers()
 	stats.FailedPuts = e.traffic.failedPuts.Load()
 	return stats
 }

@@ -40,7 +40,7 @@ func (e *Engine) Recall(ctx context.Context, r Receipt) error {
 	if err != nil {
 		return err
 	}
-	return e.acknowledgeRecall(ctx, span)
+	return e.AcknowledgeRecall(ctx, span)
 }
 
 // RecallSelected is Recall for the timers that one of RocketMQ's recall handles names.
@@ -52,10 +52,11 @@ func (e *Engine) RecallSelected(ctx context.Context, which timer.Selector) error
 	if err != nil {
 		return err
 	}
-	return e.acknowledgeRecall(ctx, span)
+	return e.AcknowledgeRecall(ctx, span)
 }
 
-func (e *Engine) acknowledgeRecall(ctx context.Context, span record.Span) error {
+// AcknowledgeRecall returns once the records of a recall are as safe as a put.
+func (e *Engine) AcknowledgeRecall(ctx context.Context, span record.Span) error {
 	err := e.acknowledge(ctx, span)
 	_ = e.timers.Refresh(ctx) // only for the count, which includes the recall's record until that is read
 	return err
@@ -106,7 +107,7 @@ func (e *Engine) Waiting(ctx context.Context, topic, key string) iter.Seq2[Waiti
 			e.waitingWithKey(ctx, key, visit)
 			return
 		}
-		delay.EachWaiting(e.fetcher, e.options.DelayLevels, e.delivered, visit)
+		delay.EachWaiting(e.fetcher, e.options.DelayLevels, e.Delivered, visit)
 		if !more {
 			return
 		}
@@ -125,8 +126,8 @@ func dueOf(r record.Record) int64 {
 	return timer.Due(r)
 }
 
-// delivered returns a level's delay offset.
-func (e *Engine) delivered(level int) int64 {
+// Delivered returns a level's delay offset.
+func (e *Engine) Delivered(level int) int64 {
 	if e.dispatcher == nil {
 		return e.surveyed.Delivered.Of(level)
 	}
@@ -160,7 +161,7 @@ func (e *Engine) stillWaiting(ctx context.Context, logOffset int64) (r record.Re
 		return r, timer.Due(r), nil
 	}
 	queue := e.queues.Get(r.Queue())
-	if queue == nil || string(r.Topic()) != record.ScheduleTopic || r.QueueOffset() < e.delivered(r.QueueID()+1) {
+	if queue == nil || string(r.Topic()) != record.ScheduleTopic || r.QueueOffset() < e.Delivered(r.QueueID()+1) {
 		return nil, 0, nil
 	}
 	entry, err := queue.Entry(r.QueueOffset())

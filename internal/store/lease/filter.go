@@ -39,15 +39,16 @@ func (f *filter) mayPass(entry consumequeue.Entry) bool {
 // wants reports whether a message of a cursor's queue is for the receiver. One that has been
 // tried has passed a filter before. The caller holds the lock.
 func (r *receiver) wants(c *cursor, message record.Record) bool {
-	_, tried := c.Tried[message.QueueOffset()]
-	switch f := &r.filter; {
-	case c.id == retryQueue:
+	if c.id == retryQueue {
 		return c.sub.owns(message)
-	case tried:
-		return true
-	case f.match != nil:
-		return f.match(message.Properties())
-	default:
-		return len(f.tags) == 0 || slices.Contains(f.tags, string(message.Properties().Get(record.PropertyTags)))
 	}
+	_, tried := c.Tried[message.QueueOffset()]
+	return tried || r.filter.passes(message.Properties())
+}
+
+func (f *filter) passes(p record.Properties) bool {
+	if f.match != nil {
+		return f.match(p)
+	}
+	return len(f.tags) == 0 || slices.Contains(f.tags, string(p.Get(record.PropertyTags)))
 }

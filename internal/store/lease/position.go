@@ -90,11 +90,10 @@ func (s *Service) position(n name, id int) (Position, error) {
 	c, err := s.peek(n, id)
 	_, extent := s.Extent(n.queue(id))
 	p := Position{Group: n.Group, Queue: n.queue(id), Next: min(c.Floor, extent.Max), Lag: c.unsettled(extent), Leases: true}
-	for offset, tried := range c.Tried {
-		// A master knows which of the log's leases an earlier one has left open.
-		switch j := c.jobs[offset]; {
+	for offset := range c.Tried {
+		switch {
 		case offset < extent.Min:
-		case j != nil && j.lease != nil || tried.Leased && !s.leading:
+		case s.isLeased(c, offset):
 			p.Leased++
 		default:
 			p.Retrying++

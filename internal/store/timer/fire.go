@@ -185,7 +185,7 @@ func (f *firing) take(next item) error {
 
 func (f *firing) takePage(rest item) error {
 	p := f.index.Pages[rest.offset/pageSize]
-	if p == nil || f.takeWindow(p, rest.entry) {
+	if p == nil || f.addWindowTo(&f.schedule, p, rest.entry) {
 		return nil
 	} else if len(f.items) > 0 { // those have not ended yet, and could be scheduled again
 		f.full = true
@@ -204,20 +204,23 @@ func (f *firing) takePage(rest item) error {
 	return nil
 }
 
-// takeWindow schedules the window in which an entry lies, unless that needs the whole page.
-func (f *firing) takeWindow(p *page, from entry) bool {
+// addWindowTo schedules the window in which an entry lies, unless that needs the whole page.
+func (s *Service) addWindowTo(order *schedule, p *page, from entry) bool {
 	if len(p.windows) == 0 {
 		return false
 	}
 	i := sort.Search(len(p.windows)-1, func(i int) bool { return byDue(from, p.windows[i+1].first) < 0 })
-	data := f.files.readWindow(p, i)
-	if data == nil {
-		return false
+	if !p.windows[i].ended {
+		data := s.files.readWindow(p, i)
+		if data == nil {
+			return false
+		}
+		s.entries = p.decode(s.entries[:0], data)
+		p.windows[i].ended = len(s.entries) == 0
+		order.addWindow(from, s.entries)
 	}
-	f.entries = p.decode(f.entries[:0], data)
-	f.schedule.addWindow(from, f.entries)
 	if i+1 < len(p.windows) {
-		f.schedule.addRest(p.windows[i+1].first)
+		order.addRest(p.windows[i+1].first)
 	}
 	return true
 }

@@ -96,6 +96,7 @@ type window struct {
 	first entry
 	size  int
 	sum   uint32
+	ended bool // none of its timers waits, so it need not be read again
 }
 
 func newPage(number int64) *page {

@@ -77,10 +77,15 @@ func (s *Service) Waits(ctx context.Context, r record.Record) (waits bool, err e
 
 // CountRetries returns how many timers wait for each retry topic, by the topic's [record.Hash].
 func (s *Service) CountRetries(ctx context.Context) (map[int32]int64, error) {
+	return s.CountByHash(ctx, Retry)
+}
+
+// CountByHash is CountRetries for the timers of some kinds. It reads the index of them all.
+func (s *Service) CountByHash(ctx context.Context, kinds Kind) (map[int32]int64, error) {
 	counts := map[int32]int64{}
-	return counts, s.eachPage(ctx, func(p *page) bool { return p.Kinds&Retry != 0 }, func(entries []entry) error {
+	return counts, s.eachPage(ctx, func(p *page) bool { return p.Kinds&kinds != 0 }, func(entries []entry) error {
 		for _, e := range entries {
-			if e.kind == Retry {
+			if e.known() && e.kind&kinds != 0 {
 				counts[e.topicHash]++
 			}
 		}
