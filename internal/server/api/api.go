@@ -43,6 +43,19 @@ var (
 	ChangeSettings = write("changeSettings", (*core.Core).ChangeSettings)
 )
 
+// The operations on messages.
+var (
+	Search      = read("search", (*core.Core).Search)
+	ShowMessage = read("showMessage", (*core.Core).ShowMessage)
+	SendMessage = write("sendMessage", (*core.Core).SendMessage)
+
+	ListTimers        = read("listTimers", (*core.Core).ListTimers)
+	RecallTimers      = write("recallTimers", (*core.Core).RecallTimers)
+	ListTransactions  = read("listTransactions", (*core.Core).ListTransactions)
+	ListDeadLetters   = read("listDeadLetters", (*core.Core).ListDeadLetters)
+	ResendDeadLetters = write("resendDeadLetters", (*core.Core).ResendDeadLetters)
+)
+
 // Op is the name of an operation, with the types that a client encodes and decodes.
 type Op[Request, Result any] struct{ Name string }
 

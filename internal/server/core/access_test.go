@@ -185,6 +185,7 @@ var guardedMethods = map[string]guarded{
 
 func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
 	maps.Copy(guardedMethods, guardedViews)
+	maps.Copy(guardedMethods, guardedMessages)
 	var names []string
 	for method := range reflect.TypeFor[*core.Core]().Methods() {
 		if slices.Contains(slices.Collect(method.Type.Ins()), reflect.TypeFor[core.Caller]()) {

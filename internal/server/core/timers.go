@@ -68,7 +68,7 @@ func (c *Core) recallHandle(m *engine.Message, stored engine.Receipt) string {
 // key once that is as safe as [Pending.Wait] makes a write. Recalling a timer again
 // succeeds, so that a client can repeat a request whose response it has missed.
 func (c *Core) Recall(ctx context.Context, from Caller, topic, recallHandle string) (uniqueKey string, err error) {
-	if err := c.mayRecall(from, topic); err != nil {
+	if err := c.mayRecall(from, topic, false); err != nil {
 		return "", err
 	}
 	h, err := parseHandle(recallHandle)
@@ -93,15 +93,18 @@ func (c *Core) Recall(ctx context.Context, from Caller, topic, recallHandle stri
 	}
 }
 
-func (c *Core) mayRecall(from Caller, topic string) error {
+var errRecallAtReplica = fault.New(ErrNotMaster, "the broker is a replica; a message is recalled at the master")
+
+// mayRecall returns an error if the caller may not recall a topic's timers. evenIfOff overrides recallMessageEnable.
+func (c *Core) mayRecall(from Caller, topic string, evenIfOff bool) error {
 	if err := from.Account.Topic(topic, acl.Publish); err != nil {
 		return err
 	}
 	switch {
-	case !c.Live().Recall:
+	case !c.Live().Recall && !evenIfOff:
 		return fault.New(ErrDenied, "the broker recalls no messages; set recallMessageEnable=true in broker.conf")
 	case c.IsReplica():
-		return fault.New(ErrNotMaster, "the broker is a replica; a message is recalled at the master")
+		return errRecallAtReplica
 	case c.Live().Permission&catalog.Write == 0 && !c.Live().RecallWhenReadOnly:
 		return fault.New(ErrUnavailable, "the broker takes no writes (brokerPermission=%d, allowRecallWhenBrokerNotWriteable=false)", c.Live().Permission)
 	case !recallable(topic):

@@ -95,7 +95,7 @@ var handlers = map[wire.Code]handler{
 	wire.AllRequestModes:     slow(allRequestModes),
 
 	wire.TimerCheckpoint: slow(timerCheckpoint),
-	wire.TimerMetrics:    timerMetrics,
+	wire.TimerMetrics:    slow(timerMetrics),
 
 	wire.Operation: withField(OperationField, operation),
 

@@ -3,8 +3,8 @@ package remoting
 import (
 	"encoding/binary"
 	"fmt"
+	"time"
 
-	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/timerlog"
@@ -40,8 +40,12 @@ func DecodeTimerCheckpoint(body []byte) (c timerlog.Checkpoint, err error) {
 	return c, nil
 }
 
-// timerMetrics lists no topic, because Silo does not count its timers by topic. A RocketMQ
-// replica asks for these counts, and only shows them.
+// timerMetrics counts the waiting timers by topic. A RocketMQ replica asks for that, and only shows it.
 func timerMetrics(c call) (reply, error) {
-	return jsonReply(object{"timingCount": object{}, "dataVersion": catalog.DataVersion{}}), c.core.MayOnCluster(c.from, acl.Get)
+	counts, err := c.core.TimerCounts(c.Context(), c.from)
+	table, now := object{}, time.Now().UnixMilli()
+	for topic, count := range counts {
+		table[topic] = object{"count": count, "timeStamp": now}
+	}
+	return jsonReply(object{"timingCount": table, "dataVersion": catalog.DataVersion{}}), err
 }

@@ -54,7 +54,7 @@ func TestWhatARocketMQReplicaAsksAboutTimers(t *testing.T) {
 	if _, err := DecodeTimerCheckpoint(body[:31]); err == nil {
 		t.Error("a checkpoint that is cut short is accepted")
 	}
-	if metrics := string(c.Ask(wiretest.Request(wire.TimerMetrics, "")).WantSuccess().Body); !strings.Contains(metrics, `"timingCount":{}`) {
+	if metrics := string(c.Ask(wiretest.Request(wire.TimerMetrics, "")).WantSuccess().Body); !strings.Contains(metrics, `"timingCount":{"orders":{"count":1,"timeStamp":`) {
 		t.Errorf("the metrics are %s", metrics)
 	}
 }
