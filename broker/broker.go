@@ -94,6 +94,7 @@ func (b *Broker) serve(ctx context.Context) error {
 	b.core, err = core.Start(ctx, store, core.Config{
 		Broker: s.conf, File: cmp.Or(s.file, brokerconf.WithoutFile(s.store, s.Logger)), Topics: s.topics,
 		Access: s.access, MaxResponseBytes: wire.MaxResponseBytes, Fixed: b.fixedSettings(store), Logger: s.Logger,
+		KeepHistory: s.Console != "",
 	})
 	if err != nil {
 		return err

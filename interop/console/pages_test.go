@@ -11,6 +11,24 @@ import (
 func everyPage(shop) map[string]string {
 	return map[string]string{
 		"overview": "/",
+
+		"topics":          "/topics?show=all",
+		"topics-no-match": "/topics?q=nothing",
+		"topic":           "/topics/orders",
+		"topic-new":       "/topics/+new",
+		"topic-settings":  "/topics/orders/settings",
+		"topic-delete":    "/topics/orders/delete",
+
+		"groups":          "/groups",
+		"group":           "/groups/billing",
+		"group-disagrees": "/groups/analytics",
+		"group-leases":    "/groups/mailer",
+		"group-new":       "/groups/+new",
+		"group-settings":  "/groups/billing/settings",
+		"group-delete":    "/groups/billing/delete",
+		"group-offsets":   "/groups/billing/topics/orders",
+		"reset":           "/groups/billing/reset",
+		"reset-preview":   "/groups/billing/reset?topic=orders&to=end&preview=yes",
 	}
 }
 

@@ -33,7 +33,7 @@ var statuses = []struct {
 	{http.StatusForbidden, "Not allowed", []error{core.ErrDenied, errForeign}},
 	{http.StatusNotFound, "Not found", []error{fault.ErrNotFound, fault.ErrExpired, core.ErrNoTopic, core.ErrNoGroup, core.ErrNoResult}},
 	{http.StatusMethodNotAllowed, "Wrong method", []error{errMethod}},
-	{http.StatusConflict, "Not possible now", []error{fault.ErrTooLate, fault.ErrReadOnly, core.ErrNotMaster, core.ErrOffline}},
+	{http.StatusConflict, "Not possible now", []error{core.ErrExists, fault.ErrTooLate, fault.ErrReadOnly, core.ErrNotMaster, core.ErrOffline}},
 	{http.StatusRequestEntityTooLarge, "Too large", []error{errTooLarge}},
 	{http.StatusTooManyRequests, "Too many attempts", []error{errThrottled}},
 	{http.StatusBadRequest, "That can't be done", []error{

@@ -18,19 +18,22 @@ import (
 
 // functions is what templates may call. Those for figures take any type of integer.
 var functions = template.FuncMap{
-	"args":     namedArguments,
-	"options":  options,
-	"number":   func(n any) string { return humanize.Comma(integer(n)) },
-	"count":    count,
-	"bytes":    func(n any) string { return humanize.IBytes(uint64(max(integer(n), 0))) },
-	"rate":     rate,
-	"span":     func(millis any) string { return span(time.Duration(integer(millis)) * time.Millisecond) },
-	"time":     timeText,
-	"relative": relative,
-	"zone":     func() string { return time.Now().Format("MST") },
-	"topicURL": topicURL,
-	"groupURL": groupURL,
-	"link":     link,
+	"args":       namedArguments,
+	"options":    options,
+	"number":     func(n any) string { return humanize.Comma(integer(n)) },
+	"count":      count,
+	"bytes":      func(n any) string { return humanize.IBytes(uint64(max(integer(n), 0))) },
+	"rate":       rate,
+	"span":       func(millis any) string { return span(time.Duration(integer(millis)) * time.Millisecond) },
+	"seconds":    func(n any) string { return span(time.Duration(integer(n)) * time.Second) },
+	"time":       timeText,
+	"relative":   relative,
+	"zone":       func() string { return time.Now().Format("MST") },
+	"topicURL":   topicURL,
+	"groupURL":   groupURL,
+	"offsetsURL": offsetsURL,
+	"waitingURL": waitingURL,
+	"link":       link,
 }
 
 // namedArguments makes a component's argument from pairs of a name and a value.
@@ -111,6 +114,8 @@ func relative(millis int64) string {
 
 func topicURL(name string) string { return "/topics/" + url.PathEscape(name) }
 func groupURL(name string) string { return "/groups/" + url.PathEscape(name) }
+
+func offsetsURL(group, topic string) string { return groupURL(group) + topicURL(topic) }
 
 // link returns a path with a query, from pairs of a name and a value. It leaves empty values out.
 func link(path string, pairs ...any) string { return linkFrom(path, nil, pairs...) }

@@ -43,12 +43,13 @@ func (r *request) render(status int, name, title string, data any) error {
 		return err
 	}
 	section, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	layout := map[string]any{"Title": title, "Main": template.HTML(main.String()), "Notice": r.cookie(noticeCookie)}
+	notice, warning, _ := strings.Cut(r.cookie(noticeCookie), "\n")
+	layout := map[string]any{"Title": title, "Main": template.HTML(main.String()), "Notice": notice, "Warning": warning}
 	if r.from.Session != nil { // a stranger learns nothing about the broker
 		layout["Broker"], layout["Account"] = r.core.Config().Name, r.from.Account.Key()
 		layout["Sections"], layout["Section"] = sections, "/"+section
 	}
-	if layout["Notice"] != "" {
+	if notice != "" {
 		r.setCookie(noticeCookie, "", -time.Second)
 	}
 	if err := r.server.templates.ExecuteTemplate(&whole, "layout.html", layout); err != nil {
@@ -69,6 +70,7 @@ func (r *request) showPart(name string, data any) error {
 }
 
 // redirect ends an action by sending the browser to a page, which shows the notice once.
+// A second line of the notice is shown as a warning.
 func (r *request) redirect(target, notice string) error {
 	if notice != "" {
 		r.setCookie(noticeCookie, notice, time.Minute)

@@ -116,9 +116,13 @@ func (r *request) number(name string, otherwise int64) (int64, error) {
 	if r.text(name) == "" {
 		return otherwise, nil
 	}
-	n, err := strconv.ParseInt(r.text(name), 10, 64)
+	return parseNumber(name, r.text(name))
+}
+
+func parseNumber(name, text string) (int64, error) {
+	n, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || n < 0 {
-		return 0, fault.Invalid("%s is %.40q; give a whole number from 0", name, r.text(name))
+		return 0, fault.Invalid("the field %s is %.40q; give a whole number from 0", name, text)
 	}
 	return n, nil
 }
@@ -135,7 +139,7 @@ func (r *request) millis(name string) (int64, error) {
 			return at.UnixMilli(), nil
 		}
 	}
-	return 0, fault.Invalid("%s is %.40q; give a time such as 2026-01-31 14:30:00", name, r.text(name))
+	return 0, fault.Invalid("the field %s is %.40q; give a time such as 2026-01-31 14:30:00", name, r.text(name))
 }
 
 // respond sends a whole response.

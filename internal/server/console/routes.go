@@ -13,7 +13,29 @@ type handler func(*request) error
 var pages = map[string]handler{
 	"GET /{$}": showOverview,
 
-	"/": notFound,
+	"GET /topics":                   listTopics,
+	"GET /topics/+new":              newTopic, // no name has a plus sign
+	"POST /topics/+new":             createTopic,
+	"GET /topics/{topic}":           showTopic,
+	"GET /topics/{topic}/settings":  showTopicSettings,
+	"POST /topics/{topic}/settings": editTopic,
+	"GET /topics/{topic}/delete":    deleteTopic,
+	"POST /topics/{topic}/delete":   deleteTopic,
+
+	"GET /groups":                        listGroups,
+	"GET /groups/+new":                   newGroup,
+	"POST /groups/+new":                  createGroup,
+	"GET /groups/{group}":                showGroup,
+	"GET /groups/{group}/settings":       showGroupSettings,
+	"POST /groups/{group}/settings":      editGroup,
+	"GET /groups/{group}/delete":         deleteGroup,
+	"POST /groups/{group}/delete":        deleteGroup,
+	"GET /groups/{group}/topics/{topic}": showOffsets,
+	"GET /groups/{group}/reset":          resetOffsets,
+	"POST /groups/{group}/reset":         resetOffsets,
+
+	"/api/{name}": callOperation,
+	"/":           notFound,
 }
 
 // sections is the navigation. A page belongs to the section with which its path starts.

@@ -97,6 +97,7 @@ type GroupDetail struct {
 	// These say what the caller may do with it.
 	MayEdit   bool `json:"mayEdit"`
 	MayRemove bool `json:"mayRemove"`
+	MayReset  bool `json:"mayReset"` // in the topics that it may change
 }
 
 // SubscriptionRow is the topics and filters that some of a group's members subscribe to.
@@ -123,6 +124,7 @@ func (c *Core) ShowGroup(ctx context.Context, from Caller, name GroupName) (Grou
 		Broadcasts: g.consumer.Broadcasts(), Subscriptions: subscriptionRows(c.members.Clients(members.ConsumerGroup(g.name))),
 		MayEdit:   changeable && from.mayOnGroup(g.name, acl.Create) == nil,
 		MayRemove: changeable && from.mayOnGroup(g.name, acl.Delete) == nil,
+		MayReset:  changeable && from.mayOnGroup(g.name, acl.Update) == nil,
 	}, nil
 }
 
