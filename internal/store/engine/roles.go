@@ -86,6 +86,7 @@ type ReplicationStats struct {
 	Role               Role
 	Listen             netip.AddrPort
 	Replicas           []ReplicaStats
+	Upstream           replication.Upstream // of a replica
 	Following, Stopped bool
 	Error              error
 }
@@ -194,6 +195,7 @@ func (e *Engine) replicationStats() (stats ReplicationStats) {
 		stats.Listen, stats.Replicas, stats.Error = r.master.Status()
 	case r.replica != nil:
 		stats.Following, stats.Stopped, stats.Error = r.replica.Status()
+		stats.Upstream = r.replica.Upstream()
 	default:
 		stats.Error = fault.New(fault.ErrNotFound, "the replica has not been told of a master")
 	}

@@ -50,6 +50,7 @@ type link struct {
 	from int64 // where sending began
 	// confirmed is never beyond sent.
 	sent, confirmed atomic.Int64
+	speed           speedometer
 }
 
 // hasConfirmed reports whether the replica has received span over this link and confirmed it.
@@ -259,12 +260,20 @@ func (m *Master) Await(ctx context.Context, span record.Span, timeout time.Durat
 type Follower struct {
 	Addr      netip.AddrPort
 	Confirmed int64
+	// Sent is the log offset of the next byte to be sent.
+	Sent           int64
+	BytesPerSecond int64
+	// InSync reports whether it is near enough to the log's end for a put to wait for it.
+	InSync bool
 }
 
 // Status returns the master's address, its replicas, and the reason why it last refused one.
 func (m *Master) Status() (addr netip.AddrPort, followers []Follower, refusal error) {
 	for _, l := range *m.links.Load() {
-		followers = append(followers, Follower{l.addr, l.confirmed.Load()})
+		confirmed := l.confirmed.Load()
+		followers = append(followers, Follower{
+			Addr: l.addr, Confirmed: confirmed, Sent: l.sent.Load(), BytesPerSecond: l.speed.bytesPerSecond(), InSync: m.Log.End()-confirmed < maxLag,
+		})
 	}
 	return m.addr, followers, m.refused.get()
 }

@@ -29,7 +29,10 @@ type Replica struct {
 	lastErr   lastError
 	following atomic.Bool
 	stopped   atomic.Bool
-	resent    bool // resendLast has finished; only run's goroutine uses it
+	speed     speedometer
+	// When a frame last arrived, and when one was last confirmed, in Unix milliseconds.
+	readMillis, wroteMillis atomic.Int64
+	resent                  bool // resendLast has finished; only run's goroutine uses it
 }
 
 // permanentError is an error that retrying does not fix.
@@ -57,6 +60,19 @@ func (r *Replica) Close() {
 // whether it has stopped permanently. err is the reason why it is not following.
 func (r *Replica) Status() (following, stopped bool, err error) {
 	return r.following.Load(), r.stopped.Load(), r.lastErr.get()
+}
+
+// Upstream is a replica's traffic with its master.
+type Upstream struct {
+	Master         string
+	BytesPerSecond int64
+	// When a frame last arrived, and when one was last confirmed, in Unix milliseconds; or 0.
+	ReadMillis, WroteMillis int64
+}
+
+// Upstream returns the replica's traffic with its master.
+func (r *Replica) Upstream() Upstream {
+	return Upstream{r.master, r.speed.bytesPerSecond(), r.readMillis.Load(), r.wroteMillis.Load()}
 }
 
 func (r *Replica) run(ctx context.Context) {
@@ -124,6 +140,8 @@ func (r *Replica) session(ctx context.Context) error {
 		if err := c.readFrame(ctx, s.in, size); err != nil {
 			return err
 		}
+		r.speed.add(headBytes + size)
+		r.readMillis.Store(time.Now().UnixMilli())
 		if c.toCompare == nil && !r.following.Swap(true) {
 			r.lastErr.set(nil)
 			r.Logger.Info("following the master", "master", r.master, "from", c.done)
@@ -133,6 +151,7 @@ func (r *Replica) session(ctx context.Context) error {
 			if err := c.confirm(ctx, s); err != nil {
 				return err
 			}
+			r.wroteMillis.Store(time.Now().UnixMilli())
 		}
 	}
 	return err

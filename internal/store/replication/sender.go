@@ -151,6 +151,7 @@ func (s *sender) flush() {
 	be.PutUint64(s.frame, uint64(offset))
 	be.PutUint32(s.frame[8:], uint32(size))
 	s.write(s.frame)
+	s.link.speed.add(len(s.frame))
 	s.frame = s.frame[:headBytes]
 }
 
