@@ -181,6 +181,9 @@ func (s *Service) delivered(ctx context.Context, e *entry, id identity) (bool, e
 func (s *Service) commitLate(ctx context.Context, half Half, m engine.Message) (engine.Pending, error) {
 	s.late.Lock()
 	defer s.late.Unlock()
+	if pending, wasOpen, err := s.end(ctx, half, &m); wasOpen || err != nil { // it has been resumed meanwhile
+		return pending, err
+	}
 	id := identify(half.Record)
 	logger := s.config.Logger.With("topic", m.Queue.Topic, "id", id.uniqueKey)
 	if done, err := s.committed(ctx, half); done || err != nil {

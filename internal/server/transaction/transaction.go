@@ -171,20 +171,25 @@ func (s *Service) Prepare(ctx context.Context, m engine.Message) (engine.Pending
 	if size := int64(len(m.Body) + m.PropertyBytes()); size+commitMargin > s.engine.State().Sizes.Segment {
 		return engine.Pending{}, fault.Invalid("a transaction's message of %d bytes leaves too little room in a log segment; raise mappedFileSizeCommitLog", size)
 	}
-	topic := strings.Clone(m.Queue.Topic) // it may be part of a whole request
-	m.Queue = halfQueue
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	_, pending, err := s.begin(ctx, m)
+	return pending, err
+}
+
+// begin submits a message as a half message, and opens its transaction. The caller holds mu.
+func (s *Service) begin(ctx context.Context, m engine.Message) (*entry, engine.Pending, error) {
+	topic := strings.Clone(m.Queue.Topic) // it may be part of a whole request
+	m.Queue = halfQueue
 	if !s.leading {
-		return engine.Pending{}, engine.ErrReplica
+		return nil, engine.Pending{}, engine.ErrReplica
 	}
 	if open := len(s.table.open); open >= maxOpen {
-		return engine.Pending{}, fault.Invalid("%d transactions are open, which is the limit; commit some, or roll them back", open)
+		return nil, engine.Pending{}, fault.Invalid("%d transactions are open, which is the limit; commit some, or roll them back", open)
 	}
 	pending, err := s.engine.Submit(ctx, m)
 	if err != nil {
-		return pending, err
+		return nil, pending, err
 	}
 	stored := pending.Receipts()[0]
 	e := &entry{
@@ -193,7 +198,7 @@ func (s *Service) Prepare(ctx context.Context, m engine.Message) (engine.Pending
 	}
 	s.table.add(e, m.Properties[record.PropertyUniqueKey])
 	s.storedAt(e, stored)
-	return pending, nil
+	return e, pending, nil
 }
 
 // storedAt records where a transaction's half message has just been appended. The caller holds mu.
