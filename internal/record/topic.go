@@ -93,6 +93,11 @@ func StorableTopic[Text string | []byte](topic Text) bool {
 	return kinds != 0
 }
 
+// SystemTopics returns those of the system topics whose names are fixed.
+func SystemTopics() []string {
+	return []string{ScheduleTopic, TemplateTopic, selfTestTopic, movedTopic, DiscardTopic, TraceTopic, HalfTopic, OpTopic, TimerTopic}
+}
+
 // IsSystemTopic reports whether a broker reserves topic for its own use.
 func IsSystemTopic(topic string) bool {
 	switch topic {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/journal"
 )
@@ -59,6 +60,31 @@ func Forbidden(groups *Groups, group, topic string) bool {
 	defer groups.mu.RUnlock()
 	bits, _ := groups.document.Object(forbiddenTable).Object(group).Int(topic)
 	return bits > 0 && Perm(bits)&Read != 0
+}
+
+// maxForbidden bounds the topics from which one group is barred.
+const maxForbidden = 1000
+
+// Forbid bars a group from reading a topic, or lets it read again. Neither has to exist.
+func Forbid(groups *Groups, group, topic string, forbidden bool) error {
+	return groups.Edit(func(e *Edit[Group]) error {
+		if Forbidden(groups, group, topic) == forbidden {
+			return nil
+		}
+		all := groups.document.Object(forbiddenTable)
+		topics := all.Object(group).Clone()
+		if forbidden && (topics.Len() >= maxForbidden || topics.Len() == 0 && all.Len() >= maxGroups) {
+			return fault.Invalid("%d groups can be barred from %d topics each at most; make some readable again", maxGroups, maxForbidden)
+		}
+		bits, _ := topics.Int(topic)
+		if bits = max(bits, 0) ^ int64(Read); bits != 0 {
+			topics.Set(topic, bits)
+		} else {
+			topics.Delete(topic)
+		}
+		e.companions = map[string]*jsonfile.Object{group: topics}
+		return nil
+	})
 }
 
 func checkTopic(t Topic) error {

@@ -15,8 +15,10 @@ import (
 type Edit[T any] struct {
 	table   *Table[T]
 	touched map[string]draft[T]
-	count   int // of the entries, as the edit has left them
-	err     error
+	// companions has the new entries of the table's companion. An empty one is deleted.
+	companions map[string]*jsonfile.Object
+	count      int // of the entries, as the edit has left them
+	err        error
 }
 
 // draft is what an entry is to become.
@@ -120,7 +122,7 @@ func (t *Table[T]) edit(edit func(*Edit[T]) error, commit func(*Edit[T], DataVer
 	e := &Edit[T]{table: t, touched: map[string]draft[T]{}, count: len(t.entries)}
 	if err := edit(e); err != nil {
 		return err
-	} else if e.err != nil || len(e.touched) == 0 {
+	} else if e.err != nil || len(e.touched)+len(e.companions) == 0 {
 		return e.err
 	}
 	version := t.version
@@ -138,6 +140,13 @@ func (e *Edit[T]) change(version DataVersion) journal.Change {
 		}
 		change.Delete(t.member, name)
 		if t.companion != "" {
+			change.Delete(t.companion, name)
+		}
+	}
+	for name, object := range e.companions {
+		if object.Len() > 0 {
+			change.Set(t.companion, name, object)
+		} else {
 			change.Delete(t.companion, name)
 		}
 	}

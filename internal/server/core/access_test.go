@@ -75,9 +75,24 @@ var guardedMethods = map[string]guarded{
 	"RequestModes":    {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.RequestModes(c.from)) }},
 	"TimerCheckpoint": {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.TimerCheckpoint(c.t.Context(), c.from)) }},
 	"Consumer":        {needsAdmin, func(c *client, s subject) error { return st.ErrorOf(c.Consumer(c.from, s.group, "root")) }},
-	"UpdateTopic":     {needsAdmin, func(c *client, _ subject) error { return c.updateTopic("made", 1) }},
-	"UpdateTopics":    {needsAdmin, func(c *client, _ subject) error { return c.UpdateTopics(c.from, catalog.NewTopic("made", 1)) }},
-	"DeleteTopic":     {needsAdmin, func(c *client, _ subject) error { return c.DeleteTopic(c.t.Context(), c.from, "made") }},
+	"AllProducers":    {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.AllProducers(c.from)) }},
+	"AllGroupStats":   {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.AllGroupStats(c.t.Context(), c.from, false)) }},
+	"HAStatus":        {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.HAStatus(c.from)) }},
+	"ExpireNow":       {needsAdmin, func(c *client, _ subject) error { return c.ExpireNow(c.t.Context(), c.from) }},
+	"Sweep":           {needsAdmin, func(c *client, _ subject) error { return c.Sweep(c.t.Context(), c.from) }},
+	"Readable":        {needsAdmin, func(c *client, s subject) error { return st.ErrorOf(c.Readable(c.from, s.pop().GroupTopic, nil)) }},
+	"CloneOffsets": {needsAdmin, func(c *client, s subject) error {
+		return c.CloneOffsets(c.t.Context(), c.from, core.Clone{Source: s.group, Destination: "clone"})
+	}},
+	"ResumeTransaction": {needsAdmin, func(c *client, s subject) error {
+		if _, err := c.ResumeTransaction(c.t.Context(), c.from, s.half.LogOffset); !errors.Is(err, core.ErrIllegalMessage) { // it is not discarded
+			return err
+		}
+		return nil
+	}},
+	"UpdateTopic":  {needsAdmin, func(c *client, _ subject) error { return c.updateTopic("made", 1) }},
+	"UpdateTopics": {needsAdmin, func(c *client, _ subject) error { return c.UpdateTopics(c.from, catalog.NewTopic("made", 1)) }},
+	"DeleteTopic":  {needsAdmin, func(c *client, _ subject) error { return c.DeleteTopic(c.t.Context(), c.from, "made") }},
 	"UpdateGroup": {needsAdmin, func(c *client, _ subject) error {
 		return c.UpdateGroup(c.from, catalog.NewGroup("made"), new(jsonfile.Object))
 	}},
@@ -146,6 +161,20 @@ var guardedMethods = map[string]guarded{
 	}},
 	"Unlock": {needsGroup, func(c *client, s subject) error {
 		return c.Unlock(c.from, core.LockHolder{Group: s.group, ClientID: "c"}, []record.Queue{s.queue})
+	}},
+
+	"TopicsOf": {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.TopicsOf(c.t.Context(), c.from, s.group)) }},
+	"QueueEntries": {needsTopic, func(c *client, s subject) error {
+		_, _, err := c.QueueEntries(c.t.Context(), c.from, s.queue, 0, 1)
+		return err
+	}},
+	"Subscription":   {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Subscription(c.from, s.pop().GroupTopic)) }},
+	"ConsumersToAsk": {needsTopic | needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.ConsumersToAsk(c.from, s.pop().GroupTopic)) }},
+	"TimeSpans": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.TimeSpans(c.t.Context(), c.from, s.pop().GroupTopic))
+	}},
+	"CorrectionOffsets": {needsTopic | needsGroup, func(c *client, s subject) error {
+		return st.ErrorOf(c.CorrectionOffsets(c.t.Context(), c.from, s.pop().GroupTopic, nil))
 	}},
 
 	"Pull":       {needsTopic | needsGroup, func(c *client, s subject) error { return c.pull(pullOf(s.group, s.queue, 0)).err }},

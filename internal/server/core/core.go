@@ -76,6 +76,7 @@ type Core struct {
 	// These are set before any request is served.
 	topicsChanged func(names []string)
 	findRoute     func(ctx context.Context, topic string) (namesrv.Route, bool, error)
+	addr, haAddr  string
 	frontEnds     []func() RequestCounts
 
 	stop    context.CancelFunc

@@ -172,3 +172,23 @@ func (c *Core) DeleteGroup(ctx context.Context, from Caller, name string, withOf
 	defer c.outdate(func(at GroupQueue) bool { return at.Group == name })
 	return c.store.DeleteGroup(ctx, name)
 }
+
+// Readable reports whether a group may read a topic, as far as the forbiddenTable goes. If
+// set is not nil, it first changes that durably. As in RocketMQ, both need the right to update.
+func (c *Core) Readable(from Caller, of GroupTopic, set *bool) (bool, error) {
+	if err := from.mayOnGroup(of.Group, acl.Update); err != nil {
+		return false, err
+	}
+	if err := from.mayOnTopic(of.Topic, acl.Update); err != nil {
+		return false, err
+	}
+	if err := record.ValidateGroup(of.Group); err != nil {
+		return false, err
+	} else if !record.StorableTopic(of.Topic) {
+		return false, record.ValidateTopic(of.Topic)
+	}
+	if set != nil {
+		return *set, catalog.Forbid(c.groups, of.Group, of.Topic, !*set)
+	}
+	return !catalog.Forbidden(c.groups, of.Group, of.Topic), nil
+}

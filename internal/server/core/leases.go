@@ -57,13 +57,29 @@ func (c *Core) checkHoldsNoJobs(ctx context.Context, topic string) error {
 	return err
 }
 
+// ListLeaseTopics is called before a topic's route is looked up, or with "" before all topics are
+// listed. It adds those in which leases have just made their first retry or dead letter, which
+// would otherwise wait for the next housekeeping. That tries again, and logs any error.
+func (c *Core) ListLeaseTopics(ctx context.Context, topic string) {
+	if topic != "" {
+		if _, listed := c.topics.Get(topic); listed || !record.IsRetryOrDead(topic) || c.store.Range(record.Queue{Topic: topic}).Max == 0 {
+			return
+		}
+	}
+	_ = c.addLeaseTopicsOf(ctx, offsets.Choice{Topic: topic})
+}
+
 // addLeaseTopics adds the topics in which leases have retries or dead letters to the table.
 // Without that, tools can't read them, and RocketMQ would not deliver the retries.
 func (c *Core) addLeaseTopics(ctx context.Context) error {
+	return c.addLeaseTopicsOf(ctx, offsets.Choice{})
+}
+
+func (c *Core) addLeaseTopicsOf(ctx context.Context, choice offsets.Choice) error {
 	if c.IsReplica() || !c.store.State().Uses[record.Leases].Used {
 		return nil
 	}
-	positions, err := c.store.Positions(ctx, offsets.Choice{})
+	positions, err := c.store.Positions(ctx, choice)
 	if err != nil {
 		return err
 	}

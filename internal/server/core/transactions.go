@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/server/transaction"
@@ -88,4 +89,20 @@ func (c *Core) checkBack(check transaction.CheckBack) bool {
 		}
 	}
 	return false
+}
+
+// ResumeTransaction opens a discarded transaction again, so that its producer gets more
+// check-backs. The log offset is that of its message in the topic of discarded transactions.
+func (c *Core) ResumeTransaction(ctx context.Context, from Caller, logOffset int64) (Pending, error) {
+	if err := from.mayOnTopic(record.DiscardTopic, acl.Update); err != nil {
+		return Pending{}, err
+	}
+	if c.IsReplica() {
+		return Pending{}, fault.New(ErrNotMaster, "the broker is a replica; resume the transaction at its master")
+	}
+	r, err := c.store.Lookup(from.reading(ctx), logOffset)
+	if err != nil {
+		return Pending{}, c.logDamage(err)
+	}
+	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.transactions.Resume(ctx, r) })
 }

@@ -14,8 +14,9 @@ const maxOutboxBytes, maxCheckBackBytes = 1 << 20, 16 << 20
 // outbox holds the check-backs for a Telemetry stream, so that a client that is slow to read
 // holds up no other.
 type outbox struct {
-	ready    chan struct{} // has a value if there may be check-backs
-	allBytes *atomic.Int64 // of all outboxes
+	ready     chan struct{}  // has a value if there may be check-backs
+	allBytes  *atomic.Int64  // of all outboxes
+	questions chan *question // unbuffered
 
 	mu     sync.Mutex
 	halves []record.Record
@@ -24,7 +25,7 @@ type outbox struct {
 }
 
 func newOutbox(allBytes *atomic.Int64) *outbox {
-	return &outbox{ready: make(chan struct{}, 1), allBytes: allBytes}
+	return &outbox{ready: make(chan struct{}, 1), allBytes: allBytes, questions: make(chan *question)}
 }
 
 // add reports whether there was room.

@@ -26,7 +26,8 @@ type telemetryStream struct {
 	*call
 	stream  grpcgo.ServerStream
 	outbox  *outbox
-	session *session // nil after the client's termination notice
+	session *session  // nil after the client's termination notice
+	asked   *question // that the client has not answered, or nil
 
 	answer  *pb.TelemetryCommand // that is to be repeated
 	repeats []time.Duration
@@ -56,7 +57,15 @@ func (s *service) telemetry(_ any, stream grpcgo.ServerStream) error {
 		if t.session != nil {
 			sessionEnded = t.session.ctx.Done()
 		}
+		questions, abandoned := t.outbox.questions, (<-chan struct{})(nil)
+		if t.asked != nil {
+			questions, abandoned = nil, t.asked.ctx.Done()
+		}
 		select {
+		case q := <-questions:
+			err = t.sendQuestion(q)
+		case <-abandoned:
+			t.asked = nil
 		case command := <-commands:
 			err = t.handle(command)
 		case <-t.outbox.ready:
@@ -115,7 +124,8 @@ func (t *telemetryStream) attach() (err error) {
 func (t *telemetryStream) handle(command *pb.TelemetryCommand) error {
 	settings := command.GetSettings()
 	if settings == nil {
-		return nil // it answers a command that Silo never sends
+		t.takeAnswer(command)
+		return nil
 	}
 	err := t.authenticate() // the access control list may have changed since the stream began
 	if err == nil {

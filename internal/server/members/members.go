@@ -44,6 +44,9 @@ type Member struct {
 	joined, heard uint64
 }
 
+// LastHeard returns the time of its last heartbeat.
+func (m Member) LastHeard() time.Time { return m.seen }
+
 // Group names a group of consumers or of producers.
 type Group struct {
 	Name     string
@@ -349,6 +352,19 @@ func (r *Registry) Consumer(name string) (Consumer, bool) {
 		return g.consumer, true
 	}
 	return Consumer{}, false
+}
+
+// Producers returns the members of all producer groups, by group.
+func (r *Registry) Producers() map[string][]Member {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	all := map[string][]Member{}
+	for key, g := range r.groups {
+		if !key.Consumes {
+			all[key.Name] = g.list(maps.Keys(g.members))
+		}
+	}
+	return all
 }
 
 // Subscribers returns the groups that have members and subscribe to a topic.

@@ -1,6 +1,7 @@
 package members
 
 import (
+	"context"
 	"net/netip"
 
 	"github.com/silo/silo/internal/record"
@@ -19,6 +20,18 @@ type Session interface {
 type Leaser interface {
 	Session
 	LeasesOnly()
+}
+
+// Inspectable is a Session that can't take a remoting request, and answers an administrator's
+// questions to its consumer in a protocol of its own.
+type Inspectable interface {
+	Session
+	// Subscriptions returns what the client wants as a member of a group.
+	Subscriptions(group string) []Subscription
+	// StackTrace returns the stacks of the client's threads.
+	StackTrace(ctx context.Context) (string, error)
+	// Consume gives a message to the client's listener, and reports whether that has succeeded.
+	Consume(ctx context.Context, message record.Record) (bool, error)
 }
 
 // Event is a [Rebalance], an [OffsetsReset] or a [CheckBack].

@@ -41,7 +41,9 @@ type registration struct {
 // brokerGroup is a master and its replicas.
 type brokerGroup struct {
 	brokers map[int64]*registration
-	topics  map[string]Queues
+	topics  map[string]Queues // as they were registered
+	// perms replaces the permissions of topics in their routes. See [Registry.SetWritable].
+	perms map[string]catalog.Perm
 }
 
 // Registry is the brokers and their topics. The zero Registry is ready, and safe
@@ -63,9 +65,9 @@ func (r *Registry) UpdateOwn(b Broker, names []string, table catalog.TopicTable)
 	own.version = table.Version
 	if g.ownsTopics(own) {
 		for _, name := range names {
-			delete(g.topics, name)
+			g.deleteTopic(name)
 		}
-		g.setTopics(own, table)
+		g.setTopics(own, table, true)
 	}
 }
 
@@ -74,12 +76,26 @@ func (g *brokerGroup) ownsTopics(b *registration) bool {
 	return b.ID == MasterID || b.conn == nil && g.brokers[MasterID] == nil
 }
 
-func (g *brokerGroup) setTopics(b *registration, table catalog.TopicTable) {
+// setTopics takes in a broker's topics. isNew is false for a table that it has registered before.
+func (g *brokerGroup) setTopics(b *registration, table catalog.TopicTable, isNew bool) {
 	for name, t := range table.Topics {
-		if _, known := g.topics[name]; !known || g.ownsTopics(b) {
-			g.topics[name] = Queues{BrokerName: b.Name, Perm: t.Perm, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues, SysFlag: t.SysFlag}
+		queues := Queues{BrokerName: b.Name, Perm: t.Perm, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues, SysFlag: t.SysFlag}
+		if old, known := g.topics[name]; !known || g.ownsTopics(b) && (isNew || queues != old) {
+			g.topics[name] = queues
+			delete(g.perms, name)
 		}
 	}
+}
+
+func (g *brokerGroup) deleteTopic(name string) {
+	delete(g.topics, name)
+	delete(g.perms, name)
+}
+
+// ledHere reports whether the group's master is the broker of this process.
+func (g *brokerGroup) ledHere() bool {
+	master := g.brokers[MasterID]
+	return master != nil && master.conn == nil
 }
 
 // Register adds or updates a broker, and returns its master if that is known. conn is
@@ -91,14 +107,15 @@ func (r *Registry) Register(broker Broker, conn Connection, table catalog.TopicT
 	defer r.mu.Unlock()
 	g := r.groups[b.Name]
 	if g == nil {
-		g = &brokerGroup{brokers: map[int64]*registration{}, topics: map[string]Queues{}}
+		g = &brokerGroup{brokers: map[int64]*registration{}, topics: map[string]Queues{}, perms: map[string]catalog.Perm{}}
 	}
 	for _, own := range g.brokers {
 		if own.conn == nil && b.conn != nil && own.Addr == b.Addr {
 			return master, fault.Invalid("%s is the address of the broker that runs this name server; give the other its own brokerIP1 or listenPort", b.Addr)
 		}
 	}
-	switch old := g.brokers[b.ID]; {
+	old := g.brokers[b.ID]
+	switch {
 	case old != nil && old.conn == nil && b.conn != nil:
 		return master, fault.Invalid("broker %s with id %d is the one that runs this name server; give the other its own brokerName or brokerId", b.Name, b.ID)
 	case old == nil && r.count() >= maxBrokers || len(g.topics)+len(table.Topics) > 2*maxTopics:
@@ -116,12 +133,16 @@ func (r *Registry) Register(broker Broker, conn Connection, table catalog.TopicT
 	r.groups[b.Name], g.brokers[b.ID] = g, b
 
 	if whole && g.ownsTopics(b) {
-		clear(g.topics)
+		for name := range g.topics {
+			if _, kept := table.Topics[name]; !kept {
+				g.deleteTopic(name)
+			}
+		}
 	}
 	// Without a master, a replica adds the topics that are missing, so that consumers
 	// can start. It takes none away, since it may not have copied them yet.
 	if b.ID == MasterID || g.brokers[MasterID] == nil {
-		g.setTopics(b, table)
+		g.setTopics(b, table, old == nil || old.Addr != b.Addr || old.version != b.version)
 	}
 	if found := g.brokers[MasterID]; found != nil {
 		master = found.Broker
@@ -208,8 +229,51 @@ func (r *Registry) DeleteTopic(cluster, topic string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.each(cluster, func(g *brokerGroup, _ Brokers) {
-		if master := g.brokers[MasterID]; master == nil || master.conn != nil {
-			delete(g.topics, topic)
+		if !g.ledHere() {
+			g.deleteTopic(topic)
 		}
 	})
+}
+
+// AddTopic adds a topic to the routes of brokers that have registered. Those of this
+// process's broker follow its own table.
+func (r *Registry) AddTopic(topic string, all []Queues) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, queues := range all {
+		switch g := r.groups[queues.BrokerName]; {
+		case g == nil:
+			return fault.Invalid("no broker of the name %.255s has registered", queues.BrokerName)
+		case len(g.topics) >= maxTopics:
+			return fault.Invalid("the name server takes %d topics of a broker at most", maxTopics)
+		}
+	}
+	for _, queues := range all {
+		if g := r.groups[queues.BrokerName]; !g.ledHere() {
+			g.deleteTopic(topic)
+			g.topics[topic] = queues
+		}
+	}
+	return nil
+}
+
+// SetWritable takes the write permission out of the routes of a broker's topics, or gives
+// each the permission to be read and written. It returns the number of topics. As in
+// RocketMQ, that lasts for a topic until the broker registers it in a newer table, or starts again.
+func (r *Registry) SetWritable(brokerName string, writable bool) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	g := r.groups[brokerName]
+	if g == nil {
+		return 0
+	}
+	for name := range g.topics {
+		perm := catalog.Read | catalog.Write
+		if !writable {
+			queues, _ := g.queuesOf(name)
+			perm = queues.Perm &^ catalog.Write
+		}
+		g.perms[name] = perm
+	}
+	return len(g.topics)
 }

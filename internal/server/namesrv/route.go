@@ -1,7 +1,6 @@
 package namesrv
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -35,6 +34,15 @@ type Route struct {
 	Queues        []Queues  `json:"queueDatas"`
 }
 
+// queuesOf returns a topic's queues as its route shows them.
+func (g *brokerGroup) queuesOf(topic string) (Queues, bool) {
+	queues, found := g.topics[topic]
+	if perm, replaced := g.perms[topic]; replaced {
+		queues.Perm = perm
+	}
+	return queues, found
+}
+
 // Route returns a topic's route, and whether any broker has the topic. A zone, if
 // given, leaves out the brokers of other zones.
 func (r *Registry) Route(topic, zone string) (route Route, known bool) {
@@ -42,7 +50,7 @@ func (r *Registry) Route(topic, zone string) (route Route, known bool) {
 	defer r.mu.RUnlock()
 	route = Route{Brokers: []Brokers{}, Queues: []Queues{}}
 	r.each("", func(g *brokerGroup, brokers Brokers) {
-		queues, found := g.topics[topic]
+		queues, found := g.queuesOf(topic)
 		known = known || found
 		// A client that is limited to its zone may still read from replicas whose master is down.
 		if master := g.brokers[MasterID]; found && (zone == "" || master == nil || strings.EqualFold(master.Zone, zone)) {
@@ -60,12 +68,19 @@ func (r *Registry) Brokers() (all []Brokers) {
 	return all
 }
 
-// Topics returns the sorted topics of a cluster, or of all if that is "".
-func (r *Registry) Topics(cluster string) []string {
+// Topics returns the sorted topics of a cluster, or of all if that is "". Only those count
+// that have all of one set of bits in their SysFlag, and none of another.
+func (r *Registry) Topics(cluster string, with, without int) []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	topics := []string{}
-	r.each(cluster, func(g *brokerGroup, _ Brokers) { topics = slices.AppendSeq(topics, maps.Keys(g.topics)) })
+	r.each(cluster, func(g *brokerGroup, _ Brokers) {
+		for name, queues := range g.topics {
+			if queues.SysFlag&(with|without) == with {
+				topics = append(topics, name)
+			}
+		}
+	})
 	slices.Sort(topics)
 	return slices.Compact(topics)
 }

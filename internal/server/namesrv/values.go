@@ -43,6 +43,16 @@ func (v *Values) Get(namespace, key string) (string, bool) {
 	return v.document.Object(valuesMember).Object(namespace).String(key)
 }
 
+// Namespace returns a copy of a namespace's keys and values, or nil if it has never had any.
+func (v *Values) Namespace(namespace string) *jsonfile.Object {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if table := v.document.Object(valuesMember).Object(namespace); table != nil {
+		return table.Clone()
+	}
+	return nil
+}
+
 // Set durably sets a key, or deletes it if the value is "".
 func (v *Values) Set(namespace, key, value string) error {
 	v.mu.Lock()

@@ -56,16 +56,22 @@ func connections(all []members.Member) (list []object) {
 	return list
 }
 
+// tagged is a subscription as tools get it.
+type tagged struct {
+	members.Subscription
+	Set []string `json:"tagsSet,omitempty"` // mqadmin uses it to tell that a message was filtered out
+}
+
+func withTags(s members.Subscription) tagged {
+	compiled, _ := filter.Compile(s.Type, s.Expression) // a bad expression has no tags
+	return tagged{s, compiled.Tags()}
+}
+
 func consumerConnections(c call, group string) (reply, error) {
 	consumer, all, err := c.core.Consumers(c.from, group)
-	type tagged struct {
-		members.Subscription
-		Set []string `json:"tagsSet,omitempty"` // mqadmin uses it to tell that a message was filtered out
-	}
 	table := map[string]tagged{}
 	for _, subscription := range consumer.Subscriptions {
-		compiled, _ := filter.Compile(subscription.Type, subscription.Expression) // a bad expression has no tags
-		table[subscription.Topic] = tagged{subscription, compiled.Tags()}
+		table[subscription.Topic] = withTags(subscription)
 	}
 	return jsonReply(object{
 		"connectionSet": connections(all), "subscriptionTable": table,

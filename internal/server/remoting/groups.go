@@ -71,11 +71,15 @@ func deleteGroup(c call, name string) (reply, error) {
 
 func consumeStats(c call, name string) (reply, error) {
 	queues, rate, err := c.core.GroupStats(c.Context(), c.from, name, strings.Split(cmp.Or(c.Fields.Get("topicList"), c.Fields.Get("topic")), ";")...)
+	return jsonReply(c.consumeStatsBody(queues, rate)), err
+}
+
+func (c call) consumeStatsBody(queues []core.QueueStats, rate float64) object {
 	table := map[queueKey]object{}
 	for _, q := range queues {
 		table[keyOf(c.core.Config().Name, q.Queue)] = object{"brokerOffset": q.Max, "consumerOffset": q.Consumed, "pullOffset": q.Delivered, "lastTimestamp": q.LastMillis}
 	}
-	return jsonReply(object{"consumeTps": rate, "offsetTable": table}), err
+	return object{"consumeTps": rate, "offsetTable": table}
 }
 
 func allRequestModes(c call) (reply, error) {

@@ -74,6 +74,7 @@ func anyRequest(code wire.Code, fields ...any) wire.Command {
 		"group", "g", "consumerGroup", "g", "producerGroup", "p", "groupName", "unused", "clientId", "c", "recallHandle", "h",
 		"offset", 0, "commitLogOffset", 0, "tranStateTableOffset", 0, "commitOrRollback", record.TransactionCommit, "delayLevel", -1,
 		"invisibleTime", 60_000, "extraInfo", "0 0 0 0 0 broker-a 0 0", "statsName", "TOPIC_PUT_NUMS", "statsKey", orders.Topic,
+		"index", 0, "count", 1, "compareGroup", "g", "srcGroup", "g", "destGroup", "clone", "msgId", "7F00000100002A9F0000000000000000",
 		"queueOffset", 0, "commitOffset", 0, "maxMsgNums", 32, "timestamp", 0, "key", "k", "maxNum", 32, "beginTimestamp", 0, "endTimestamp", int64(math.MaxInt64),
 	}, fields...)...)
 	switch code {

@@ -2,8 +2,11 @@ package remoting
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/silo/silo/internal/fault"
@@ -42,6 +45,8 @@ type nameServer struct {
 	logger   *slog.Logger
 	// authorize returns an error if a request may only look things up.
 	authorize func(*wire.Request) error
+	// listLeaseTopics is [core.Core.ListLeaseTopics].
+	listLeaseTopics func(ctx context.Context, topic string)
 	// registering is held to read a registration, which can take far more memory than is reserved for it.
 	registering sync.Mutex
 }
@@ -49,7 +54,7 @@ type nameServer struct {
 // NewNameServer returns the server for the name server's port. It sets the handlers in
 // config. Anybody may look things up, and the broker's administrators may change them.
 func NewNameServer(c *core.Core, registry *namesrv.Registry, values *namesrv.Values, config wire.Config) *wire.Server {
-	s := &nameServer{registry: registry, values: values, logger: c.Config().Logger, authorize: func(r *wire.Request) error {
+	s := &nameServer{registry: registry, values: values, logger: c.Config().Logger, listLeaseTopics: c.ListLeaseTopics, authorize: func(r *wire.Request) error {
 		from, err := authenticate(c, r)
 		if err == nil {
 			err = c.MayOnCluster(from, acl.Update)
@@ -63,18 +68,26 @@ func NewNameServer(c *core.Core, registry *namesrv.Registry, values *namesrv.Val
 
 var (
 	nameLookups = map[wire.Code]func(*nameServer, *wire.Request) (reply, error){
-		wire.Route:           (*nameServer).route,
-		wire.ClusterInfo:     (*nameServer).clusterInfo,
-		wire.TopicList:       (*nameServer).topicList,
-		wire.TopicsOfCluster: (*nameServer).topicList,
-		wire.BrokerMembers:   (*nameServer).brokerMembers,
-		wire.GetValue:        (*nameServer).getValue,
+		wire.Route:             (*nameServer).route,
+		wire.ClusterInfo:       (*nameServer).clusterInfo,
+		wire.TopicList:         (*nameServer).topicList,
+		wire.TopicsOfCluster:   (*nameServer).topicList,
+		wire.UnitTopics:        (*nameServer).topicList,
+		wire.UnitSubTopics:     (*nameServer).topicList,
+		wire.OnlyUnitSubTopics: (*nameServer).topicList,
+		wire.SystemTopics:      (*nameServer).systemTopics,
+		wire.ValuesOfNamespace: (*nameServer).valuesOfNamespace,
+		wire.BrokerMembers:     (*nameServer).brokerMembers,
+		wire.GetValue:          (*nameServer).getValue,
 	}
 	nameChanges = map[wire.Code]func(*nameServer, *wire.Request) (reply, error){
 		wire.RegisterBroker:      (*nameServer).registerBroker,
 		wire.UnregisterBroker:    (*nameServer).unregisterBroker,
 		wire.CompareVersion:      (*nameServer).compareVersion,
 		wire.BrokerHeartbeat:     (*nameServer).brokerHeartbeat,
+		wire.RegisterTopic:       (*nameServer).registerTopic,
+		wire.WipeWritePerm:       (*nameServer).setWritable,
+		wire.AddWritePerm:        (*nameServer).setWritable,
 		wire.DeleteRoute:         (*nameServer).deleteRoute,
 		wire.PutValue:            (*nameServer).setValue,
 		wire.NamesrvConfig:       (*nameServer).getConfig,
@@ -92,7 +105,7 @@ func (s *nameServer) dispatch(r *wire.Request) (reply, error) {
 	}
 	change := nameChanges[r.Code]
 	if change == nil {
-		return reply{}, fault.New(fault.ErrUnsupported, "this is Silo's name server, which does not serve request code %d", r.Code)
+		return reply{}, refuseAtNameServer(r.Code)
 	}
 	if err := s.authorize(r); err != nil {
 		return reply{}, err
@@ -108,6 +121,7 @@ func (s *nameServer) route(r *wire.Request) (reply, error) {
 	if r.Bool("__ZONE_MODE") {
 		zone = r.Fields.Get(ZoneField)
 	}
+	s.listLeaseTopics(r.Context(), topic)
 	route, known := s.registry.Route(topic, zone)
 	route.OrderConf = s.values.OrderConf(topic)
 	switch {
@@ -127,8 +141,57 @@ func (s *nameServer) clusterInfo(*wire.Request) (reply, error) {
 	return jsonReply(object{"brokerAddrTable": byName, "clusterAddrTable": byCluster}), nil
 }
 
+// The bits of a topic's topicSysFlag, which updateTopic sets with -u and -s.
+const unitFlag, unitSubFlag = 1, 2
+
 func (s *nameServer) topicList(r *wire.Request) (reply, error) {
-	return jsonReply(object{"topicList": s.registry.Topics(r.Fields.Get("cluster"))}), nil
+	var with, without int
+	switch r.Code {
+	case wire.UnitTopics:
+		with = unitFlag
+	case wire.UnitSubTopics:
+		with = unitSubFlag
+	case wire.OnlyUnitSubTopics:
+		with, without = unitSubFlag, unitFlag
+	default:
+		s.listLeaseTopics(r.Context(), "")
+	}
+	return jsonReply(object{"topicList": s.registry.Topics(r.Fields.Get("cluster"), with, without)}), nil
+}
+
+// systemTopics lists the topics that are named after clusters and brokers. It also gives the
+// address of one broker, which the tool then asks for the other system topics.
+func (s *nameServer) systemTopics(*wire.Request) (reply, error) {
+	body, topics := object{}, []string{}
+	for _, brokers := range slices.Backward(s.registry.Brokers()) {
+		topics = append(topics, brokers.Cluster, brokers.Name)
+		body["brokerAddr"] = brokers.Addrs[slices.Min(slices.Collect(maps.Keys(brokers.Addrs)))]
+	}
+	slices.Sort(topics)
+	body["topicList"] = slices.Compact(topics)
+	return jsonReply(body), nil
+}
+
+func (s *nameServer) setWritable(r *wire.Request) (reply, error) {
+	name := r.Text("brokerName")
+	if r.Code == wire.AddWritePerm {
+		return number("addTopicCount", int64(s.registry.SetWritable(name, true))), r.Invalid()
+	}
+	return number("wipeTopicCount", int64(s.registry.SetWritable(name, false))), r.Invalid()
+}
+
+func (s *nameServer) registerTopic(r *wire.Request) (reply, error) {
+	topic := r.Fields.Get("topic")
+	if !record.StorableTopic(topic) {
+		return reply{}, record.ValidateTopic(topic)
+	}
+	var body struct {
+		Queues []namesrv.Queues `json:"queueDatas"`
+	}
+	if _, err := decode(r, &body); err != nil {
+		return reply{}, err
+	}
+	return reply{}, s.registry.AddTopic(topic, body.Queues)
 }
 
 func (s *nameServer) brokerMembers(r *wire.Request) (reply, error) {
@@ -204,6 +267,20 @@ func (s *nameServer) getValue(r *wire.Request) (reply, error) {
 		return reply{}, fault.New(core.ErrNoResult, "the namespace %.255s has no key %.255s", namespace, key)
 	}
 	return reply{Fields: wire.Fields{wire.Text("value", value)}}, r.Invalid()
+}
+
+func (s *nameServer) valuesOfNamespace(r *wire.Request) (reply, error) {
+	namespace := r.Text("namespace")
+	if err := r.Invalid(); err != nil {
+		return reply{}, err
+	}
+	table := s.values.Namespace(namespace)
+	if table == nil {
+		return reply{}, fault.New(core.ErrNoResult, "the namespace %.255s has no keys", namespace)
+	}
+	body := new(jsonfile.Object)
+	body.Set("table", table)
+	return reply{Body: body.Compact()}, nil
 }
 
 // setValue puts or deletes.

@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -26,6 +27,7 @@ var ownBroker = namesrv.Broker{Cluster: "east", Name: "own", Addr: "own:1", HAAd
 
 func startNameServer(t *testing.T, path string) *nameFixture {
 	s := &nameServer{registry: new(namesrv.Registry), authorize: func(*wire.Request) error { return nil }}
+	s.listLeaseTopics = func(context.Context, string) {}
 	var err error
 	if s.values, err = namesrv.OpenValues(checkpoint.Dir{FS: vfs.OS, Path: path}); err != nil {
 		t.Fatal(err)
@@ -237,4 +239,46 @@ func TestAClientCanKeepToItsZone(t *testing.T) {
 func TestARegistrationIsBounded(t *testing.T) {
 	f := startNameServer(t, t.TempDir())
 	f.want(f.ask(wire.RegisterBroker, other, object{"unknown": make([]struct{}, maxObjects)}), "error 29", "170000 objects")
+}
+
+func TestAWipedWritePermissionLastsUntilTheTopicIsRegisteredAnew(t *testing.T) {
+	f := startNameServer(t, t.TempDir())
+	f.join(other, "a", "b")
+	f.want(f.ask(wire.WipeWritePerm, "brokerName=absent", nil), "wipeTopicCount 0")
+	f.want(f.ask(wire.WipeWritePerm, "brokerName=other", nil), "wipeTopicCount 2")
+	f.want(f.routeOf("a"), `"perm":4`)
+	f.want(f.routeOf("orders"), `"perm":6`)
+
+	f.join(other+" siloWholeTable=true", "a", "b") // as every 30 seconds
+	f.want(f.routeOf("a"), `"perm":4`)
+	changed := tableOf("a")
+	changed.Version.Counter++
+	f.ask(wire.RegisterBroker, other, Registration{Table: changed})
+	f.want(f.routeOf("a"), `"perm":6`)
+	f.want(f.routeOf("b"), `"perm":4`)
+	f.want(f.ask(wire.AddWritePerm, "brokerName=other", nil), "addTopicCount 2")
+	f.want(f.routeOf("b"), `"perm":6`)
+
+	f.ask(wire.WipeWritePerm, "brokerName=own", nil)
+	f.registry.UpdateOwn(ownBroker, []string{"new"}, tableOf("new"))
+	f.want(f.routeOf("orders"), `"perm":4`)
+	f.registry.UpdateOwn(ownBroker, []string{"orders"}, tableOf("orders"))
+	f.want(f.routeOf("orders"), `"perm":6`)
+}
+
+func TestTheListsThatToolsAskTheNameServerFor(t *testing.T) {
+	f := startNameServer(t, t.TempDir())
+	f.join("clusterName=west brokerName=remote brokerAddr=remote:1 brokerId=0")
+	for flag, topic := range []string{"plain", "unit", "sub", "both"} {
+		f.want(f.ask(wire.RegisterTopic, "topic="+topic, namesrv.Route{Queues: []namesrv.Queues{{BrokerName: "remote", Perm: 6, SysFlag: flag}}}), "ok")
+	}
+	f.want(f.ask(wire.RegisterTopic, "topic=t", namesrv.Route{Queues: []namesrv.Queues{{BrokerName: "absent"}}}), "error 29", "absent")
+	f.want(f.ask(wire.UnitTopics, "", nil), `["both","unit"]`)
+	f.want(f.ask(wire.UnitSubTopics, "", nil), `["both","sub"]`)
+	f.want(f.ask(wire.OnlyUnitSubTopics, "", nil), `["sub"]`)
+	f.want(f.ask(wire.SystemTopics, "", nil), `{"brokerAddr":"own:1","topicList":["east","own","remote","west"]}`)
+
+	f.want(f.ask(wire.ValuesOfNamespace, "namespace=n", nil), "error 22")
+	f.ask(wire.PutValue, "namespace=n key=k value=v", nil)
+	f.want(f.ask(wire.ValuesOfNamespace, "namespace=n", nil), `{"table":{"k":"v"}}`)
 }

@@ -4,7 +4,6 @@
 package remoting
 
 import (
-	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting/wire"
@@ -94,6 +93,25 @@ var handlers = map[wire.Code]handler{
 	wire.SetRequestMode:      setRequestMode,
 	wire.AllRequestModes:     slow(allRequestModes),
 
+	wire.TopicsOfGroup:       slow(withField("group", topicsOfGroup)),
+	wire.SubscriptionOfGroup: subscriptionOfGroup,
+	wire.GroupForbidden:      groupForbidden,
+	wire.BrokerConsumeStats:  slow(brokerConsumeStats),
+	wire.ConsumeTimeSpans:    slow(consumeTimeSpans),
+	wire.ClientOffsets:       slow(clientOffsets),
+	wire.CorrectionOffsets:   slow(correctionOffsets),
+	wire.CloneOffsets:        slow(cloneOffsets),
+
+	wire.BrokerSystemTopics: brokerSystemTopics,
+	wire.AllProducers:       slow(allProducers),
+	wire.QueueEntries:       slow(queueEntries),
+	wire.ResumeTransaction:  slow(withField("msgId", resumeTransaction)),
+	wire.DeleteExpiredLog:   slow(deleteExpiredLog),
+	wire.CleanExpiredQueues: slow(sweep),
+	wire.CleanUnusedTopics:  slow(sweep),
+	wire.HAStatus:           haStatus,
+	wire.ExchangeHAInfo:     exchangeHAInfo,
+
 	wire.TimerCheckpoint: slow(timerCheckpoint),
 	wire.TimerMetrics:    slow(timerMetrics),
 
@@ -156,24 +174,7 @@ func dispatch(c *core.Core, r *wire.Request) (reply, error) {
 	if h := handlers[r.Code]; h != nil {
 		return h(call{Request: r, core: c, from: from})
 	}
-	return reply{}, fault.New(fault.ErrUnsupported, "Silo does not support %s (request code %d)", unsupported(r.Code), r.Code)
-}
-
-// unsupported names the feature that a request without a handler belongs to.
-func unsupported(code wire.Code) string {
-	switch {
-	case code >= wire.Pop&0xffff && code <= wire.PollingInfo&0xffff || code == wire.BatchAck&0xffff:
-		return "POP with the header format ROCKETMQ, whose 16 bits can't hold its codes; set rocketmq.serialize.type=JSON"
-	case code == 200_056:
-		return "POP state in RocksDB, and so has none to convert"
-	case code >= 200_070 && code <= 200_079:
-		return "lite topics; use ordinary topics, with tags or message groups"
-	case code >= 50 && code <= 54 || code >= 3001 && code <= 3010:
-		return "administering accounts by request; edit plain_acl.yml"
-	case code >= wire.PutValue && code <= wire.ClusterInfo || code == wire.TopicList:
-		return "name server requests on the broker's port; give clients the name server's address"
-	}
-	return "this request"
+	return reply{}, refuseAtBroker(r.Code)
 }
 
 // queue returns the queue that the request names.

@@ -18,7 +18,7 @@ import (
 // The core's tests say which right each request needs. A code that is added to the
 // handlers needs an administrator here, until it is listed.
 func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
-	forAnyAccount := []wire.Code{wire.Unregister, wire.CheckClientConfig, wire.BrokerStatus}
+	forAnyAccount := []wire.Code{wire.Unregister, wire.CheckClientConfig, wire.BrokerSystemTopics, wire.BrokerStatus}
 	forUsers := append([]wire.Code{
 		wire.Send, wire.SendShort, wire.SendBatch, wire.SendBack, wire.EndTransaction, wire.Recall, wire.SendReply, wire.SendReplyShort,
 		wire.Pull, wire.LitePull, wire.QueryOffset, wire.UpdateOffset,
@@ -27,6 +27,7 @@ func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 		wire.Heartbeat, wire.ConsumerList, wire.LockQueues, wire.UnlockQueues, wire.QueryAssignment,
 		wire.TopicConfig, wire.TopicStats, wire.GroupsOfTopic, wire.GroupConfig, wire.ConsumeStats, wire.ConsumerConnections,
 		wire.BrokerStats,
+		wire.TopicsOfGroup, wire.SubscriptionOfGroup, wire.ConsumeTimeSpans, wire.ClientOffsets, wire.CorrectionOffsets, wire.QueueEntries,
 	}, forAnyAccount...)
 	s := serve(t, coretest.Setup{Accounts: coretest.Accounts, Conf: []string{"recallMessageEnable=true"}})
 	sendHalf(s.dial("root"), "secret")

@@ -15,6 +15,7 @@ func topicConfig(c call, name string) (reply, error) {
 }
 
 func allTopics(c call) (reply, error) {
+	c.core.ListLeaseTopics(c.Context(), "")
 	table, err := c.core.Topics(c.from)
 	return reply{Body: table}, err
 }

@@ -60,6 +60,7 @@ func New(config Config) *Node {
 	}
 	n.Core.WatchTopics(n.topicsChanged)
 	n.Core.UseRoutes(n.route)
+	n.Core.UseAddrs(n.Addr, n.HAAddr)
 	n.topicsChanged(nil)
 	return n
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting/wire"
@@ -45,8 +46,8 @@ func shardsOf(route namesrv.Route) map[string]shard {
 	return shards
 }
 
-// route returns where a topic is. What it says of this broker is always current. While the name
-// servers are down, it repeats what they last said of the others.
+// route returns where a topic is. What it says of this broker is current, except that the other name
+// servers must grant the write permission too. While they are down, it repeats what they last said.
 func (n *Node) route(_ context.Context, topic string) (route namesrv.Route, known bool, err error) {
 	return routeOf(n.shards(topic))
 }
@@ -82,6 +83,9 @@ func (n *Node) merge(ours, theirs map[string]shard) map[string]shard {
 		our, found := ours[name]
 		switch {
 		case found:
+			// wipeWritePerm reaches only the name servers that the operator has named.
+			our.queues.Perm &= their.queues.Perm | ^catalog.Write
+			ours[name] = our
 			for id, addr := range their.brokers.Addrs {
 				if _, taken := our.brokers.Addrs[id]; !taken && addr != n.Addr {
 					our.brokers.Addrs[id] = addr

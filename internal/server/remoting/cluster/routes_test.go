@@ -26,6 +26,12 @@ func member(t *testing.T, name, nameServer string) (*coretest.Broker, *Node) {
 	return b, node
 }
 
+func newNameServer(t *testing.T, registry *namesrv.Registry) *wire.Server {
+	values, err := namesrv.OpenValues(checkpoint.Dir{FS: vfs.OS, Path: t.TempDir()})
+	st.Must(t, err)
+	return remoting.NewNameServer(coretest.Start(t, coretest.Setup{}).Core, registry, values, wire.Config{})
+}
+
 func wantRoute(t *testing.T, n *Node, topic string, want ...*Node) {
 	t.Helper()
 	route, known, err := n.GRPCRoute(t.Context(), topic)
@@ -43,9 +49,7 @@ func wantRoute(t *testing.T, n *Node, topic string, want ...*Node) {
 
 func TestGRPCRoutesNameTheBrokersThatServeIt(t *testing.T) {
 	registry := new(namesrv.Registry)
-	values, err := namesrv.OpenValues(checkpoint.Dir{FS: vfs.OS, Path: t.TempDir()})
-	st.Must(t, err)
-	nameServer := remoting.NewNameServer(coretest.Start(t, coretest.Setup{}).Core, registry, values, wire.Config{})
+	nameServer := newNameServer(t, registry)
 	address := wiretest.Serve(t, nameServer)
 	broker, a := member(t, "a", address)
 	_, b := member(t, "b", address)
@@ -94,4 +98,16 @@ func TestAMemoIsBounded(t *testing.T) {
 	}
 	st.WantEqual(t, "the entries", len(m.entries), maxMemos)
 	st.WantEqual(t, "the newest", m.get(strconv.Itoa(maxMemos+9), nil), maxMemos+9)
+}
+
+func TestGRPCRoutesLackAWritePermissionThatAnyNameServerHasWiped(t *testing.T) {
+	theirs := new(namesrv.Registry)
+	_, n := member(t, "a", wiretest.Serve(t, newNameServer(t, theirs)))
+	for topic, registry := range map[string]*namesrv.Registry{"shared": theirs, "orders": n.Registry} {
+		registry.SetWritable("a", false)
+		route, _, err := n.GRPCRoute(t.Context(), topic)
+		st.Must(t, err)
+		st.WantEqual(t, "the permission of "+topic, route.Queues[0].Perm, catalog.Read)
+		registry.SetWritable("a", true)
+	}
 }

@@ -104,6 +104,27 @@ const (
 	AllRequestModes     Code = 402
 )
 
+// Further requests of RocketMQ's tools to a broker.
+const (
+	ClientOffsets       Code = 223
+	ConsumeTimeSpans    Code = 303
+	BrokerSystemTopics  Code = 305
+	CleanExpiredQueues  Code = 306
+	CorrectionOffsets   Code = 308
+	CloneOffsets        Code = 314
+	CleanUnusedTopics   Code = 316
+	BrokerConsumeStats  Code = 317
+	QueueEntries        Code = 321
+	ResumeTransaction   Code = 323
+	AllProducers        Code = 328
+	DeleteExpiredLog    Code = 329
+	TopicsOfGroup       Code = 343
+	SubscriptionOfGroup Code = 345
+	GroupForbidden      Code = 353
+	ExchangeHAInfo      Code = 906
+	HAStatus            Code = 907
+)
+
 // ServesGRPC is Silo's own request, from one broker to another. It succeeds if that serves gRPC.
 const ServesGRPC Code = 28081
 
@@ -115,6 +136,7 @@ const (
 	CheckTransaction   Code = 39
 	MembersChanged     Code = 40
 	ResetClientOffsets Code = 220
+	ReportOffsets      Code = 221
 	PushReply          Code = 326
 	RunningInfo        Code = 307
 	ConsumeDirectly    Code = 309
@@ -131,9 +153,17 @@ const (
 	ClusterInfo         Code = 106
 	TopicList           Code = 206
 	DeleteRoute         Code = 216
+	TopicsOfCluster     Code = 224
+	WipeWritePerm       Code = 205
+	AddWritePerm        Code = 327
+	RegisterTopic       Code = 217
+	ValuesOfNamespace   Code = 219
+	SystemTopics        Code = 304
+	UnitTopics          Code = 311
+	UnitSubTopics       Code = 312
+	OnlyUnitSubTopics   Code = 313
 	UpdateNamesrvConfig Code = 318
 	NamesrvConfig       Code = 319
-	TopicsOfCluster     Code = 224
 	CompareVersion      Code = 322
 	BrokerMembers       Code = 901
 	BrokerHeartbeat     Code = 904
