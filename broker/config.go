@@ -15,6 +15,7 @@ import (
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/vfs"
 )
 
@@ -50,7 +51,7 @@ type Config struct {
 
 	// ACLFile is a plain_acl.yml, or a directory such as RocketMQ's conf/, which has
 	// that file or others below acl/. They are read again when they change. Without
-	// one, whoever can connect may do anything.
+	// one, or authenticationEnabled=true in ConfigFile, whoever can connect may do anything.
 	ACLFile string
 	// TLSCertFile and TLSKeyFile are in PEM. Every port takes TLS as well as plain text,
 	// or with TLSRequired nothing else. Without the files, the certificate is self-signed.
@@ -107,7 +108,7 @@ func (c Config) resolve() (*settings, error) {
 			s.conf.ID = 1
 		}
 	}
-	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate, s.readAccess} {
+	for _, step := range []func() error{s.readConfigFile, s.readTopics, s.readCertificate, s.checkUsers, s.readAccess} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -143,6 +144,21 @@ func (s *settings) warnOverridden(key, by string) {
 	if s.file != nil && s.file.Given(key) != "" {
 		s.Logger.Warn(s.file.Given(key) + " is overridden " + by)
 	}
+}
+
+// guarded reports whether clients need an account.
+func (s *settings) guarded() bool { return s.ACLFile != "" || s.conf.Auth.Authenticate }
+
+// checkUsers refuses RocketMQ's users before the store is opened, so that the directory stays as RocketMQ left it.
+func (s *settings) checkUsers() error {
+	dir := checkpoint.Dir{FS: vfs.OS, Path: s.Dir}
+	if s.conf.Auth.Authenticate {
+		return acl.CheckImported(dir)
+	}
+	if found, _ := vfs.Exists(dir.FS, dir.Join(checkpoint.AccountsFile)); found { // opening the store reports a bad directory
+		s.Logger.Warn("the store has users of ACL 2.0, which are not in effect; to use them, give a broker.conf with authenticationEnabled=true and authorizationEnabled=true")
+	}
+	return nil
 }
 
 // readAccess loads the access control list, and warns of accounts that RocketMQ would admit and Silo will not.

@@ -14,7 +14,7 @@ func (s *settings) listenForConsole(ctx context.Context) (net.Listener, error) {
 	if s.Console == "" && (s.ConsolePublic || len(s.ConsoleHosts) > 0) {
 		return nil, fault.Invalid("--console-host and --console-public concern the console; give an address for that too (--console)")
 	}
-	hasACL := s.access != nil
+	hasACL := s.guarded()
 	// Without --console-public, the refusal below takes the place of open's warning.
 	listener, err := s.open(ctx, "console", "--console", s.Console, hasACL || !s.ConsolePublic)
 	if listener != nil && !addrOf(listener).Addr().IsLoopback() && !hasACL && !s.ConsolePublic {

@@ -26,7 +26,7 @@ func (b *Broker) fixedSettings(store *engine.Engine) map[string]string {
 		"brokerName": s.conf.Name, "brokerClusterName": s.conf.Cluster,
 		"brokerId": s.conf.ID, "brokerRole": roleNames[s.store.Replication.Role], "namesrvAddr": b.NamesrvAddr(),
 		"brokerIP1": b.ports.storeHost.Addr(), "listenPort": addrOf(b.ports.broker).Port(),
-		"aclEnable": s.ACLFile != "",
+		"aclEnable": s.ACLFile != "", "authenticationEnabled": s.conf.Auth.Authenticate, "authorizationEnabled": s.conf.Auth.Authorize,
 
 		"storePathRootDir": s.Dir, "flushDiskType": flush, "transientStorePoolEnable": s.store.Flush == silo.FlushBuffered,
 		"syncFlushTimeout": s.store.SyncTimeout.Milliseconds(), "messageDelayLevel": strings.Join(levels, " "), "maxMessageSize": options.MaxBodyBytes,

@@ -60,16 +60,16 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 	if err := s.readEnvironment(brokerconf.Environment(ctx)); err != nil {
 		return p, err
 	}
-	if p.broker, err = s.open(ctx, "broker", "--listen", address, s.ACLFile != ""); err != nil {
+	if p.broker, err = s.open(ctx, "broker", "--listen", address, s.guarded()); err != nil {
 		return p, err
 	}
-	if p.namesrv, err = s.open(ctx, "name server", "--namesrv-listen", s.NamesrvListen, s.ACLFile != ""); err != nil {
+	if p.namesrv, err = s.open(ctx, "name server", "--namesrv-listen", s.NamesrvListen, s.guarded()); err != nil {
 		if namesrvAsked || len(s.conf.NameServers) == 0 {
 			return p, err
 		}
 		s.Logger.Info("the broker runs no name server of its own, and uses those of "+namesrvVariable, "reason", err)
 	}
-	if p.grpc, err = s.open(ctx, "gRPC server", "--grpc-listen", s.GRPCListen, s.ACLFile != ""); err != nil {
+	if p.grpc, err = s.open(ctx, "gRPC server", "--grpc-listen", s.GRPCListen, s.guarded()); err != nil {
 		return p, err
 	}
 	if p.http, err = s.open(ctx, "HTTP server", "--http", s.HTTP, false); err != nil {

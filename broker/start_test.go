@@ -65,7 +65,7 @@ func TestStartNamesWhatIsWrong(t *testing.T) {
 		"--tls-cert":                 func(c *Config) { c.TLSRequired = true },
 		"plain_acl.yml":              func(c *Config) { *c = configured(t, "aclEnable=true") },
 		"must find its master":       func(c *Config) { *c = configured(t, "brokerRole=SLAVE") },
-		"ACL 2.0":                    func(c *Config) { *c = configured(t, "authenticationEnabled=true", "enableSlaveActingMaster=true") },
+		"ACL 2.0":                    func(c *Config) { *c = configured(t, "authorizationEnabled=true", "enableSlaveActingMaster=true") },
 	} {
 		config := configured(t)
 		change(&config)

@@ -131,8 +131,15 @@ func ReadAt(fsys FS, path string, p []byte, off int64) error {
 }
 
 // Replace atomically and durably replaces the contents of path, by renaming path.tmp over it.
-func Replace(fsys FS, path string, data []byte) error {
-	if err := Install(fsys, path, func(file File) error {
+func Replace(fsys FS, path string, data []byte) error { return replace(fsys, path, Create, data) }
+
+// ReplacePrivate is Replace for secrets, which only the file's owner may read.
+func ReplacePrivate(fsys FS, path string, data []byte) error {
+	return replace(fsys, path, CreatePrivate, data)
+}
+
+func replace(fsys FS, path string, mode Mode, data []byte) error {
+	if err := install(fsys, path, mode, func(file File) error {
 		_, err := file.WriteAt(data, 0)
 		return err
 	}); err != nil {
@@ -144,12 +151,16 @@ func Replace(fsys FS, path string, data []byte) error {
 // Install is like Replace, but fill writes the contents into an empty file, and the
 // caller must sync the directory.
 func Install(fsys FS, path string, fill func(File) error) error {
+	return install(fsys, path, Create, fill)
+}
+
+func install(fsys FS, path string, mode Mode, fill func(File) error) error {
 	temporary := path + ".tmp"
 	// A fresh file has no pages left over from a failed sync.
 	if err := Remove(fsys, temporary); err != nil {
 		return err
 	}
-	err := With(fsys, temporary, Create, func(file File) error {
+	err := With(fsys, temporary, mode, func(file File) error {
 		if err := fill(file); err != nil {
 			return err
 		}

@@ -21,10 +21,14 @@ var OS FS = osFS{}
 type osFS struct{}
 
 func (osFS) Open(path string, mode Mode) (File, error) {
-	flags := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE}[mode]
+	flags := [...]int{ReadOnly: os.O_RDONLY, ReadWrite: os.O_RDWR, Create: os.O_RDWR | os.O_CREATE, CreatePrivate: os.O_RDWR | os.O_CREATE}[mode]
+	permissions := os.FileMode(0o666)
+	if mode == CreatePrivate {
+		permissions = 0o600
+	}
 	// O_NONBLOCK keeps a named pipe from blocking the open, and saves package os four
 	// fcntl calls. It has no effect on a regular file.
-	file, err := descriptors.Take(func() (*os.File, error) { return os.OpenFile(path, flags|unix.O_NONBLOCK, 0o666) })
+	file, err := descriptors.Take(func() (*os.File, error) { return os.OpenFile(path, flags|unix.O_NONBLOCK, permissions) })
 	if err != nil {
 		return nil, err
 	}

@@ -18,9 +18,10 @@ type Mode int
 
 // The ways to open a file. None of them truncates it.
 const (
-	ReadOnly  Mode = iota
-	ReadWrite      // the file must exist
-	Create         // like ReadWrite, but a missing file is created
+	ReadOnly      Mode = iota
+	ReadWrite          // the file must exist
+	Create             // like ReadWrite, but a missing file is created
+	CreatePrivate      // like Create, but only the owner can read a new file
 )
 
 // FS is a file system. Errors match fs.ErrNotExist, fs.ErrExist and the

@@ -1,10 +1,8 @@
-// Package acl is RocketMQ's access control by plain_acl.yml: who signed a
-// request, and what that account may do.
+// Package acl is RocketMQ's access control: who signed a request, and what that account may
+// do. An account is one of plain_acl.yml, or a user of ACL 2.0 with its policies.
 package acl
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"net/netip"
 	"strings"
@@ -30,6 +28,11 @@ type Account struct {
 	trusted        addresses
 	admin          bool
 	topics, groups rights
+
+	// A user of ACL 2.0 has these instead of the four above.
+	user      *user
+	from      netip.Addr
+	unchecked bool // whether its policies don't count
 }
 
 type rights struct {
@@ -49,7 +52,13 @@ var (
 	ErrDenied = errors.New("access denied")
 	// ErrUnauthorized is the kind of every error with which this package refuses a request. It is also an ErrDenied.
 	ErrUnauthorized = fault.New(ErrDenied, "not authorized")
+
+	errUnsigned = fault.New(ErrUnauthorized, "the broker has access control, and the request is not signed; give the client an access key and its secret key")
 )
+
+func wrongKey(key string) error {
+	return fault.New(ErrUnauthorized, "the access key %.80q is unknown, or the secret key is wrong", key)
+}
 
 // Authenticate returns the account that a request comes from. signedWith checks the
 // request's signature, which each protocol computes in its own way. The nil Plain
@@ -61,25 +70,11 @@ func (l *Plain) Authenticate(from netip.Addr, key string, signedWith func(secret
 	account := l.accounts[key]
 	switch {
 	case key == "":
-		return nil, fault.New(ErrUnauthorized, "the broker has access control, and the request is not signed; give the client an access key and its secret key")
+		return nil, errUnsigned
 	case account != nil && account.trusted.match(from):
 		return nil, nil
 	case account == nil || !signedWith(account.secret):
-		return nil, fault.New(ErrUnauthorized, "the access key %.80q is unknown, or the secret key is wrong", key)
-	}
-	return account, nil
-}
-
-// SignIn returns the account that has that key and secret. It trusts no address.
-func (l *Plain) SignIn(_ netip.Addr, key, secret string) (*Account, error) {
-	if l == nil {
-		return nil, nil
-	}
-	// Digests have one length, so the time that this takes tells nothing about the secret.
-	account := l.accounts[key]
-	given, kept := sha256.Sum256([]byte(secret)), sha256.Sum256([]byte(account.Secret()))
-	if subtle.ConstantTimeCompare(given[:], kept[:]) == 0 || account == nil {
-		return nil, fault.New(ErrUnauthorized, "the name is unknown, or the password is wrong")
+		return nil, wrongKey(key)
 	}
 	return account, nil
 }
@@ -110,18 +105,53 @@ func (a *Account) Secret() string {
 
 // Administer returns an error if the account may do none of those things to a resource. An
 // account of plain_acl.yml must be an administrator, whatever they are.
-func (a *Account) Administer(Resource, Action) error { return a.Admin() }
-
-// Admin returns an error if the account may not administer the broker.
-func (a *Account) Admin() error {
-	if a == nil || a.admin {
+func (a *Account) Administer(about Resource, need Action) error {
+	switch {
+	case !a.isUser():
+		return a.Admin()
+	case a.unchecked:
 		return nil
+	}
+	return a.user.may(about, need, a.from)
+}
+
+// Admin returns an error unless the account may administer everything.
+func (a *Account) Admin() error {
+	switch {
+	case a == nil || a.admin || a.unchecked:
+		return nil
+	case a.isUser():
+		return fault.New(ErrUnauthorized, "this request needs a super user, which %s is not", a.key)
 	}
 	return fault.New(ErrUnauthorized, "this request needs an account with admin: true, which %s does not have", a.key)
 }
 
+// Creator returns an error if the account may create no topic or group, whatever its name.
+func (a *Account) Creator() error {
+	if a.isUser() {
+		return nil
+	}
+	return a.Admin()
+}
+
+// Manager returns an error for an administrator of plain_acl.yml whose rights are limited. It
+// could lift that limit by making a user.
+func (a *Account) Manager() error {
+	if a.isUser() || a.isSuper() {
+		return nil
+	}
+	return fault.New(ErrUnauthorized, "%s may not change users or policies, because it has topicPerms or groupPerms", a.key)
+}
+
+func (a *Account) isUser() bool { return a != nil && a.user != nil }
+
+func (a *Account) isSuper() bool { return a == nil || a.unrestricted() || a.user.isActiveSuper() }
+
 // Group returns an error if the account may do none of those things to a group.
 func (a *Account) Group(group string, need Action) error {
+	if a.isUser() {
+		return a.Administer(Resource{GroupType, group}, need)
+	}
 	if need&Subscribe == 0 && (need != Get || a.Admin() == nil) {
 		return a.Admin()
 	}
@@ -133,6 +163,9 @@ func (a *Account) Group(group string, need Action) error {
 
 // Topic returns an error if the account may do none of those things to a topic.
 func (a *Account) Topic(topic string, need Action) error {
+	if a.isUser() {
+		return a.Administer(Resource{TopicType, topic}, need)
+	}
 	if need == Get && a.Admin() != nil {
 		need = Publish | Subscribe
 	}
@@ -166,9 +199,10 @@ func (a *Account) Topic(topic string, need Action) error {
 
 // Producer returns an error if the account may publish to no topic, and so may not
 // join a producer group. Java consumers list a producer group of their own in each
-// heartbeat, so a refusal must not keep a client out of its consumer groups.
+// heartbeat, so a refusal must not keep a client out of its consumer groups. As in RocketMQ,
+// any user of ACL 2.0 may join.
 func (a *Account) Producer() error {
-	if a == nil || a.unrestricted() || a.topics.otherwise&Publish != 0 {
+	if a == nil || a.isUser() || a.unrestricted() || a.topics.otherwise&Publish != 0 {
 		return nil
 	}
 	for _, right := range a.topics.byName {

@@ -13,6 +13,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 )
 
@@ -23,6 +24,7 @@ type Broker struct {
 	BindHost      string // the host to listen on, if it is not Host
 	Port          uint16
 	ACL           bool
+	Auth          acl.Settings
 	Zone          string // from ROCKETMQ_ZONE; "" for none
 
 	ID          int64

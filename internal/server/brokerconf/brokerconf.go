@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -106,6 +107,7 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		return nil, err
 	}
 	config.resolveRole()
+	config.resolveAuth()
 	config.resolveWatermarks()
 	if len(tuning) > 0 {
 		logger.Info(fmt.Sprintf("%s: these keys have no effect on Silo: %s", path, strings.Join(tuning, ", ")))
@@ -170,6 +172,9 @@ type setting struct {
 func (s setting) location() string { return fmt.Sprintf("%s line %d", s.path, s.line) }
 
 func (s setting) String() string {
+	if slices.Contains(secretKeys, s.key) {
+		return s.location() + ": " + s.key
+	}
 	if s.path == "" { // it is from a request
 		return fmt.Sprintf("%s=%s", s.key, s.value)
 	}

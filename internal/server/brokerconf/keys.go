@@ -75,8 +75,14 @@ var keys = map[string]rule{
 	"traceTopicEnable":            flag(func(c *Config, on bool) { c.Live.Trace = on }),
 
 	"aclEnable":             flag(func(c *Config, on bool) { c.Broker.ACL = on }),
-	"authenticationEnabled": unsupportedByBroker("ACL 2.0; use aclEnable=true and plain_acl.yml"),
-	"authorizationEnabled":  unsupportedByBroker("ACL 2.0; use aclEnable=true and plain_acl.yml"),
+	"authenticationEnabled": flag(func(c *Config, on bool) { c.Broker.Auth.Authenticate = on }),
+	"authorizationEnabled":  flag(func(c *Config, on bool) { c.Broker.Auth.Authorize = on }),
+
+	"initAuthenticationUser": readTogether, "innerClientAuthenticationCredentials": readTogether,
+	"authenticationWhitelist": readTogether, "authorizationWhitelist": readTogether,
+	"authenticationProvider": readTogether, "authorizationProvider": readTogether,
+	"authenticationMetadataProvider": readTogether, "authorizationMetadataProvider": readTogether,
+	"authenticationStrategy": readTogether, "authorizationStrategy": readTogether,
 
 	"transactionTimeOut":       milliseconds(func(c *Config, d time.Duration) { c.Live.TransactionTimeout = d }),
 	"transactionCheckInterval": milliseconds(func(c *Config, d time.Duration) { c.Live.CheckInterval = d }),

@@ -128,6 +128,9 @@ func (r *Running) WithRequest(values map[string]string, reset []string, by strin
 
 // hasFixedValue reports whether a key that can't change has that value already.
 func (r *Running) hasFixedValue(s setting) bool {
+	if slices.Contains(secretKeys, s.key) { // the answer would confirm a guess at the password
+		return false
+	}
 	now, known := r.fixed[s.key]
 	if !known && honoured(s.key) {
 		now = r.started.given[s.key].value

@@ -47,18 +47,21 @@ func (from Caller) reading(ctx context.Context) context.Context {
 // reserveList reserves the memory for a response that lists that many topics, groups or queues.
 func (from Caller) reserveList(entries int) error { return from.Memory.Reserve(entries << 10) }
 
-// Authenticate returns the account that a request comes from. See [acl.Plain.Authenticate].
-func (c *Core) Authenticate(addr netip.Addr, key string, signedWith func(secret string) bool) (*acl.Account, error) {
-	return c.config.Access.List().Authenticate(addr, key, signedWith)
+// Authenticate returns the account that a request comes from. See [acl.Guard.Authenticate].
+func (c *Core) Authenticate(addr netip.Addr, code int, key string, signedWith func(secret string) bool) (*acl.Account, error) {
+	return c.access.Authenticate(addr, code, key, signedWith)
 }
 
+// Access returns the broker's accounts, for its own requests.
+func (c *Core) Access() *acl.Guard { return c.access }
+
 // HasAccessControl reports whether callers need an account.
-func (c *Core) HasAccessControl() bool { return c.config.Access != nil }
+func (c *Core) HasAccessControl() bool { return c.access.Active() }
 
 // SignIn returns the account of a person who gives its password. No address is trusted here.
 // Without access control it returns the nil Account, which may do anything.
 func (c *Core) SignIn(addr netip.Addr, name, password string) (*acl.Account, error) {
-	return c.config.Access.List().SignIn(addr, name, password)
+	return c.access.SignIn(addr, name, password)
 }
 
 // SignedIn returns what [Core.SignIn] has returned earlier, with today's rights. It fails if
@@ -86,20 +89,28 @@ func (*Core) MayConsume(from Caller, of GroupTopic) error { return from.mayConsu
 
 // mayConsume returns an error if the caller may not consume a topic as a group.
 func (from Caller) mayConsume(group, topic string) error {
-	if err := from.Account.Group(group, acl.Subscribe); err != nil {
+	return from.mayOnBoth(group, topic, acl.Subscribe)
+}
+
+func (from Caller) mayOnBoth(group, topic string, a acl.Action) error {
+	if err := from.mayOnGroup(group, a); err != nil {
 		return err
 	}
-	return from.Account.Topic(topic, acl.Subscribe)
+	return from.mayOnTopic(topic, a)
 }
 
 // mayPull is mayConsume for a pull and its offsets. A client that has switched from POP pulls
 // the retries of its pops too, which need the rights to the original topic. Their topic may hold
 // other groups' messages as well, so whatever reads it must check each record with mayRead.
-func (from Caller) mayPull(group, topic string) error {
-	if original, isRetry := strings.CutPrefix(topic, lease.RetryTopic(group, "")); isRetry && from.mayConsume(group, original) == nil {
+func (from Caller) mayPull(group, topic string) error { return from.mayPullOr(0, group, topic) }
+
+// mayPullOr is mayPull for a request that a policy may also allow by another action.
+func (from Caller) mayPullOr(other acl.Action, group, topic string) error {
+	a := acl.Subscribe | other
+	if original, isRetry := strings.CutPrefix(topic, lease.RetryTopic(group, "")); isRetry && from.mayOnBoth(group, original, a) == nil {
 		return nil
 	}
-	return from.mayConsume(group, topic)
+	return from.mayOnBoth(group, topic, a)
 }
 
 // mayRead returns an error if the caller may not see a record that it has named by its offset,
@@ -110,13 +121,22 @@ func (from Caller) mayRead(r record.Record) error {
 		topic = string(destination)
 	}
 	if owner, leased := leaseOf(r, topic); leased {
-		return from.mayConsume(owner.Group, owner.Topic)
+		return from.mayOnBoth(owner.Group, owner.Topic, acl.Subscribe|acl.Get)
 	}
-	return from.Account.Topic(topic, acl.Subscribe)
+	return from.mayOnTopic(topic, acl.Subscribe|acl.Get)
 }
 
-// mayInspectTopic returns an error if the caller may not see a topic's queues and offsets, which its clients need to.
+// mayInspectTopic returns an error if the caller may not see a topic's queues and offsets.
 func (from Caller) mayInspectTopic(topic string) error { return from.mayOnTopic(topic, acl.Get) }
+
+// mayRoute returns an error if the caller may not learn where a topic is, and how many queues it has.
+func (from Caller) mayRoute(topic string) error {
+	err := from.mayOnTopic(topic, acl.Publish|acl.Subscribe)
+	if err != nil && from.mayInspectTopic(topic) == nil {
+		return nil
+	}
+	return err
+}
 
 // mayInspectGroup returns an error if the caller may not see a group's settings, members and offsets.
 func (from Caller) mayInspectGroup(group string) error { return from.mayOnGroup(group, acl.Get) }

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"crypto/rand"
 	"errors"
 	"maps"
 	"reflect"
@@ -67,6 +68,17 @@ type guarded struct {
 
 // guardedMethods has, with the tables that the test adds to it, each method of Core that takes a Caller.
 var guardedMethods = map[string]guarded{
+	"Users": {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Users(c.from)) }},
+	"CreateUser": {needsAdmin, func(c *client, _ subject) error {
+		return c.CreateUser(c.from, acl.User{Name: rand.Text(), Password: "p"})
+	}},
+	"UpdateUser": {needsAdmin, func(c *client, _ subject) error {
+		return c.UpdateUser(c.from, acl.User{Name: c.newUser(), Password: "p"})
+	}},
+	"DeleteUser": {needsAdmin, func(c *client, _ subject) error { return c.DeleteUser(c.from, c.newUser()) }},
+	"Grant":      {needsAdmin, func(c *client, _ subject) error { return c.Grant(c.from, c.newUser(), policy("* All")) }},
+	"Revoke":     {needsAdmin, func(c *client, _ subject) error { return c.Revoke(c.from, c.newUser("* All"), "", "") }},
+
 	"MayOnCluster":    {needsAdmin, func(c *client, _ subject) error { return c.MayOnCluster(c.from, acl.Get) }},
 	"Topics":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Topics(c.from)) }},
 	"Groups":          {needsAdmin, func(c *client, _ subject) error { return st.ErrorOf(c.Groups(c.from)) }},
@@ -136,9 +148,10 @@ var guardedMethods = map[string]guarded{
 	"Lookup": {needsTopic, func(c *client, s subject) error {
 		return st.ErrorOf(c.Lookup(c.t.Context(), c.from, s.half.LogOffset))
 	}},
-	"Query":    {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.query(s.queue.Topic, "k")) }},
-	"Topic":    {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.Topic(c.from, s.queue.Topic)) }},
-	"UseTopic": {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.UseTopic(c.from, s.queue.Topic)) }},
+	"Query":      {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.query(s.queue.Topic, "k")) }},
+	"Topic":      {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.Topic(c.from, s.queue.Topic)) }},
+	"RouteTopic": {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.RouteTopic(c.from, s.queue.Topic)) }},
+	"UseTopic":   {needsTopic, func(c *client, s subject) error { return st.ErrorOf(c.UseTopic(c.from, s.queue.Topic)) }},
 	"TopicStats": {needsTopic, func(c *client, s subject) error {
 		return st.ErrorOf(c.TopicStats(c.t.Context(), c.from, s.queue.Topic))
 	}},
@@ -147,6 +160,7 @@ var guardedMethods = map[string]guarded{
 	}},
 
 	"Group":    {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Group(c.from, s.group)) }},
+	"Peers":    {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.Peers(c.from, s.group)) }},
 	"UseGroup": {needsGroup, func(c *client, s subject) error { return st.ErrorOf(c.UseGroup(c.from, s.group)) }},
 	"GroupStats": {needsGroup, func(c *client, s subject) error {
 		_, _, err := c.GroupStats(c.t.Context(), c.from, s.group, s.queue.Topic)
@@ -223,7 +237,7 @@ func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
 	}
 	st.WantEqual(t, "the names in guardedMethods", slices.Sorted(maps.Keys(guardedMethods)), names)
 
-	root := startGuarded(t, recalls)
+	root := startGuarded(t, recalls, "authenticationEnabled=true", "authorizationEnabled=true")
 	st.Must(t, root.updateTopic("other", 1))
 	for _, test := range []struct {
 		key, group, topic string
@@ -234,6 +248,7 @@ func TestEveryMethodAuthorizesItsCaller(t *testing.T) {
 		{"outsider", "g", "other", needsTopic},
 		{"user", "g", orders.Topic, needsTopic | needsGroup},
 		{"root", "g", "other", needsTopic | needsGroup | needsAdmin},
+		{root.newUser("Topic:unused All", "Group:unused All"), "g", orders.Topic, 0}, // a user of ACL 2.0
 	} {
 		q := record.Queue{Topic: test.topic}
 		about := subject{test.group, q, root.send(message(q, "secret")), root.send(half(message(q, "secret"))), root.sendTimed(inAnHour(q, "secret"))}
@@ -316,7 +331,7 @@ func TestTheAccessControlListIsReloaded(t *testing.T) {
 			synctest.Wait()
 		}
 		authenticate := func(key, secret string) error {
-			return st.ErrorOf(c.Authenticate(c.from.Session.Addr().Addr(), key, func(s string) bool { return s == secret }))
+			return st.ErrorOf(c.Authenticate(c.from.Session.Addr().Addr(), 0, key, func(s string) bool { return s == secret }))
 		}
 		rewrite("accounts: [")
 		c.wantLogged("the last good one stays in use")

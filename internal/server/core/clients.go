@@ -122,6 +122,19 @@ func (c *Core) Consumers(from Caller, group string) (members.Consumer, []members
 	if err := from.mayInspectGroup(group); err != nil {
 		return members.Consumer{}, nil, err
 	}
+	return c.consumers(group)
+}
+
+// Peers is Consumers for a member of the group, which shares the queues out among them.
+func (c *Core) Peers(from Caller, group string) ([]members.Member, error) {
+	if err := from.mayOnGroup(group, acl.Subscribe|acl.Get); err != nil && from.mayInspectGroup(group) != nil {
+		return nil, err
+	}
+	_, all, err := c.consumers(group)
+	return all, err
+}
+
+func (c *Core) consumers(group string) (members.Consumer, []members.Member, error) {
 	consumer, _ := c.members.Consumer(group)
 	all := c.members.Clients(members.ConsumerGroup(group))
 	if len(all) == 0 {

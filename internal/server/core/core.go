@@ -32,7 +32,7 @@ type Config struct {
 	File *brokerconf.Config
 	// Topics are created at the start, unless they exist. One that exists gets only their type.
 	Topics []catalog.Topic
-	// Access is the access control list. If it is nil, anybody may do anything.
+	// Access is plain_acl.yml. If it is nil, and Auth does not authenticate, anybody may do anything.
 	Access *acl.Reloader
 	// KeepHistory makes the broker record the points of [Overview.History].
 	KeepHistory bool
@@ -52,6 +52,7 @@ type Core struct {
 	settings         atomic.Pointer[brokerconf.Running]
 	changingSettings sync.Mutex
 
+	access       *acl.Guard
 	store        *engine.Engine
 	topics       *catalog.Topics
 	groups       *catalog.Groups
@@ -99,6 +100,9 @@ func Start(ctx context.Context, store *engine.Engine, config Config) (c *Core, e
 	c.rates = newRateSampler(store)
 	c.replicaCommits.copied = map[GroupQueue]copiedOffset{}
 	c.members = members.NewRegistry(c.notifyRebalance, config.Logger)
+	if c.access, err = acl.Open(store.Dir(), config.Auth, config.Access); err != nil {
+		return nil, err
+	}
 	tables := catalog.Config{Dir: store.Dir(), Announce: func() error { return store.RecordJournal(true) }}
 	if c.groups, err = catalog.OpenGroups(tables); err != nil {
 		return nil, err

@@ -113,7 +113,7 @@ type Matches struct {
 
 // Query searches the key index. Finding nothing is no error.
 func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error) {
-	if err := from.Account.Topic(q.Topic, acl.Subscribe); err != nil {
+	if err := from.mayOnTopic(q.Topic, acl.Subscribe|acl.Get); err != nil {
 		return Matches{}, err
 	}
 	if q.Unique {

@@ -13,6 +13,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/offsets"
 	"github.com/silo/silo/internal/store/timerlog"
@@ -24,6 +25,7 @@ type Master interface {
 	Groups(context.Context) (*jsonfile.Object, error)
 	// RequestModes returns [ErrRefused] if the master does not know the request.
 	RequestModes(context.Context) (*jsonfile.Object, error)
+	Users(context.Context) ([]acl.User, error)
 	Offsets(context.Context) (*MasterOffsets, error)
 	// Timers returns [ErrRefused] if the master has no timer checkpoint to give.
 	Timers(context.Context) (timerlog.Checkpoint, error)
@@ -43,7 +45,7 @@ type MasterOffsets struct {
 }
 
 // Mirror copies to a replica what its master keeps beside the log: topics, groups, request
-// modes, offsets and the timer checkpoint. It is not safe for concurrent use.
+// modes, users, offsets and the timer checkpoint. It is not safe for concurrent use.
 type Mirror struct {
 	core   *Core
 	master Master
@@ -64,7 +66,7 @@ func (m *Mirror) Copy(ctx context.Context) error {
 		return nil // the tables of a master with another history would not fit this log
 	}
 	var first error
-	for _, step := range []func(context.Context) error{m.copyTopics, m.copyGroups, m.copyRequestModes, m.fetchOffsets, m.AdoptOffsets} {
+	for _, step := range []func(context.Context) error{m.copyTopics, m.copyGroups, m.copyRequestModes, m.copyUsers, m.fetchOffsets, m.AdoptOffsets} {
 		err := step(ctx)
 		first = cmp.Or(first, err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/store/offsets"
@@ -39,6 +40,8 @@ func (m directMaster) Groups(context.Context) (*jsonfile.Object, error) {
 func (m directMaster) RequestModes(context.Context) (*jsonfile.Object, error) {
 	return parseTable(m.c.RequestModes(m.c.from))
 }
+
+func (m directMaster) Users(context.Context) ([]acl.User, error) { return m.c.Users(m.c.from) }
 
 func (m directMaster) Offsets(ctx context.Context) (*core.MasterOffsets, error) {
 	positions, err := m.c.Offsets(ctx, m.c.from)

@@ -75,12 +75,20 @@ func (c *Core) Topic(from Caller, name string) (catalog.Topic, error) {
 	return c.findTopic(name)
 }
 
-// UseTopic is Topic for a client that is about to send or receive, and names no template.
+// RouteTopic is Topic for a client that sends or receives, and need not have the right to inspect.
+func (c *Core) RouteTopic(from Caller, name string) (catalog.Topic, error) {
+	if err := from.mayRoute(name); err != nil {
+		return catalog.Topic{}, err
+	}
+	return c.findTopic(name)
+}
+
+// UseTopic is RouteTopic for a client that is about to send or receive, and names no template.
 // Where automatic creation is on, it creates an unknown topic as a first send would.
 func (c *Core) UseTopic(from Caller, name string) (catalog.Topic, error) {
 	// Every account may publish traces, which does not let it inspect their topic.
 	if from.Account.Topic(name, acl.Publish) != nil {
-		if err := from.mayInspectTopic(name); err != nil {
+		if err := from.mayRoute(name); err != nil {
 			return catalog.Topic{}, err
 		}
 	}

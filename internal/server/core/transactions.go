@@ -78,7 +78,7 @@ func (c *Core) findHalf(ctx context.Context, from Caller, end TransactionEnd) (t
 func (c *Core) checkBack(check transaction.CheckBack) bool {
 	group := members.Group{Name: string(check.Record.Properties().Get(transaction.PropertyGroup))}
 	producers := slices.DeleteFunc(c.members.Members(group), func(m members.Member) bool {
-		account := c.config.Access.List().Account(m.Account)
+		account := c.access.Account(m.Session.Addr().Addr(), m.Account)
 		return account == nil && m.Account != "" || account.Topic(check.Destination.Topic, acl.Publish) != nil
 	})
 	// A client that has reconnected may have left a dead connection behind.

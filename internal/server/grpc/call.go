@@ -43,10 +43,10 @@ func (s *service) begin(ctx context.Context) (*call, error) {
 
 func (c *call) authenticate() (err error) {
 	var key, signature string
-	if c.Core.Config().Access != nil {
+	if c.Core.HasAccessControl() {
 		key, signature = parseAuthorization(c.transport.Header("authorization"))
 	}
-	c.from.Account, err = c.Core.Authenticate(c.transport.Conn().Addr().Addr(), key, func(secret string) bool {
+	c.from.Account, err = c.Core.Authenticate(c.transport.Conn().Addr().Addr(), 0, key, func(secret string) bool {
 		// Clients sign their local time and call it UTC, so its age can't be checked.
 		signed := c.transport.Header("x-mq-date-time")
 		mac := hmac.New(sha1.New, []byte(secret))

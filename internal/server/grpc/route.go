@@ -48,7 +48,7 @@ func (c *call) knowsFourTypes() bool {
 // route returns where a topic is, and its settings on this broker, which are zero if only
 // other brokers have it. It creates the topic if no broker has it, and that is allowed.
 func (c *call) route(name string) (namesrv.Route, catalog.Topic, error) {
-	t, err := c.Core.Topic(c.from, name)
+	t, err := c.Core.RouteTopic(c.from, name)
 	if err != nil && !errors.Is(err, core.ErrNoTopic) {
 		return namesrv.Route{}, t, err
 	}

@@ -60,7 +60,7 @@ func (c *call) decodeAll(given []*pb.Message) ([]engine.Message, error) {
 		return nil, err
 	}
 	// RocketMQ's broker leaves this check to its clients, and its proxy is one.
-	if t, err := c.Core.Topic(c.from, topic); err == nil && (t.Perm&catalog.Write == 0 || t.WriteQueues == 0) {
+	if t, err := c.Core.RouteTopic(c.from, topic); err == nil && (t.Perm&catalog.Write == 0 || t.WriteQueues == 0) {
 		return nil, refuse(pb.Code_FORBIDDEN, "the topic %s has no writable queue; change its permission with updateTopic", topic)
 	}
 	if len(given) > 1 {

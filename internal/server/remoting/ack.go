@@ -53,7 +53,7 @@ func (c call) held() (held, error) {
 // explain gives a receipt for a queue that does not exist the code that RocketMQ has for it.
 func (c call) explain(h held, err error) error {
 	if errors.Is(err, core.ErrBadReceipt) {
-		if t, unknown := c.core.Topic(c.from, h.Topic); unknown == nil && (h.QueueID < 0 || h.QueueID >= t.ReadQueues) {
+		if t, unknown := c.core.RouteTopic(c.from, h.Topic); unknown == nil && (h.QueueID < 0 || h.QueueID >= t.ReadQueues) {
 			return fault.New(core.ErrIllegalMessage, "topic %s has %d queues to read, and so no queue %d", t.Name, t.ReadQueues, h.QueueID)
 		}
 	}

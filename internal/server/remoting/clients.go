@@ -38,7 +38,7 @@ func unregister(c call) (reply, error) {
 }
 
 func consumerList(c call, group string) (reply, error) {
-	_, all, err := c.core.Consumers(c.from, group)
+	all, err := c.core.Peers(c.from, group)
 	if errors.Is(err, core.ErrOffline) {
 		err = wire.Errorf(wire.SystemError, "%v", err) // RocketMQ's code for this one request
 	}

@@ -84,6 +84,8 @@ func anyRequest(code wire.Code, fields ...any) wire.Command {
 		c.Body = lockRequest(code, "c").Body
 	case wire.QueryAssignment, wire.SetRequestMode:
 		c.Body = []byte(`{"topic":"orders","consumerGroup":"g","clientId":"c"}`)
+	case wire.CreateUser, wire.UpdateUser, wire.DeleteUser, wire.GetUser, wire.CreateACL, wire.UpdateACL, wire.DeleteACL, wire.GetACL:
+		c = wiretest.Request(code, "{}", "username", "u", "subject", "User:u")
 	case wire.BatchAck:
 		c.Body = []byte(`{"acks":[{"c":"g","t":"orders","b":"AQ=="}]}`)
 	case wire.SendBatch:

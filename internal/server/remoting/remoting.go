@@ -112,6 +112,17 @@ var handlers = map[wire.Code]handler{
 	wire.HAStatus:           haStatus,
 	wire.ExchangeHAInfo:     exchangeHAInfo,
 
+	wire.CreateUser: withUser(putUser),
+	wire.UpdateUser: withUser(putUser),
+	wire.DeleteUser: slow(withUser(deleteUser)),
+	wire.GetUser:    slow(withUser(getUser)),
+	wire.ListUsers:  slow(listUsers),
+	wire.CreateACL:  putACL,
+	wire.UpdateACL:  putACL,
+	wire.DeleteACL:  slow(withSubject(deleteACL)),
+	wire.GetACL:     slow(withSubject(getACL)),
+	wire.ListACLs:   slow(listACLs),
+
 	wire.TimerCheckpoint: slow(timerCheckpoint),
 	wire.TimerMetrics:    slow(timerMetrics),
 
@@ -138,7 +149,7 @@ func withField(name string, h func(call, string) (reply, error)) handler {
 // this only spares it the reading of a large body from a caller who could create none.
 func creating(h handler) handler {
 	return func(c call) (reply, error) {
-		if err := c.from.Account.Admin(); err != nil {
+		if err := c.from.Account.Creator(); err != nil {
 			return reply{}, err
 		}
 		return h(c)
@@ -159,7 +170,7 @@ func slow(h handler) handler {
 }
 
 func authenticate(c *core.Core, r *wire.Request) (core.Caller, error) {
-	account, err := c.Authenticate(r.Peer.Addr().Addr(), r.AccessKey(), r.SignedWith)
+	account, err := c.Authenticate(r.Peer.Addr().Addr(), int(r.Code), r.AccessKey(), r.SignedWith)
 	return core.Caller{Account: account, Session: session{r.Peer}, Memory: r}, err
 }
 

@@ -63,7 +63,7 @@ func TestAnUnsupportedRequestIsRefusedByNameAndCounted(t *testing.T) {
 	s := serve(t, coretest.Setup{})
 	c := s.dial("")
 	c.MustSend(orders, "m")
-	for code, what := range map[wire.Code]string{3001: "plain_acl.yml", 200070: "lite topics", wire.Route: "name server's address", 9999: "code 9999"} {
+	for code, what := range map[wire.Code]string{50: "plain_acl.yml", 200070: "lite topics", wire.Route: "name server's address", 9999: "code 9999"} {
 		c.Ask(wiretest.Request(code, "")).Want(wire.NotSupported, what)
 	}
 	st.WantEqual(t, "the counts", s.Status().RequestCounts, core.RequestCounts{Connections: 1, Requests: 5, Refusals: 4})

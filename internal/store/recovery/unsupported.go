@@ -30,7 +30,6 @@ const (
 	rocksDBDir       = "rocksdbstore"
 	rocksDBHalfTopic = "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC"
 	exportToJSON     = "export them to the JSON files with `mqadmin rocksDBConfigToJson`"
-	switchToACLOne   = "list the accounts in a plain_acl.yml for --acl"
 )
 
 // While one of these is in use, the JSON files are missing or out of date.
@@ -43,8 +42,6 @@ var configStores = []sign{
 }
 
 var signs = slices.Concat(configStores, []sign{
-	{"config/users", hasFiles, "users of ACL 2.0", switchToACLOne},
-	{"config/acls", hasFiles, "policies of ACL 2.0", switchToACLOne},
 	{rocksDBDir, rocksDBInUse, "timers, transactions or a key index in RocksDB", "let RocketMQ finish those timers and transactions"},
 	{"kvStore", hasFiles, "POP state in RocksDB (popConsumerKVServiceInit)", "let the POP consumers acknowledge what they hold"},
 	{"config/topicQueueMapping.json", inJSON(hasEntries("topicQueueMappingInfoMap")), "static topics", "move their clients to ordinary topics"},
@@ -67,6 +64,13 @@ func (s *surveyor) findUnsupported(context.Context) error {
 		if found {
 			s.plan.TimersInRocksDB = s.plan.TimersInRocksDB || sign.path == rocksDBDir
 			s.reportUnsupported(s.Dir.Join(sign.path), sign.what, sign.remedy+" and move "+sign.path+" away")
+		}
+	}
+	for _, database := range [][2]string{{checkpoint.RocksUsersDir, "users"}, {checkpoint.RocksACLsDir, "policies"}} {
+		if found, err := s.Dir.HasUnimported(database[0]); err != nil {
+			return err
+		} else if found {
+			s.reportUnsupported(s.Dir.Join(database[0]), database[1]+" of ACL 2.0 in RocksDB", s.Dir.ImportAdvice()+"; if nobody needs them, move "+database[0]+" away")
 		}
 	}
 	return nil

@@ -32,5 +32,6 @@ func (unlimited) Release()          {}
 // Caller returns a caller with a new [Session], and the account of an access key. With
 // the key "" it may do anything.
 func (b *Broker) Caller(key string) core.Caller {
-	return core.Caller{Account: b.Config().Access.List().Account(key), Session: &Session{make(chan members.Event, 256)}, Memory: unlimited{}}
+	session := &Session{make(chan members.Event, 256)}
+	return core.Caller{Account: b.Access().Account(session.Addr().Addr(), key), Session: session, Memory: unlimited{}}
 }

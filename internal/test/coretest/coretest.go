@@ -38,6 +38,9 @@ accounts:
   - {accessKey: outsider, secretKey: fourth, defaultTopicPerm: PUB|SUB, topicPerms: [orders=DENY], groupPerms: [own=SUB]}
 `
 
+// Users is the lines of a broker.conf for ACL 2.0, with the super user root.
+const Users = "authenticationEnabled=true\nauthorizationEnabled=true\n" + `initAuthenticationUser={"username":"root","password":"first"}`
+
 const maxResponseBytes = 4 << 20
 
 // Setup describes a broker. The zero Setup has BaseConf and the topic orders, in a new directory.

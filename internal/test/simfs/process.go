@@ -124,6 +124,9 @@ func (p *Process) in(call Call, path string, use func(dir *node) error) error {
 // Open implements vfs.FS.
 func (p *Process) Open(path string, mode vfs.Mode) (vfs.File, error) {
 	call, f := Call{Op: OpOpen, Path: path}, &file{process: p, path: path, writable: mode != vfs.ReadOnly}
+	if mode == vfs.CreatePrivate { // there are no permissions here
+		mode = vfs.Create
+	}
 	if mode == vfs.Create {
 		call.Op = OpCreate
 	}

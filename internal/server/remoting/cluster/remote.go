@@ -30,10 +30,10 @@ func (r *remote) disconnect() {
 	}
 }
 
-// signed signs as an administrator of the broker's own access control list, which the brokers of a cluster share.
+// signed signs with the account that the brokers of a cluster share.
 func (n *Node) signed(c wire.Command) wire.Command {
-	if admin := n.Core.Config().Access.List().FirstAdmin(); admin != nil {
-		c.Sign(admin.Key(), admin.Secret())
+	if own := n.Core.Access().Own(); own.Name != "" {
+		c.Sign(own.Name, own.Password)
 	}
 	return c
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/silo/silo/internal/jsonfile"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
@@ -90,6 +91,12 @@ func (m *masterLink) Groups(ctx context.Context) (*jsonfile.Object, error) {
 
 func (m *masterLink) RequestModes(ctx context.Context) (*jsonfile.Object, error) {
 	return m.document(ctx, wire.AllRequestModes)
+}
+
+// Users leaves out the policies of a user who was created between its two requests, until the next copy.
+func (m *masterLink) Users(ctx context.Context) ([]acl.User, error) {
+	users, _, err := remoting.FetchUsers(func(c wire.Command) (*wire.Command, error) { return m.ask(ctx, c) })
+	return users, err
 }
 
 func (m *masterLink) Offsets(ctx context.Context) (_ *core.MasterOffsets, err error) {

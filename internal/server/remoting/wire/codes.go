@@ -131,6 +131,20 @@ const ServesGRPC Code = 28081
 // Operation is Silo's own request, from `silo admin`. It carries an operation of package api.
 const Operation Code = 28082
 
+// Requests about the users and policies of ACL 2.0.
+const (
+	CreateUser Code = 3001
+	UpdateUser Code = 3002
+	DeleteUser Code = 3003
+	GetUser    Code = 3004
+	ListUsers  Code = 3005
+	CreateACL  Code = 3006
+	UpdateACL  Code = 3007
+	DeleteACL  Code = 3008
+	GetACL     Code = 3009
+	ListACLs   Code = 3010
+)
+
 // Requests of a broker to a client. The last two are relayed for an administrator.
 const (
 	CheckTransaction   Code = 39
