@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"strings"
 
@@ -124,8 +123,8 @@ func (c *Core) resendQueue(ctx context.Context, from Caller, g catalog.Group, to
 	// The clients that are online know best, since a group may have changed its kind of client.
 	if _, pullsRetries := consumer.Subscription(record.RetryPrefix + g.Name); pullsRetries {
 		leases = leases && c.requestMode(GroupTopic{g.Name, topic}).Pop
-	} else if p := dead.Properties(); string(p.Get(record.PropertyOriginGroup)) == g.Name || p.Get(record.PropertyFirstPop) != nil || string(p.Get(PropertyRetryTopic)) != topic {
-		leases = true // it had been leased or popped
+	} else {
+		leases = leases || c.wasLeased(dead, g, topic)
 	}
 	if leases {
 		_, missing := c.findTopic(topic)
@@ -140,57 +139,13 @@ func (c *Core) resendQueue(ctx context.Context, from Caller, g catalog.Group, to
 	return record.Queue{Topic: t.Name, ID: rand.IntN(max(min(t.ReadQueues, t.WriteQueues), 1))}, err
 }
 
-// actOnEach calls act with each message that the caller may read, and then waits once for all
-// the records that it has appended.
-func (c *Core) actOnEach(ctx context.Context, from Caller, logOffsets []int64, acknowledge func(context.Context, record.Span) error,
-	act func(context.Context, record.Record) (topic string, appended record.Span, err error),
-) (all MessageOutcomes, err error) {
-	if len(logOffsets) == 0 || len(logOffsets) > MaxPageItems {
-		return all, fault.Invalid("the request names %d messages; name 1 to %d by their log offsets", len(logOffsets), MaxPageItems)
-	} else if err := c.store.WriteError(); err != nil && !fault.NoSpace(err) { // such records may pass the disk guard
-		return all, writeError(err)
+// wasLeased reports whether a group had leased or popped the message of a dead letter.
+func (c *Core) wasLeased(dead record.Record, g catalog.Group, topic string) bool {
+	p := dead.Properties()
+	if string(p.Get(record.PropertyOriginGroup)) == g.Name || p.Get(record.PropertyFirstPop) != nil || string(p.Get(PropertyRetryTopic)) != topic {
+		return true
 	}
-	var last record.Span
-	var stalled error
-	attempt := func(logOffset int64) (string, error) {
-		if stalled != nil {
-			return "", stalled
-		}
-		ctx, cancel := context.WithTimeout(ctx, submitTimeout)
-		defer cancel()
-		r, err := c.Lookup(ctx, from, logOffset)
-		if err != nil {
-			return "", err
-		}
-		topic, span, err := act(ctx, r)
-		if err == nil {
-			last = span
-		} else if ctx.Err() != nil {
-			stalled = fmt.Errorf("it was not tried, because an earlier one has failed: %w", err)
-		}
-		return topic, err
-	}
-	for _, logOffset := range logOffsets {
-		outcome := MessageOutcome{LogOffset: logOffset}
-		if topic, err := attempt(logOffset); err != nil {
-			outcome.Problem = err.Error()
-			all.Failed++
-		} else {
-			outcome.Done, outcome.Topic = true, topic
-			all.Done++
-		}
-		all.Outcomes = append(all.Outcomes, outcome)
-	}
-	if all.Done == 0 {
-		return all, nil
-	}
-	// The store's own timeouts bound this.
-	if unsafe := acknowledge(context.WithoutCancel(ctx), last); unsafe != nil {
-		for i := range all.Outcomes {
-			if all.Outcomes[i].Done {
-				all.Outcomes[i].Problem = "a crash could still undo it: " + unsafe.Error()
-			}
-		}
-	}
-	return all, nil
+	// RocketMQ retries an ordered pop in place, which leaves no mark. A group that pulls has this offset.
+	_, pulls, _ := c.store.Offsets().Get(g.Name, record.Queue{Topic: record.RetryPrefix + g.Name})
+	return g.Ordered && !pulls
 }

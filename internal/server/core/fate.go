@@ -55,8 +55,9 @@ type Fate struct {
 type tracing struct {
 	*Core
 	message record.Record
-	// key finds the message's copies, and origin is the id by which they name it.
-	key, origin string
+	// key finds the message's copies, and origins are the ids by which they can name it.
+	key     string
+	origins []string
 	// topic is the one that the groups subscribe to, even if the message is a copy.
 	topic string
 	// waiting is the latest retry in a timer or a delay level, by its destination.
@@ -81,11 +82,14 @@ func (c *Core) fates(ctx context.Context, from Caller, r record.Record, only str
 	}
 	groups = slices.DeleteFunc(groups, func(group string) bool { return only != "" && group != only || from.mayInspectGroup(group) != nil })
 
-	t := tracing{Core: c, message: r, topic: topic, origin: placeOf(r).OffsetID, waiting: map[string]messageCopy{}}
+	t := tracing{Core: c, message: r, topic: topic, waiting: map[string]messageCopy{}}
 	if record.IsRetryOrDead(topic) {
-		t.origin, t.topic = cmp.Or(string(p.Get(propertyOriginID)), t.origin), cmp.Or(string(p.Get(PropertyRetryTopic)), topic)
+		t.topic = cmp.Or(string(p.Get(PropertyRetryTopic)), topic)
 	}
-	t.key = cmp.Or(string(p.Get(record.PropertyUniqueKey)), t.origin) // a lease's timer gets that key if it has none
+	origin, id := string(p.Get(propertyOriginID)), placeOf(r).OffsetID
+	t.key = cmp.Or(string(p.Get(record.PropertyUniqueKey)), origin, id) // a lease's timer gets such a key if it has none
+	// RocketMQ's retry of a pop names no origin, and an orderly consumer names it by the key.
+	t.origins = []string{origin, id, t.key, ""}
 	unsure := t.findWaiting(ctx)
 	deadline := time.Now().Add(fatesTime)
 	for i, group := range groups {
@@ -128,9 +132,8 @@ func (c *Core) groupsThatGet(r record.Record) ([]string, error) {
 }
 
 // copyOf returns the zero messageCopy unless a record with the message's key is a copy of it.
-// RocketMQ's retry of a pop names no origin, and an orderly consumer names it by the key.
 func (t *tracing) copyOf(r record.Record) messageCopy {
-	if origin := string(r.Properties().Get(propertyOriginID)); origin != "" && origin != t.origin && origin != t.key && origin != placeOf(t.message).OffsetID {
+	if !slices.Contains(t.origins, string(r.Properties().Get(propertyOriginID))) {
 		return messageCopy{}
 	}
 	return messageCopy{logOffset: r.LogOffset(), queueOffset: r.QueueOffset(), queue: r.Queue(), attempts: int(r.ReconsumeTimes())}
@@ -161,7 +164,11 @@ func (t *tracing) findWaiting(ctx context.Context) error {
 func (t *tracing) latestCopy(ctx context.Context, group string) (latest messageCopy, err error) {
 	for _, topic := range []string{record.RetryPrefix + group, lease.RetryTopic(group, t.topic), lease.DeadTopic(group)} {
 		if waiting := t.waiting[topic]; waiting.logOffset > latest.logOffset {
-			latest = waiting
+			if ended, err := t.hasEnded(ctx, waiting); err != nil {
+				return latest, err
+			} else if !ended {
+				latest = waiting
+			}
 		}
 		if err := t.eachCopy(ctx, t.message, topic, t.key, func(r record.Record) bool {
 			found := t.copyOf(r)
@@ -176,6 +183,16 @@ func (t *tracing) latestCopy(ctx context.Context, group string) (latest messageC
 		}
 	}
 	return latest, nil
+}
+
+// hasEnded reports whether a retry's timer has fired, or a reset has ended it. One that has
+// only just fired still counts, since its copy may not be synced yet.
+func (t *tracing) hasEnded(ctx context.Context, retry messageCopy) (bool, error) {
+	if late := time.Since(time.UnixMilli(retry.due)); retry.queue != record.TimerQueue || late >= 0 && late < time.Second {
+		return false, nil
+	}
+	waits, err := t.store.Timers().WaitsAt(ctx, retry.queueOffset)
+	return !waits, err
 }
 
 func (t *tracing) fateIn(ctx context.Context, group string) (Fate, error) {

@@ -116,20 +116,3 @@ func escapedSize(text []byte) int {
 	}
 	return size
 }
-
-// MessageOutcome is what an action has done with one message.
-type MessageOutcome struct {
-	LogOffset int64 `json:"commitLogOffset"`
-	Done      bool  `json:"done"`
-	// Topic is where a dead letter has gone, or where a timer was bound for.
-	Topic string `json:"topic,omitempty"`
-	// Problem is why it was not done or, if it was, why that is less safe than usual.
-	Problem string `json:"problem,omitempty"`
-}
-
-// MessageOutcomes has the outcome for each message of a request, in the request's order.
-type MessageOutcomes struct {
-	Outcomes []MessageOutcome `json:"outcomes"`
-	Done     int              `json:"done"`
-	Failed   int              `json:"failed"`
-}

@@ -66,7 +66,7 @@ func (s *Service) OutcomeOf(ctx context.Context, r record.Record) (Outcome, erro
 	if now.State == IsOpen {
 		return now, nil
 	}
-	if leading { // a search sees only what is synced, so it might miss a commit that has just come
+	if leading && s.engine.Options().Flush == engine.FlushSync { // a search sees only what is synced, so it might miss a commit that has just come
 		if err := s.engine.FlushLog(ctx); err != nil {
 			return Outcome{}, err
 		}

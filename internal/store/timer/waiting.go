@@ -67,9 +67,15 @@ func (s *Service) isFor(r record.Record, topic string) bool {
 }
 
 // Waits reports whether a record of the timer queue is a timer that waits.
-func (s *Service) Waits(ctx context.Context, r record.Record) (waits bool, err error) {
+func (s *Service) Waits(ctx context.Context, r record.Record) (bool, error) {
+	waits, err := s.WaitsAt(ctx, r.QueueOffset())
+	return waits && s.isFor(r, ""), err
+}
+
+// WaitsAt reports whether the index has a waiting timer at an offset of the timer queue.
+func (s *Service) WaitsAt(ctx context.Context, offset int64) (waits bool, err error) {
 	err = s.locked(ctx, func() error {
-		waits = s.waits(r.QueueOffset()) && s.isFor(r, "")
+		waits = s.waits(offset)
 		return nil
 	})
 	return waits, err
