@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -9,8 +10,12 @@ import (
 	"crypto/x509/pkix"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/silo/silo/internal/fault"
 )
@@ -32,12 +37,23 @@ func (s *settings) readCertificate() error {
 
 // loadCertificate reads the certificate that new connections get, on every port.
 func (s *settings) loadCertificate() error {
-	certificate, err := tls.LoadX509KeyPair(s.TLSCertFile, s.TLSKeyFile)
-	if err != nil {
+	chain, chainErr := readPEM(s.TLSCertFile)
+	key, keyErr := readPEM(s.TLSKeyFile)
+	certificate, err := tls.X509KeyPair(chain, key)
+	if err = cmp.Or(chainErr, keyErr, err); err != nil {
 		return fmt.Errorf("reading the TLS certificate %s and its key %s: %w", s.TLSCertFile, s.TLSKeyFile, err)
 	}
 	s.certificate.Store(&certificate)
 	return nil
+}
+
+// readPEM removes a byte-order mark, which would hide the file's first block.
+func readPEM(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err == nil {
+		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	}
+	return data, err
 }
 
 // selfSigned makes a certificate for clients that encrypt, and don't check whom they talk to.

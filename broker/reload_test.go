@@ -105,6 +105,7 @@ func TestReloadKeepsTheLastGoodFile(t *testing.T) {
 		"":                                   "has no settings",
 		"regionId=west\nfileReservedTime=1d": "line 2",
 		"regionId=west\ninSyncReplicas=3":    "inSyncReplicas",
+		"regionId=west\ntraceOn=perhaps":     "traceOn=perhaps",
 		"defaultTopicQueueNums=20000":        "20000",
 	} {
 		st.WriteFile(t, config.ConfigFile, text)
@@ -122,13 +123,14 @@ func TestReloadKeepsTheLastGoodFile(t *testing.T) {
 }
 
 // writeCertificate gives a broker's files a new certificate, and returns a client's settings that trust no other.
+// The file starts with a byte-order mark, as some editors save it.
 func writeCertificate(t *testing.T, config Config) *tls.Config {
 	made, err := selfSigned()
 	st.Must(t, err)
 	key, keyErr := x509.MarshalPKCS8PrivateKey(made.PrivateKey)
 	parsed, err := x509.ParseCertificate(made.Certificate[0])
 	st.Must(t, errors.Join(keyErr, err))
-	st.WriteFile(t, config.TLSCertFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: parsed.Raw})))
+	st.WriteFile(t, config.TLSCertFile, "\ufeff"+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: parsed.Raw})))
 	st.WriteFile(t, config.TLSKeyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 	trusting := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: loopback}
 	trusting.RootCAs.AddCert(parsed)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
+	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/interop/rocketmq"
 )
 
@@ -60,6 +62,7 @@ func TestMembership(t *testing.T) {
 			shareTopic(t, names.Addr)
 			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours, theirs)
 			routeGRPC(t, names.Addr, ours)
+			makeReadOnly(t, names.Addr, ours)
 
 			theirs.kill()
 			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours)
@@ -70,6 +73,14 @@ func TestMembership(t *testing.T) {
 			awaitRoute(t, names.Addr, "shared")
 		})
 	}
+}
+
+// makeReadOnly changes brokerPermission, which RocketMQ's name server believes only with a new data version.
+func makeReadOnly(t *testing.T, nameServer string, ours *node) {
+	ours.do(wire.UpdateBrokerConfig, "brokerPermission=4")
+	await(t, "the new permission in the route", func() bool {
+		return strings.Contains(string(ask(t, nameServer, wire.Route, "", "topic", "shared").Body), `"perm":4`)
+	})
 }
 
 // routeGRPC has a further Silo broker find the other through RocketMQ's name server, and leave RocketMQ's broker out.

@@ -70,6 +70,11 @@ var changeable = map[string]func(*Config) any{
 	"transactionCheckMax":      func(c *Config) any { return c.Live.MaxChecks },
 }
 
+// GovernsRetention reports whether a key has a say in when messages are deleted.
+func GovernsRetention(key string) bool {
+	return changeable[key] != nil && (strings.HasPrefix(key, "disk") || key == "fileReservedTime" || key == "deleteWhen" || key == "cleanFileForciblyEnable")
+}
+
 func percentIfSet(percent int) any {
 	if percent == 0 {
 		return ""

@@ -2,7 +2,6 @@ package brokerconf
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -48,13 +47,21 @@ type Running struct {
 
 // NewRunning returns the settings of a broker that starts. fixed has the values of keys that can't change.
 func NewRunning(file *Config, fixed map[string]string, overrides map[string]Override) (*Running, error) {
-	return (&Running{started: file, fixed: fixed, Overrides: overrides}).WithFile(file)
+	return (&Running{started: file, file: file, fixed: fixed, Overrides: overrides}).WithFile(file)
 }
 
 // WithFile returns the settings after broker.conf has been read again. An override ends if
 // its key has been given a new value there. It outlasts the removal of the line, or of the
 // whole file, since the default may keep messages for a shorter time.
 func (r *Running) WithFile(file *Config) (*Running, error) {
+	// A start goes on with the default in place of a lenient key's bad value, but here there is a last good one to keep.
+	for _, key := range slices.Sorted(maps.Keys(changeable)) {
+		if s := file.given[key]; s.value != "" && s.value != r.file.given[key].value {
+			if _, err := file.try(s); err != nil {
+				return nil, err
+			}
+		}
+	}
 	overrides := maps.Clone(r.Overrides)
 	maps.DeleteFunc(overrides, func(key string, o Override) bool {
 		return changeable[key] != nil && file.fileValue(key) != "" && file.fileValue(key) != o.FileValue
@@ -62,14 +69,20 @@ func (r *Running) WithFile(file *Config) (*Running, error) {
 	return r.with(file, overrides)
 }
 
+// try returns what a changeable key would show after a setting, and logs nothing.
+func (c *Config) try(s setting) (string, error) {
+	scratch := *c
+	scratch.logger = slog.New(slog.DiscardHandler)
+	if err := scratch.set(s); err != nil {
+		return "", err
+	}
+	return scratch.value(s.key), nil
+}
+
 // fileValue returns the value of a changeable key, or "" if the file gives it no valid one.
 func (c *Config) fileValue(key string) string {
-	scratch := *c
-	scratch.logger = slog.New(slog.DiscardHandler) // Load has logged the warnings
-	if scratch.set(setting{key: key, value: c.given[key].value}) != nil {
-		return ""
-	}
-	return scratch.value(key)
+	value, _ := c.try(setting{key: key, value: c.given[key].value})
+	return value
 }
 
 func (r *Running) with(file *Config, overrides map[string]Override) (*Running, error) {
@@ -118,10 +131,14 @@ func (r *Running) WithRequest(values map[string]string, reset []string, by strin
 		}
 	}
 	if len(refusals) > maxRefusals {
-		refusals = append(refusals[:maxRefusals], fmt.Errorf("and %d more are refused", len(refusals)-maxRefusals))
+		refusals = append(refusals[:maxRefusals], fmt.Errorf("%d more are refused", len(refusals)-maxRefusals))
 	}
 	if len(refusals) > 0 {
-		return nil, fmt.Errorf("no setting is changed: %w", errors.Join(refusals...))
+		err := fmt.Errorf("no setting is changed: %w", refusals[0])
+		for _, next := range refusals[1:] { // on one line, since it becomes a response's remark
+			err = fmt.Errorf("%w; also, %w", err, next)
+		}
+		return nil, err
 	}
 	return r.with(r.file, overrides)
 }

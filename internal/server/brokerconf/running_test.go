@@ -136,10 +136,10 @@ func TestWithoutAFileAKeySwitchesOnNothingElse(t *testing.T) {
 func TestOnlyANewValueInTheFileEndsAnOverride(t *testing.T) {
 	r := changed(t, runningOn(t, fileOf(t, "fileReservedTime=48\nlistenPort=1")), "fileReservedTime=720\ntraceOn=false")
 	for text, want := range map[string][2]string{
-		"fileReservedTime=048\ntraceOn=perhaps": {"720", "false"},
-		"brokerName=b":                          {"720", "false"},
-		"fileReservedTime=96":                   {"96", "false"},
-		"traceOn=true":                          {"720", "true"},
+		"fileReservedTime=048": {"720", "false"},
+		"brokerName=b":         {"720", "false"},
+		"fileReservedTime=96":  {"96", "false"},
+		"traceOn=true":         {"720", "true"},
 	} {
 		next, err := r.WithFile(fileOf(t, text))
 		st.Must(t, err)

@@ -190,15 +190,17 @@ func (c *Core) switchSettings(old, next *brokerconf.Running, by string) ([]Chang
 
 // announcePermission registers all topics again, since each one's route shows the broker's permission.
 func (c *Core) announcePermission() {
-	// RocketMQ's name server ignores a table whose version it has seen, and any edit gives it a new one.
-	if err := c.topics.Edit(func(e *topicEdit) error {
+	// RocketMQ's name server ignores a table whose version it has seen. So the table needs a new
+	// version, and the first registration with that must have all topics, as it does after a Rewrite.
+	err := c.topics.Rewrite(func(e *topicEdit) error {
 		if t, found := e.Get(record.ScheduleTopic); found {
 			e.Set(t.Name, t)
 		}
 		return nil
-	}); err != nil {
-		c.config.Logger.Error("RocketMQ's name servers may show the old brokerPermission until a topic changes", "error", err)
+	})
+	if err != nil {
+		c.config.Logger.Error("RocketMQ's name servers may show the old brokerPermission until a topic changes; Silo's have the new one", "error", err)
+		// An edit that changes nothing can't fail. It keeps the routes of other edits from being overwritten with older ones.
+		_ = c.topics.Edit(func(*topicEdit) error { c.topicsChanged(nil); return nil })
 	}
-	// An edit that changes nothing can't fail. It keeps other edits from being overwritten with an older table.
-	_ = c.topics.Edit(func(*topicEdit) error { c.topicsChanged(nil); return nil })
 }
