@@ -48,6 +48,7 @@ type Setup struct {
 	Conf     []string // further lines of broker.conf
 	Topics   []string // besides orders
 	Accounts string   // the text of plain_acl.yml, if there is access control
+	History  bool     // see core.Config.KeepHistory
 	Dir      string
 	FS       vfs.FS // nil for the real disk
 	// Options, if set, adjusts the store's options.
@@ -81,7 +82,7 @@ func Start(t *testing.T, setup Setup) *Broker {
 	st.WriteFile(t, path, BaseConf+strings.Join(setup.Conf, "\n"))
 	file, err := brokerconf.Load(path, logger)
 	st.Must(t, err)
-	config := core.Config{Broker: file.Broker, File: file, MaxResponseBytes: maxResponseBytes, Logger: logger}
+	config := core.Config{Broker: file.Broker, File: file, KeepHistory: setup.History, MaxResponseBytes: maxResponseBytes, Logger: logger}
 	for _, name := range append([]string{st.Orders.Topic}, setup.Topics...) {
 		config.Topics = append(config.Topics, catalog.NewTopic(name, core.DefaultQueues))
 	}
