@@ -83,7 +83,9 @@ func TestEachCauseOfLagIsNamed(t *testing.T) {
 		c.wantCause(core.Forbidden, "permission")
 		resultOf(c, c.EditTopic, core.TopicChange{Topic: orders.Topic, Readable: new(true)})
 
-		pass(time.Minute)
+		pass(20 * time.Second)
+		c.wantCause(core.Slow, "nothing lately")
+		pass(40 * time.Second)
 		c.wantCause(core.Stuck, "offset 1 of queue 0")
 
 		next := int64(1)
