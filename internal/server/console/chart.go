@@ -31,6 +31,7 @@ type strip struct{ X, Width, Text string }
 
 const (
 	maxStrips = 60
+	maxXSteps = 3
 	maxYSteps = 4
 )
 
@@ -93,7 +94,7 @@ type window struct {
 }
 
 func (w window) x(p core.Point) float64 {
-	return min(100, 100-100*float64(w.endMillis-p.Millis)/float64(w.length.Milliseconds()))
+	return 100 - 100*float64(w.endMillis-p.Millis)/float64(w.length.Milliseconds())
 }
 
 func percent(n float64) string { return fmt.Sprintf("%.1f%%", n) }
@@ -110,7 +111,11 @@ func (w window) chart(title string, a axis, all ...series) chart {
 	for v := 0.0; v <= top; v += step {
 		c.YTicks = append(c.YTicks, tick{percent(100 - 100*v/top), a.label(v)})
 	}
-	c.XTicks = []tick{{"0%", "−" + span(w.length)}, {"50%", "−" + span(w.length/2)}, {"100%", "now"}}
+	c.XTicks = []tick{{"100%", "now"}}
+	apart := (w.length / maxXSteps).Round(time.Minute)
+	for ago := apart; ago <= w.length; ago += apart {
+		c.XTicks = append(c.XTicks, tick{percent(100 - 100*ago.Seconds()/w.length.Seconds()), "−" + span(ago)})
+	}
 	if len(w.points) < 2 {
 		return c
 	}

@@ -142,7 +142,7 @@ func linkFrom(path string, earlier url.Values, pairs ...any) string {
 func sentence(err error) string {
 	text := strings.TrimSuffix(err.Error(), ".") + "."
 	switch first, _, _ := strings.Cut(text, " "); first {
-	case "the", "this", "that", "there", "a", "an", "no", "too", "give", "choose", "only", "signing":
+	case "the", "this", "that", "there", "a", "an", "no", "too", "give", "choose", "only", "other", "signing":
 		return strings.ToUpper(text[:1]) + text[1:]
 	}
 	return text

@@ -32,7 +32,9 @@ func showOverview(r *request) error {
 	} else if err != nil {
 		return err
 	}
-	window := window{o.History, o.TakenMillis, time.Duration(minutes) * time.Minute}
+	now := core.Point{Millis: o.TakenMillis, PutRate: o.PutRate, GetRate: o.GetRate, Lag: o.Lag, LagSeconds: o.LagSeconds}
+	points := slices.DeleteFunc(o.History, func(p core.Point) bool { return p.Millis >= now.Millis })
+	window := window{append(points, now), o.TakenMillis, time.Duration(minutes) * time.Minute}
 	page["Broker"], page["Charts"] = o, []chart{
 		window.chart("Messages a second", countAxis,
 			series{"In", func(p core.Point) float64 { return p.PutRate }}, series{"Out", func(p core.Point) float64 { return p.GetRate }}),

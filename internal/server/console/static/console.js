@@ -27,13 +27,14 @@
   };
 
   /**
-   * Replaces a region, unless the user is selecting text in it. It keeps the focus and how far tables are scrolled.
+   * Replaces a region, unless the user is clicking or selecting in it. It keeps the focus and how far tables are scrolled.
    * @param {Element} region
    * @param {Element} fresh
    */
   const replace = (region, fresh) => {
     const selection = getSelection();
-    if (region.isEqualNode(fresh) || (selection && !selection.isCollapsed && selection.containsNode(region, true))) return;
+    const selecting = selection && !selection.isCollapsed && selection.containsNode(region, true);
+    if (selecting || region.matches(":active") || region.isEqualNode(fresh)) return;
     const links = () => [...region.querySelectorAll("a")];
     const focused = links().find((link) => link === document.activeElement);
     if (!focused && region.contains(document.activeElement)) return;
