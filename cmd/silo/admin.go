@@ -63,7 +63,9 @@ With access control, name an account in a --credentials file, which has the line
 	flags.StringVar(&m.caPath, "tls-ca", "", "use TLS, and trust the authorities in a PEM `FILE`")
 	flags.BoolVar(&m.tlsInsecure, "tls-insecure", false, "use TLS, and accept any certificate, such as a broker's self-signed one")
 	flags.DurationVar(&m.timeout, "timeout", 15*time.Second, "wait this `DURATION` for each answer")
-	command.AddCommand(m.topicCommand(), m.groupCommand(), m.lagCommand(), m.membersCommand(), m.resetCommand(), m.clusterCommand(), m.replicationCommand(), m.configCommand())
+	command.AddCommand(m.topicCommand(), m.groupCommand(), m.lagCommand(), m.membersCommand(), m.resetCommand(),
+		m.sendCommand(), m.tailCommand(), m.searchCommand(), m.dlqCommand(), m.timerCommand(), m.transactionCommand(),
+		m.clusterCommand(), m.replicationCommand(), m.configCommand())
 	return command
 }
 

@@ -29,18 +29,28 @@ func (m *adminApp) confirm(ctx context.Context, format string, args ...any) erro
 		return errors.New("nothing was changed, since there is no terminal to ask on; to go ahead, add --yes")
 	}
 	fmt.Fprint(os.Stderr, "Go ahead? [y/N] ")
-	typed := make(chan string, 1)
-	go func() { // a read can't be interrupted, and ends with the process
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n') // the end of the input is a no
-		typed <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-typed:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
+	line, err := interruptible(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+	if err != nil { // Ctrl-C or Ctrl-D
 		fmt.Fprintln(os.Stderr)
+	} else if answer := strings.ToLower(strings.TrimSpace(line)); answer == "y" || answer == "yes" {
+		return nil
 	}
 	return errors.New("nothing was changed")
+}
+
+// interruptible returns early if ctx ends. The read itself then lasts until the process exits.
+func interruptible[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var value T
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = read()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return value, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
 }

@@ -66,16 +66,16 @@ func (p *messagePrinter) print(r record.Record) error {
 }
 
 // rowWithBody adds a row to the table, whose last cell is the body.
-func (p *messagePrinter) rowWithBody(cells []string, body inflate.Body) error {
+func (a *app) rowWithBody(cells []string, body inflate.Body) error {
 	if !body.Text {
 		for start := range body.Pieces {
-			return p.table.Row(append(cells, display.Binary(start, body.Size))...)
+			return a.table.Row(append(cells, display.Binary(start, body.Size))...)
 		}
 	}
 	if text, short := body.Short(); short {
-		return p.table.Row(append(cells, string(text))...)
+		return a.table.Row(append(cells, string(text))...)
 	}
-	return p.table.LongRow(cells, body.Pieces)
+	return a.table.LongRow(cells, body.Pieces)
 }
 
 // printWhole prints every field of one record.

@@ -54,3 +54,17 @@ func parseInstant(text string, now time.Time) (time.Time, error) {
 }
 
 func isNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
+
+const dueHelp = `A TIME is "2026-01-31 14:05:00" or its date alone, in the local zone unless it
+ends in Z or an offset; a time from now such as 90s, 15m, 2h or 3d; "now"; or @ and
+Unix milliseconds.`
+
+// parseDue is parseTime for a time to come, so a duration counts forward.
+func parseDue(text string, now time.Time) (first, last time.Time, err error) {
+	first, last, err = parseTime(text, now)
+	if text = strings.TrimSpace(text); err == nil && strings.ContainsAny(text[len(text)-1:], "smhd") {
+		first = now.Add(now.Sub(first))
+		return first, first, nil
+	}
+	return first, last, err
+}
