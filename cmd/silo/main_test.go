@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/silo/silo/broker"
 )
 
 // TestMain puts the test binary on the PATH as silo.
@@ -26,9 +28,13 @@ func TestScripts(t *testing.T) {
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("TZ", "UTC")
+			env.Values[brokersKey{}] = map[string]*broker.Broker{}
 			return os.WriteFile(env.WorkDir+"/small.conf", []byte(smallFiles), 0o666)
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"exits": exits, "flip": flip, "work": work},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits": exits, "flip": flip, "work": work,
+			"broker": startBroker, "halt": halt, "stranger": stranger, "await": await, "ask": ask, "bury": bury,
+		},
 	})
 }
 

@@ -89,6 +89,9 @@ func (c *Client) registered(ctx context.Context) ([]Broker, error) {
 	for _, answer := range Each(c.config.NameServers, func(addr string) (table, error) {
 		return AskFor[table](ctx, c, addr, wire.Command{Code: wire.ClusterInfo})
 	}) {
+		if errors.Is(answer.Err, fault.ErrUnsupported) {
+			answer.Err = errors.New("this is a broker, not a name server; give its address to --broker")
+		}
 		if answer.Err != nil {
 			failures = append(failures, fmt.Errorf("the name server %s: %w", answer.From, answer.Err))
 		}

@@ -29,6 +29,7 @@ var codes = []struct {
 	{core.ErrBadReceipt, wire.NoMessage},
 	{core.ErrBadHandle, wire.IllegalOperation},
 	{fault.ErrTooLate, wire.IllegalOperation},
+	{core.ErrExists, wire.Exists},
 	{filter.ErrBad, wire.SubscriptionBad},
 
 	// The warnings of a send whose messages are stored.

@@ -131,6 +131,9 @@ const ServesGRPC Code = 28081
 // Operation is Silo's own request, from `silo admin`. It carries an operation of package api.
 const Operation Code = 28082
 
+// Exists is Silo's own response, to an [Operation] that would create what is there already.
+const Exists Code = 28083
+
 // Requests about the users and policies of ACL 2.0.
 const (
 	CreateUser Code = 3001
