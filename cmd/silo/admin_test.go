@@ -121,7 +121,7 @@ func bury(ts *testscript.TestScript, _ bool, args []string) {
 	for _, body := range args[3:] {
 		_, err := store.Put(ctx, silo.Message{Queue: silo.Queue{Topic: args[2]}, Body: []byte(body), Keys: []string{body}})
 		ts.Check(err)
-		for job, err := range store.Receive(ctx, args[1], args[2], &silo.ReceiveOptions{MaxAttempts: 1}) {
+		for job, err := range store.Receive(ctx, args[1], args[2], &silo.ReceiveOptions{Lease: time.Hour, MaxAttempts: 1}) {
 			ts.Check(err)
 			ts.Check(job.Retry(ctx, 0))
 			break
