@@ -16,6 +16,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/broker"
+	"github.com/silo/silo/internal/cli/admin"
 	"github.com/silo/silo/internal/test/apirecord"
 )
 
@@ -30,6 +31,8 @@ func TestAPI(t *testing.T) {
 	} {
 		lines = append(lines, declaredFields("json "+name, reflect.TypeOf(shape))...)
 	}
+
+	lines = append(lines, adminFields()...)
 
 	// These have no type of their own, and are taken from real output.
 	dir := t.TempDir()
@@ -100,6 +103,24 @@ func declaredFields(prefix string, typ reflect.Type) (lines []string) {
 			lines = append(lines, declaredFields(name, inner)...)
 		}
 		lines = append(lines, strings.TrimSpace(name+" "+jsonKind(inner)+" "+options))
+	}
+	return lines
+}
+
+// adminFields lists what silo admin adds to the JSON of package api, which has a record of its own.
+func adminFields() (lines []string) {
+	for name, shape := range map[string]any{
+		"broker": brokerJSON{}, "outcome": outcomeJSON{}, "item": itemJSON{}, "topic": topicJSON{}, "group": groupJSON{}, "offset": offsetJSON{},
+		"move": moveJSON{}, "sent": sentJSON{}, "deadLetter": deadLetterJSON{}, "status": statusJSON{}, "figures": admin.Status{},
+	} {
+		for field := range reflect.TypeOf(shape).Fields() {
+			if field.Type.Kind() == reflect.Pointer {
+				field.Type = field.Type.Elem()
+			}
+			if tag := field.Tag.Get("json"); tag != "" {
+				lines = append(lines, "json admin "+name+"."+tag+" "+jsonKind(field.Type))
+			}
+		}
 	}
 	return lines
 }
