@@ -86,6 +86,8 @@ func anyRequest(code wire.Code, fields ...any) wire.Command {
 		c.Body = []byte(`{"topic":"orders","consumerGroup":"g","clientId":"c"}`)
 	case wire.CreateUser, wire.UpdateUser, wire.DeleteUser, wire.GetUser, wire.CreateACL, wire.UpdateACL, wire.DeleteACL, wire.GetACL:
 		c = wiretest.Request(code, "{}", "username", "u", "subject", "User:u")
+	case wire.Operation:
+		c.Fields = append(c.Fields, wire.Text(OperationField, "overview"))
 	case wire.BatchAck:
 		c.Body = []byte(`{"acks":[{"c":"g","t":"orders","b":"AQ=="}]}`)
 	case wire.SendBatch:

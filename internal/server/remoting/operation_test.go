@@ -45,9 +45,9 @@ func TestAnOperationMayHaveALargeBody(t *testing.T) {
 func TestAnOperationEndsWithItsConnection(t *testing.T) {
 	memory := budget.New(budget.DefaultBytes)
 	c := wiretest.Dial(t, wiretest.Serve(t, NewBroker(coretest.Start(t, coretest.Setup{}).Core, wire.Config{Memory: memory})))
-	_, err := c.Begin(operationRequest("search", `{"topic":"orders","follow":true,"waitMillis":30000}`))
+	_, err := c.Peer.Begin(operationRequest("search", `{"topic":"orders","follow":true,"waitMillis":30000}`))
 	st.Must(t, err)
 	st.Eventually(t, "the search to wait", func() bool { return memory.Requests.Load() == 1 })
-	c.Close()
+	c.Peer.Close()
 	st.Eventually(t, "the search to end", func() bool { return memory.Requests.Load() == 0 })
 }
