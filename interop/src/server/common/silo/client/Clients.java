@@ -68,7 +68,7 @@ final class Clients implements AutoCloseable {
         reader = null;
     }
 
-    private <T extends ClientConfig> T configure(T client) {
+    <T extends ClientConfig> T configure(T client) {
         client.setNamesrvAddr(nameServer);
         client.setClientIP("127.0.0.1");
         client.setInstanceName("client" + INSTANCES.incrementAndGet());
