@@ -84,6 +84,9 @@ type series struct {
 
 func (s *series) add(now int, c Counts) {
 	if s.changed != now {
+		if n := len(s.marks); n == cap(s.marks) { // doubling would waste a third of a history's memory
+			s.marks = append(make([]mark, 0, min(2*n+1, n+4)), s.marks...)
+		}
 		s.changed, s.marks = now, append(s.marks, mark{now, s.total})
 		s.thin(now)
 	}
