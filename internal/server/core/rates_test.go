@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/test/coretest"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -105,4 +107,45 @@ func TestDeletedTopicsAndGroupsAreForgotten(t *testing.T) {
 	c.send(message(orders, "m"))
 	st.Must(t, c.DeleteTopic(t.Context(), c.from, orders.Topic))
 	c.wantCounted(map[core.Series]int64{consumed(orders.Topic, "h"): 0, consumed(orders.Topic, ""): 0, stored(orders.Topic): 0, stored(""): 2})
+}
+
+func TestARetryOfAPopCountsUnderItsRetryTopic(t *testing.T) {
+	c := start(t)
+	c.send(message(orders, "m"))
+	c.fail(0)
+	st.Eventually(t, "the retry", func() bool { return len(c.popAll(time.Hour)) == 1 })
+	c.wantCounted(map[core.Series]int64{stored(sharedRetries.Topic): 1, consumed(sharedRetries.Topic, "g"): 1, consumed(orders.Topic, "g"): 0})
+}
+
+func TestAReplicaCountsWhatItCopies(t *testing.T) {
+	replica := startPair(t).replica
+	st.Eventually(t, "the count", func() bool { return replica.Status().Now == core.Turnover{Put: 10} })
+}
+
+func TestTheTotalsAreNotedAtMidnight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		year, month, day := time.Now().Date()
+		time.Sleep(time.Until(time.Date(year, month, day+1, 23, 59, 58, 0, time.Local)))
+		c := start(t)
+		c.send(message(orders, "before"))
+		pass(meter.Tick)
+		c.send(message(orders, "after"))
+		status := c.Status()
+		st.WantEqual(t, "the totals", []core.Turnover{status.Yesterday, status.Today, status.Now}, []core.Turnover{{}, {Put: 1}, {Put: 2}})
+	})
+}
+
+func TestATimerThatCannotFireShowsAsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk, fail := coretest.FailingDisk(simfs.OpSync, syscall.EIO)
+		c := startWith(t, coretest.Setup{FS: disk})
+		c.send(message(orders, "timed", "TIMER_DELAY_SEC", "2"))
+		pass(time.Second)
+		st.WantEqual(t, "the lateness before it is due", c.Status().TimersLate, 0)
+		fail()
+		st.WantError(t, st.ErrorOf(c.Store.Put(t.Context(), st.KeyedOrder)), syscall.EIO)
+		pass(4 * time.Second)
+		st.WantEqual(t, "the lateness", c.Status().TimersLate, 3*time.Second)
+		st.WantError(t, c.Stop(), syscall.EIO)
+	})
 }
