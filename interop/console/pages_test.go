@@ -8,7 +8,7 @@ import (
 )
 
 // everyPage returns the path of each view of a shop, by the name of its screenshots.
-func everyPage(shop) map[string]string {
+func everyPage(s shop) map[string]string {
 	return map[string]string{
 		"overview": "/",
 
@@ -29,6 +29,24 @@ func everyPage(shop) map[string]string {
 		"group-offsets":   "/groups/billing/topics/orders",
 		"reset":           "/groups/billing/reset",
 		"reset-preview":   "/groups/billing/reset?topic=orders&to=end&preview=yes",
+
+		"messages-choose":    "/messages",
+		"messages":           "/messages?topic=orders",
+		"messages-odd":       "/messages?topic=uploads",
+		"messages-search":    "/messages?topic=orders&queue=0&tag=paid&sql=amount+>+50",
+		"messages-key":       "/messages?q=order-1005",
+		"messages-empty":     "/messages?topic=returns",
+		"messages-tail":      "/messages?topic=orders&tail=true",
+		"message":            pageOf(s.order),
+		"message-hostile":    pageOf(s.hostile),
+		"message-binary":     pageOf(s.binary),
+		"message-compressed": pageOf(s.compressed),
+		"message-large":      pageOf(s.large),
+		"send":               "/messages/send",
+		"timers":             "/timers",
+		"transactions":       "/transactions",
+		"dead-letter-groups": "/dead-letters",
+		"dead-letters":       "/dead-letters?group=billing",
 	}
 }
 

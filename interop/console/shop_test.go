@@ -55,7 +55,8 @@ func (r *rig) fillShop() (s shop) {
 			Body: fmt.Appendf(nil, `{"order":%d,"amount":%d.90,"currency":"EUR"}`, 1000+i, 12+i*7%80)})
 	}
 	for i := range 20 {
-		r.put(silo.Message{Queue: silo.Queue{Topic: "emails"}, Tag: "receipt", Body: fmt.Appendf(nil, "Thank you for your order %d.", 1000+i)})
+		r.put(silo.Message{Queue: silo.Queue{Topic: "emails"}, Tag: "receipt", Properties: map[string]string{"UNIQ_KEY": uniqueKey(0xe000 + i)},
+			Body: fmt.Appendf(nil, "Thank you for your order %d.", 1000+i)})
 	}
 	r.putUploads(&s)
 
@@ -169,6 +170,10 @@ func (r *rig) leaseEmails() {
 		}
 	}
 	r.commit("mailer", "emails")
-	r.dial().Ask(wiretest.Request(wire.Pop, "", "consumerGroup", "mailer", "topic", "emails", "queueId", -1, "maxMsgNums", 3,
+	c := r.dial()
+	st.Eventually(r.t, "the broker to list the topic that the library has made", func() bool {
+		return c.Ask(wiretest.Request(wire.TopicConfig, "", "topic", "%DLQ%mailer")).Code == wire.Success
+	})
+	c.Ask(wiretest.Request(wire.Pop, "", "consumerGroup", "mailer", "topic", "emails", "queueId", -1, "maxMsgNums", 3,
 		"invisibleTime", time.Hour.Milliseconds(), "pollTime", 0, "bornTime", time.Now().UnixMilli(), "initMode", 0)).WantSuccess()
 }

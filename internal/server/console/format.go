@@ -34,6 +34,11 @@ var functions = template.FuncMap{
 	"offsetsURL": offsetsURL,
 	"waitingURL": waitingURL,
 	"link":       link,
+
+	"messageURL": messageURL,
+	"exactTime":  func(millis int64) string { return time.UnixMilli(millis).Format("2006-01-02 15:04:05.000 MST") },
+	"preview":    preview,
+	"pick":       pickOf,
 }
 
 // namedArguments makes a component's argument from pairs of a name and a value.

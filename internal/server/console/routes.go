@@ -34,6 +34,20 @@ var pages = map[string]handler{
 	"GET /groups/{group}/reset":          resetOffsets,
 	"POST /groups/{group}/reset":         resetOffsets,
 
+	"GET /messages":               showMessages,
+	"GET /messages/export":        exportMessages,
+	"GET /messages/send":          showSend,
+	"POST /messages/send":         sendMessage,
+	"GET /messages/{offset}":      showMessage,
+	"GET /messages/{offset}/body": downloadBody,
+	"GET /timers":                 showTimers,
+	"GET /timers/export":          exportTimers,
+	"POST /timers/recall":         recallTimers,
+	"GET /transactions":           showTransactions,
+	"GET /dead-letters":           showDeadLetters,
+	"GET /dead-letters/export":    exportDeadLetters,
+	"POST /dead-letters/resend":   resendDeadLetters,
+
 	"/api/{name}": callOperation,
 	"/":           notFound,
 }

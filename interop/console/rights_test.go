@@ -1,0 +1,67 @@
+package console
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/silo/silo"
+	st "github.com/silo/silo/internal/test/storetest"
+)
+
+func TestAnAccountSeesAndChangesOnlyTheMessagesThatItMay(t *testing.T) {
+	r := start(t, withAccounts)
+	s := r.fillShop()
+	r.signIn("reader")
+	for _, path := range []string{
+		"/messages?topic=uploads", "/messages?topic=uploads&tail=true", "/messages/export?topic=uploads", "/messages?q=" + s.hostile.ID(),
+		pageOf(s.hostile), pageOf(s.hostile) + "/body", "/timers?topic=uploads", "/timers/export?topic=uploads", "/transactions?topic=uploads",
+		"/dead-letters?group=billing", "/dead-letters/export?group=billing",
+	} {
+		if status := r.open(path); status != http.StatusForbidden && len(r.texts("#scan-empty:not([hidden])")) == 0 {
+			t.Errorf("%s has status %d: %s", path, status, r.text("main"))
+		}
+		r.wantNoText("main", hostile)
+	}
+	r.open("/messages?q=order-1001")
+	r.wantOrders(1001) // and not its payment
+	r.open(pageOf(s.order))
+	st.WantEqual(t, "the groups of a message", r.texts("#fates .name"), []string{"shipping"})
+	r.open("/transactions")
+	r.wantOrders(1240, 1241)
+	r.open("/dead-letters")
+	r.wantText("main", "No dead letters")
+
+	r.open("/timers")
+	r.wantOrders(1237, 1238, 1239)
+	r.click("Select order-1237")
+	r.follow("Recall selected")
+	r.follow("Recall")
+	st.WantEqual(t, "the outcomes", r.texts(outcomeCells), []string{"order-1237", "Failed"})
+	st.WantEqual(t, "the messages that wait", len(waitingIn(t, r.store)), 5)
+
+	r.open("/messages/send?topic=orders")
+	r.fill("Body", "m")
+	st.WantEqual(t, "the status of a send", r.follow("Send"), http.StatusForbidden)
+	st.WantEqual(t, "the body in the form", r.value("Body"), "m")
+}
+
+func TestAResendTakesTheRightsOfWhoeverConfirmsIt(t *testing.T) {
+	r := start(t, withAccounts)
+	r.fillShop()
+	r.signIn("operator")
+	r.open("/dead-letters?group=billing")
+	r.follow("Resend all")
+	evaluate[bool](r.tab, `async () => (await fetch("/sign-in", {method: "POST", body: new URLSearchParams({name: "reader", password: "reader-secret"})})).ok`)
+	st.WantEqual(t, "the status", r.follow("Resend"), http.StatusForbidden)
+	st.WantEqual(t, "the retries", r.store.Range(silo.Queue{Topic: "%RETRY%billing"}).Max, 0)
+}
+
+func TestALiveTailEndsWithItsSession(t *testing.T) {
+	r := start(t, withAccounts, withTopics("orders"))
+	r.signIn("reader")
+	r.open("/messages?topic=orders&tail=true")
+	evaluate[bool](r.tab, `async () => (await fetch("/sign-out", {method: "POST"})).ok`)
+	r.putOrders(1)
+	r.wantText(scanStatus, "The session has ended")
+	r.wantCount(scanRows, 0)
+}
