@@ -85,6 +85,8 @@ func TestTheNameServersSettings(t *testing.T) {
 	ask(t, names, wire.Route, "", "topic", orders.Topic).WantText(`"orderTopicConf":"broker-a:2"`)
 	ask(t, names, wire.TopicList, "").Want(wire.SystemError, "enableAllTopicList=false")
 	ask(t, names, wire.TopicsOfCluster, "", "cluster", "DefaultCluster").WantSuccess()
+	ask(t, names, wire.UpdateNamesrvConfig, "enableTopicList=false").WantSuccess()
+	ask(t, names, wire.UnitTopics, "").Want(wire.SystemError, "enableTopicList=false")
 }
 
 func TestReloadKeepsTheLastGoodFile(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 const (
 	// OrderMessages adds what `mqadmin updateOrderConf` has stored to a topic's route.
 	OrderMessages = "orderMessageEnable"
-	// ListsAllTopics and ListsTopics allow the requests for all topics, and for those of a cluster.
+	// ListsAllTopics and ListsTopics allow the requests for all topics, and for those of a cluster or a unit.
 	ListsAllTopics = "enableAllTopicList"
 	ListsTopics    = "enableTopicList"
 )

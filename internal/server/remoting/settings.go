@@ -115,4 +115,7 @@ func (s *nameServer) checkEnabled(code wire.Code) error {
 	return nil
 }
 
-var switchOfLookup = map[wire.Code]string{wire.TopicList: namesrv.ListsAllTopics, wire.TopicsOfCluster: namesrv.ListsTopics}
+var switchOfLookup = map[wire.Code]string{
+	wire.TopicList: namesrv.ListsAllTopics, wire.TopicsOfCluster: namesrv.ListsTopics,
+	wire.UnitTopics: namesrv.ListsTopics, wire.UnitSubTopics: namesrv.ListsTopics, wire.OnlyUnitSubTopics: namesrv.ListsTopics,
+}
