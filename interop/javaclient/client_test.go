@@ -45,7 +45,8 @@ func testClient(t *testing.T, v rocketmq.Version, header, flush string) {
 	must(t, err)
 	t.Cleanup(recovered.Kill)
 
-	shared := slices.Clone(scenarios)
+	plain.ResendFirstDeadLetter(t, "resend-group")
+	shared := append(slices.Clone(scenarios), "resend")
 	if v == rocketmq.ServerV5 {
 		shared = append(shared, "recall")
 	}

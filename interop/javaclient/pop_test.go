@@ -26,7 +26,8 @@ func TestPop(t *testing.T) {
 
 	d.start(t, doomed.NamesrvAddr, "popCrash", "popCrash.ready")
 	// RocketMQ passes popSwitch too, but takes 40 seconds for it.
-	scenarios := slices.Concat([]string{"popSwitch"}, popScenarios, []string{"popLateAck"})
+	plain.ResendFirstDeadLetter(t, "popResend-group")
+	scenarios := slices.Concat([]string{"popSwitch", "popResend"}, popScenarios, []string{"popLateAck"})
 	d.start(t, plain.NamesrvAddr, scenarios...)
 	d.start(t, guarded.NamesrvAddr, "aclAllowed.pop")
 	d.await(t, "popCrash.ready")

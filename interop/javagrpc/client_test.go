@@ -67,7 +67,10 @@ func startSiloScenarios(t *testing.T, d *driver, shared server) []string {
 	must(t, err)
 	guarded := serve(t, quickSettings(), "--acl", "testdata/plain_acl.yml", "--topic", "aclAllowed:1,aclDenied:1")
 	encrypted := serve(t, quickSettings(), "--tls-cert", cert, "--tls-key", key, "--tls-required")
+	resending := serve(t, quickSettings())
+	resending.ResendFirstDeadLetter(t, "resend-group")
 	return slices.Concat(
+		d.start(t, printed(resending), "resend"),
 		d.start(t, shared, "untypedTopic", "liteTopics", "badFilter", "compressedToClassic"),
 		d.start(t, printed(guarded), "aclAllowed", "aclDenied"),
 		d.start(t, printed(encrypted), "tlsRequired"))

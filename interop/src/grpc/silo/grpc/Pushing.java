@@ -31,6 +31,7 @@ final class Pushing {
         "retries", Pushing::retries,
         "exponentialRetries", Pushing::exponentialRetries,
         "deadLetter", Pushing::deadLetter,
+        "resend", Pushing::resend,
         "fifoPush", Pushing::fifoPush,
         "closed", Pushing::closed);
 
@@ -128,6 +129,15 @@ final class Pushing {
             SimpleConsumer reader = operator.simple(c.group + "-operators", FilterExpression.SUB_ALL);
             Check.equal("the dead letters", bodies(consume(reader, 1)), List.of("poison"));
         }
+    }
+
+    /** It needs Silo, whose operator resends the dead letter. That has all its attempts again. */
+    private static void resend(Clients c) throws Exception {
+        c.create("NORMAL", 4, group -> retryAfter(group, 1000).setRetryMaxTimes(1));
+        var inbox = new Inbox(d -> false);
+        c.push(inbox);
+        c.send(c.producer(), List.of("poison"));
+        inbox.awaitAttempts("poison#1", "poison#2", "poison#1", "poison#2");
     }
 
     /** The client retries by itself, forwards what still fails, and only then goes on. */

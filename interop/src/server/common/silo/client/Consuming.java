@@ -22,7 +22,7 @@ final class Consuming {
     static final Map<String, ClientDriver.Scenario> ALL = Map.of(
         "clustering", Consuming::clustering, "broadcasting", Consuming::broadcasting, "orderly", Consuming::orderly,
         "tags", Consuming::tags, "resume", Consuming::resume, "retries", Consuming::retries,
-        "orderlyRetries", Consuming::orderlyRetries);
+        "orderlyRetries", Consuming::orderlyRetries, "resend", Consuming::resend);
 
     private Consuming() {}
 
@@ -146,6 +146,21 @@ final class Consuming {
         member.consumer.setMaxReconsumeTimes(2);
         member.startOrderly(m -> body(m).equals("good")).await(List.of("poison", "poison", "poison", "good"));
         awaitDeadLetter(c, "poison");
+    }
+
+    private static void resend(Clients c) throws Exception {
+        c.createTopic(1);
+        Member member = c.member(c.group, "*");
+        member.consumer.setMaxReconsumeTimes(0);
+        awaitResent(c, member);
+    }
+
+    /** Fails a message for good. The test resends the dead letter, which comes as a first attempt again. */
+    static void awaitResent(Clients c, Member member) throws Exception {
+        SendResult sent = c.send(c.message("poison"), 0);
+        member.start(m -> member.seen.size() > 1).await(List.of("poison", "poison"));
+        MessageExt again = member.seen.get(1);
+        equal("the resent message", List.of(again.getMsgId(), again.getTopic(), again.getReconsumeTimes()), List.of(sent.getMsgId(), c.topic, 0));
     }
 
     private static MessageExt awaitDeadLetter(Clients c, String body) throws Exception {

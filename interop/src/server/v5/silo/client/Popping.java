@@ -48,7 +48,7 @@ final class Popping {
         entry("popPush", Popping::push), entry("popFilters", Popping::filters), entry("popRetry", Popping::retry),
         entry("popSwitch", Popping::switchModes), entry("popOrdered", Popping::ordered), entry("popBatchAck", Popping::batchAck),
         entry("popPeek", Popping::peek), entry("popCodes", Popping::codes), entry("popAssignment", Popping::assignment),
-        entry("popLateAck", Popping::lateAck), entry("aclAllowed.pop", Popping::acl),
+        entry("popLateAck", Popping::lateAck), entry("popResend", Popping::resend), entry("aclAllowed.pop", Popping::acl),
         entry("popCrash", Popping::crash), entry("popCrash.ready", c -> await(Popping.READY_FOR_KILL)), entry("popCrash.restarted", c -> Popping.RESTARTED.countDown()),
         entry("popHandover.1", c -> turn(c, 1)), entry("popHandover.2", c -> turn(c, 2)), entry("popHandover.3", c -> turn(c, 3)));
 
@@ -97,6 +97,14 @@ final class Popping {
         c.send(sent, 3);
         eventually("the messages consumed", () -> sorted(bodies(Stream.concat(one.seen.stream(), other.seen.stream()).toList())), sent);
         eventually("the lag", popper::lag, 0L);
+    }
+
+    /** It needs Silo, whose operator resends the dead letter. */
+    private static void resend(Clients c) throws Exception {
+        popTopic(c, 1);
+        Member member = assigned(c, "*");
+        Consuming.awaitResent(c, member);
+        equal("whether the consumer pops", pops(member), true);
     }
 
     private static void filters(Clients c) throws Exception {
