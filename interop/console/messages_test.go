@@ -66,7 +66,7 @@ func TestBrowsingATopicPageByPage(t *testing.T) {
 
 	r.click("More filters")
 	r.fill("Queue", "2")
-	r.fill("Start at offset", "27")
+	r.fill("From offset", "27")
 	r.choose("Order", "Oldest first")
 	r.follow("Search")
 	r.wantOrders(1110, 1114, 1118)
@@ -128,6 +128,8 @@ func TestAMistakeIsExplainedBesideItsField(t *testing.T) {
 		st.WantEqual(t, "the status of "+query, r.open("/messages?topic=orders&"+query), http.StatusBadRequest)
 		r.wantText("[role=alert]", want)
 	}
+	r.open("/messages?tag=paid")
+	r.wantText("[role=alert]", "name a topic")
 }
 
 func TestTheBoxOnEveryPageFindsAnIDOrAKey(t *testing.T) {

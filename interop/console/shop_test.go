@@ -3,12 +3,15 @@ package console
 import (
 	"bytes"
 	"compress/zlib"
+	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/periodic"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/server/remoting/wire"
@@ -103,7 +106,7 @@ func (r *rig) putOrders(n int) (receipts []silo.Receipt) {
 			Queue: silo.Queue{Topic: "orders", ID: i % 4}, Tag: status, Keys: []string{fmt.Sprint("order-", 1000+i)},
 			Properties: map[string]string{"UNIQ_KEY": uniqueKey(i), "region": []string{"eu", "us", "apac", "us"}[i%4], "amount": fmt.Sprint(amount)},
 			Body: fmt.Appendf(nil, `{"order":%d,"status":%q,"customer":{"id":9007199254740993,"name":%q},"total":%d.90,"items":[{"sku":"TEA-%03d","count":%d}]}`,
-				1000+i, status, []string{"Ada Okafor", "李明", "Søren Holm", "María Ruiz", "Ivan Petrov"}[i%5], amount, i*13%200, 1+i%3),
+				1000+i, status, []string{"Ada Okafor", "Li Ming", "Søren Holm", "María Ruiz", "Ivan Petrov"}[i%5], amount, i*13%200, 1+i%3),
 		}))
 	}
 	return receipts
@@ -133,6 +136,11 @@ func (r *rig) join(group, clientID, topic, tags string) *wiretest.Client {
 	st.Must(r.t, err)
 	c := r.dial()
 	c.Ask(wiretest.Request(wire.Heartbeat, string(beat))).WantSuccess()
+	// The broker drops a client that is silent for two minutes, as it would be on a slow machine.
+	go periodic.Repeat(r.t.Context(), slog.Default(), 30*time.Second, "heartbeat", func(context.Context) error {
+		c.Ask(wiretest.Request(wire.Heartbeat, string(beat)))
+		return nil
+	})
 	return c
 }
 

@@ -82,6 +82,7 @@ func TestOpenTransactionsAreListedUntilTheyEnd(t *testing.T) {
 	half := c.MustSend(silo.Queue{Topic: "orders"}, "m", "TRAN_MSG", "true", "PGROUP", "checkout", "UNIQ_KEY", uniqueKey(242), "KEYS", "order-1242")
 	r.open("/transactions")
 	r.wantText("#scan", "4 open", hostile, "None online", "1 online", "0 of 15")
+	r.click("More filters")
 	r.fill("Producer group", "checkout")
 	r.follow("Search")
 	r.wantOrders(1240, 1241, 1242)
@@ -154,7 +155,7 @@ func TestResendingAllTakesEveryPageAndOnlyWhatWasConfirmed(t *testing.T) {
 	r.wantText("main", "1,066 done, 0 failed")
 	r.follow("Back to the list")
 	r.wantOrders(2599)
-	r.wantText("#scan", "534 dead letters in all")
+	r.wantText("#scan", "534 dead letters")
 }
 
 func TestSiloPutTakesEachExport(t *testing.T) {

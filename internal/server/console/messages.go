@@ -16,7 +16,7 @@ func showMessages(r *request) error {
 		return findMessage(r)
 	}
 	s := r.messageScan()
-	if s.Has("topic", "key", "id") {
+	if s.Has("topic") || s.Filtered() {
 		return r.showScan(s, cmp.Or(r.text("topic"), "Messages"))
 	}
 	topics, err := r.largestTopics()
@@ -91,6 +91,7 @@ func (r *request) tail(search core.SearchRequest) (batch, error) {
 	}
 	search.Cursor = "" // which means now
 	found, err = r.core.Search(r.ctx, r.from, search)
-	b.Rows, b.Cursor, b.Skipped = append(b.Rows, batchOf(found, false).Rows...), found.Cursor, *b.Remaining
+	b.Rows, b.Skipped = append(b.Rows, batchOf(found, false).Rows...), *b.Remaining
+	b.Cursor, b.Remaining = found.Cursor, found.Remaining
 	return b, err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
 )
 
@@ -25,7 +26,8 @@ type pick struct {
 }
 
 func pickOf(m core.Message) string {
-	return fmt.Sprintf("%d:%.48s", m.LogOffset, append(strings.Fields(strings.Join(m.Keys(), " ")), m.OffsetID)[0])
+	names := strings.Fields(m.Properties[record.PropertyKeys] + " " + m.OffsetID)
+	return fmt.Sprintf("%d:%.48s", m.LogOffset, names[0])
 }
 
 func (r *request) picks(thing string) (picks []pick, err error) {

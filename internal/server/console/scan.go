@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
@@ -82,12 +83,7 @@ func (s *scan) At(path string, pairs ...any) string {
 
 // Has reports whether the URL sets one of some fields.
 func (s *scan) Has(names ...string) bool {
-	for _, name := range names {
-		if strings.TrimSpace(s.Query.Get(name)) != "" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSpace(s.Query.Get(name)) != "" })
 }
 
 // Filtered reports whether the URL leaves some of the list out.

@@ -64,6 +64,7 @@
 
     const describeTail = () =>
       `${running ? "Live" : "Paused"}: ${figure(found)} received${found > tailRows ? `, the newest ${tailRows} shown` : ""}.` +
+      (remaining ? ` ${figure(remaining)} more have arrived, and are yet to be examined.` : "") +
       (skipped ? ` At least ${figure(skipped)} were skipped to keep up.` : "");
 
     const describeSearch = () =>
