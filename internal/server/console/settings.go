@@ -97,4 +97,4 @@ func (r *request) refusal(action string) error {
 }
 
 // mayCreate reports whether it is worth offering to create a topic or a group.
-func (r *request) mayCreate() bool { return !r.core.IsReplica() && r.from.Account.Admin() == nil }
+func (r *request) mayCreate() bool { return !r.core.IsReplica() && r.from.Account.Creator() == nil }
