@@ -35,7 +35,7 @@ func TestAnAccountSeesAndIsOfferedOnlyWhatItMay(t *testing.T) {
 	r := start(t, withAccounts)
 	r.fillShop()
 	r.signIn("reader")
-	r.wantText("main", "may not see the broker's health", "No group is behind")
+	r.wantText("main", "may not see the broker's health", "None of your groups is behind")
 	r.inspect("overview-denied")
 
 	for path, name := range map[string]string{"/topics": "orders", "/groups": "shipping", "/topics/orders": "shipping", "/groups/shipping": "orders"} {

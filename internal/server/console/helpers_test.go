@@ -22,6 +22,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type setup struct {
 	accounts   string
+	conf       []string
+	dir        string
 	requireTLS bool
 	remote     bool // whether its clients seem to come from another machine
 }
@@ -37,7 +39,7 @@ type site struct {
 
 func start(t *testing.T, with setup) *site {
 	t.Helper()
-	s := &site{t: t, Broker: coretest.Start(t, coretest.Setup{Accounts: with.accounts})}
+	s := &site{t: t, Broker: coretest.Start(t, coretest.Setup{Accounts: with.accounts, Conf: with.conf, Dir: with.dir})}
 	certified := httptest.NewTLSServer(nil) // for its certificate, and a client that trusts it
 	certified.Close()
 	s.client = certified.Client()
