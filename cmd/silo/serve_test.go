@@ -31,8 +31,9 @@ func TestACrowdedBrokerCollectsSooner(t *testing.T) {
 
 func TestServeSaysWhereItIsAndStopsCleanly(t *testing.T) {
 	start := newStore(t)
-	serve := start("serve", append(freePorts, "--json=false", "--http=127.0.0.1:0")...)
-	serve.expect("Made a new store").expect("Name server: 127.0.0.1:").expect("Broker:      127.0.0.1:").expect("/metrics").expect("gRPC:        127.0.0.1:")
+	serve := start("serve", append(freePorts, "--json=false", "--http=127.0.0.1:0", "--console=127.0.0.1:0")...)
+	serve.expect("Made a new store").expect("Name server: 127.0.0.1:").expect("Broker:      127.0.0.1:").expect("/metrics").
+		expect("Console:     http://127.0.0.1:").expect("gRPC:        127.0.0.1:")
 	serve.signal(syscall.SIGINT).ends(exitOK, "stopped cleanly")
 
 	start("serve", freePorts...).expect(`"exit":"clean"`).signal(syscall.SIGKILL).ends(-1, "")
