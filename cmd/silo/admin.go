@@ -66,6 +66,7 @@ With access control, name an account in a --credentials file, which has the line
 	command.AddCommand(m.topicCommand(), m.groupCommand(), m.lagCommand(), m.membersCommand(), m.resetCommand(),
 		m.sendCommand(), m.tailCommand(), m.searchCommand(), m.dlqCommand(), m.timerCommand(), m.transactionCommand(),
 		m.clusterCommand(), m.replicationCommand(), m.configCommand())
+	command.AddCommand(m.userCommand(), m.aclCommand())
 	return command
 }
 

@@ -100,6 +100,7 @@ type outcomeJSON struct {
 	Outcome string `json:"outcome"`
 	Topic   string `json:"topic,omitempty"`
 	Group   string `json:"group,omitempty"`
+	User    string `json:"username,omitempty"`
 	Warning string `json:"warning,omitempty"`
 	Error   string `json:"error,omitempty"`
 }

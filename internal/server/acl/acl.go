@@ -5,6 +5,7 @@ package acl
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/silo/silo/internal/fault"
@@ -128,10 +129,13 @@ func (a *Account) Admin() error {
 
 // Creator returns an error if the account may create no topic or group, whatever its name.
 func (a *Account) Creator() error {
-	if a.isUser() {
+	switch {
+	case !a.isUser() || a.unchecked:
+		return a.Admin()
+	case slices.ContainsFunc(a.user.rules, func(r rule) bool { return r.Decision == Allow && r.actions&Create != 0 }):
 		return nil
 	}
-	return a.Admin()
+	return fault.New(ErrUnauthorized, "%s has no permission to create anything; grant Create with silo admin acl create", Subject(a.key))
 }
 
 // Manager returns an error for an administrator of plain_acl.yml whose rights are limited. It

@@ -131,11 +131,10 @@ func (from Caller) mayInspectTopic(topic string) error { return from.mayOnTopic(
 
 // mayRoute returns an error if the caller may not learn where a topic is, and how many queues it has.
 func (from Caller) mayRoute(topic string) error {
-	err := from.mayOnTopic(topic, acl.Publish|acl.Subscribe)
-	if err != nil && from.mayInspectTopic(topic) == nil {
+	if from.Account.Admin() == nil {
 		return nil
 	}
-	return err
+	return from.mayOnTopic(topic, acl.Publish|acl.Subscribe)
 }
 
 // mayInspectGroup returns an error if the caller may not see a group's settings, members and offsets.

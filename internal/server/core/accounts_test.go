@@ -15,15 +15,7 @@ import (
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
-// policy takes entries as "RESOURCE ACTION,ACTION [Deny [ADDRESS]]".
-func policy(entries ...string) []acl.Policy {
-	var p acl.Policy
-	for _, text := range entries {
-		words := append(strings.Fields(text), acl.Allow)
-		p.Entries = append(p.Entries, acl.Entry{Resource: words[0], Actions: strings.Split(words[1], ","), Decision: words[2], SourceIPs: words[3:max(3, len(words)-1)]})
-	}
-	return []acl.Policy{p}
-}
+func policy(entries ...string) []acl.Policy { return coretest.Policy(acl.Custom, entries...) }
 
 // newUser has root create a user with the password hush, and returns its name.
 func (c *client) newUser(entries ...string) string {
@@ -57,7 +49,7 @@ func TestEachActionAllowsItsOwnRequests(t *testing.T) {
 		"read offset":  {"Sub Get", func(c *client) error { return st.ErrorOf(c.Offset(t.Context(), c.from, at, true)) }},
 		"peers":        {"Sub Get", func(c *client) error { return st.ErrorOf(c.Peers(c.from, "g")) }},
 		"query":        {"Sub Get", func(c *client) error { return st.ErrorOf(c.query(orders.Topic, "k")) }},
-		"route":        {"Pub Sub Get", func(c *client) error { return st.ErrorOf(c.UseTopic(c.from, orders.Topic)) }},
+		"route":        {"Pub Sub", func(c *client) error { return st.ErrorOf(c.UseTopic(c.from, orders.Topic)) }},
 		"range":        {"Get", func(c *client) error { return st.ErrorOf(c.Range(c.from, orders)) }},
 		"list topics":  {"List", func(c *client) error { return st.ErrorOf(c.Topics(c.from)) }},
 		"create topic": {"Create", func(c *client) error { return c.updateTopic("made", 1) }},

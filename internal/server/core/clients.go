@@ -127,7 +127,7 @@ func (c *Core) Consumers(from Caller, group string) (members.Consumer, []members
 
 // Peers is Consumers for a member of the group, which shares the queues out among them.
 func (c *Core) Peers(from Caller, group string) ([]members.Member, error) {
-	if err := from.mayOnGroup(group, acl.Subscribe|acl.Get); err != nil && from.mayInspectGroup(group) != nil {
+	if err := from.mayOnGroup(group, acl.Subscribe|acl.Get); err != nil && from.Account.Admin() != nil {
 		return nil, err
 	}
 	_, all, err := c.consumers(group)

@@ -37,7 +37,7 @@ func serve(t *testing.T, setup coretest.Setup) *served {
 func (s *served) dial(key string) *wiretest.Client {
 	s.t.Helper()
 	c := wiretest.Dial(s.t, s.addr)
-	c.Account = s.Config().Access.List().Account(key)
+	c.Account = s.Caller(key).Account
 	return c
 }
 

@@ -10,7 +10,6 @@ var lacking = []struct {
 	first, last wire.Code
 	feature     string
 }{
-	{3001, 3010, "administering accounts by request; edit plain_acl.yml"},
 	{50, 54, "ACL 1.0's requests, which RocketMQ has removed too; edit plain_acl.yml"},
 	{301, 302, "filter servers and class filters; use an SQL92 filter"},
 	{354, 354, "consume queues in RocksDB, and so has none to check"},

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/silo/silo/internal/vfs"
 )
@@ -25,5 +26,9 @@ func (d Dir) HasUnimported(database string) (bool, error) {
 
 // ImportAdvice says how the users get from those databases into Silo's file.
 func (d Dir) ImportAdvice() string {
-	return fmt.Sprintf("while RocketMQ runs on the directory, import them as a super user with `silo admin user import %s --broker HOST:PORT --credentials FILE`", d.Path)
+	path := d.Path
+	if strings.ContainsAny(path, " \t'\"$&;()*?") {
+		path = "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	}
+	return fmt.Sprintf("while RocketMQ runs on the directory, import them as a super user with `silo admin user import %s --broker HOST:PORT --credentials FILE`", path)
 }

@@ -41,6 +41,19 @@ accounts:
 // Users is the lines of a broker.conf for ACL 2.0, with the super user root.
 const Users = "authenticationEnabled=true\nauthorizationEnabled=true\n" + `initAuthenticationUser={"username":"root","password":"first"}`
 
+// Policy takes its entries as "RESOURCE ACTION,ACTION [DECISION [ADDRESS...]]". They allow by default.
+func Policy(policyType string, entries ...string) []acl.Policy {
+	p := acl.Policy{Type: policyType}
+	for _, text := range entries {
+		words := strings.Fields(text)
+		if len(words) == 2 {
+			words = append(words, acl.Allow)
+		}
+		p.Entries = append(p.Entries, acl.Entry{Resource: words[0], Actions: strings.Split(words[1], ","), Decision: words[2], SourceIPs: words[3:]})
+	}
+	return []acl.Policy{p}
+}
+
 const maxResponseBytes = 4 << 20
 
 // Setup describes a broker. The zero Setup has BaseConf and the topic orders, in a new directory.
