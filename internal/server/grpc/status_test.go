@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
@@ -190,5 +191,31 @@ func TestAConsumerThatHasLostItsRightHidesNoMessage(t *testing.T) {
 		want(t, c.status(ackOf("g", handleOf(m))), pb.Code_UNAUTHORIZED)
 		want(t, c.status(heartbeatOf("g")), pb.Code_UNAUTHORIZED)
 		r.dial("other").signed("root", "first").receive(waiting(simple("g")), "m")
+	})
+}
+
+func TestAUserNeedsOnlyPubOrSub(t *testing.T) {
+	inRig(t, coretest.Setup{Conf: []string{coretest.Users}}, func(t *testing.T, r *rig) {
+		root := r.Caller("root")
+		for name, entries := range map[string][]string{
+			"sender": {"Topic:orders Pub Allow 127.0.0.0/8"}, "reader": {"Topic:orders Sub", "Group:g Sub"}, "remote": {"* All Allow 192.0.2.7"},
+		} {
+			st.Must(t, r.CreateUser(root, acl.User{Name: name, Password: "hush"}))
+			st.Must(t, r.Grant(root, name, coretest.Policy("", entries...)))
+		}
+		sender, reader := r.dial("sender").signed("sender", "hush"), r.dial("reader").signed("reader", "hush")
+		for _, c := range []client{sender, reader} {
+			want(t, c.status(&pb.QueryRouteRequest{Topic: orders, Endpoints: mapped}), pb.Code_OK)
+		}
+		sender.settle(producerSettings(orders))
+		sender.send(message("m"))
+		want(t, reader.status(heartbeatOf("g")), pb.Code_OK)
+		reader.ack("g", reader.receive(simple("g"), "m")[0])
+
+		want(t, sender.receiveStatus(simple("g")), pb.Code_UNAUTHORIZED, "Group:g")
+		want(t, reader.status(heartbeatOf("other")), pb.Code_UNAUTHORIZED, "Group:other")
+		for _, c := range []client{reader, r.dial("remote").signed("remote", "hush"), r.dial("unsigned"), sender.signed("sender", "wrong")} {
+			want(t, c.trySend(message("m")).Status, pb.Code_UNAUTHORIZED)
+		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
@@ -85,17 +86,7 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 	commit(master, "ahead", 1)
 	commit(master, "reset", 1)
 
-	node := New(Config{Core: replica.Core, Registry: new(namesrv.Registry), Addr: ownAddr})
-	defer node.client.Close() // it is not started, so that it copies only when the test says so
-	link := &masterLink{remote: remote{node: node}}
-	if err := link.copy(ctx); err == nil || !strings.Contains(err.Error(), "no name server knows of a master") {
-		t.Fatalf("without a master: got %v", err)
-	}
-	_, err := node.Registry.Register(namesrv.Broker{
-		Cluster: node.self.Cluster, Name: node.self.Name,
-		Addr: wiretest.Serve(t, remoting.NewBroker(master.Core, wire.Config{})), HAAddr: master.Status().Store.Replication.Listen.String(),
-	}, nil, master.Advertised(nil), true)
-	st.Must(t, err)
+	link := linkTo(t, master, replica)
 	st.Must(t, link.copy(ctx))
 	st.Eventually(t, "the log's copy", func() bool { return replica.Following() && replica.Store.Stats().Timers == 1 })
 
@@ -124,4 +115,44 @@ func TestAReplicaFindsItsMasterAndCopiesItsTables(t *testing.T) {
 		st.Must(t, err)
 		st.WantEqual(t, "whether "+topic+" is empty", empty, want)
 	}
+}
+
+func TestAReplicaCopiesUsersAndSignsAsTheInnerOne(t *testing.T) {
+	const inner = `innerClientAuthenticationCredentials={"accessKey":"inner","secretKey":"hush"}`
+	master := coretest.Start(t, coretest.Setup{Conf: []string{"brokerRole=ASYNC_MASTER", coretest.Users, inner}})
+	replica := coretest.Start(t, coretest.Setup{Conf: []string{"brokerRole=SLAVE", "brokerId=1", coretest.Users, inner}})
+	link := linkTo(t, master, replica)
+	root, u := master.Caller("root"), acl.User{Name: "u", Password: "p"}
+	usersOf := func(b *coretest.Broker) []acl.User { return b.Access().Users().All(nil) }
+	st.Must(t, master.UpdateUser(root, acl.User{Name: "root", Password: "changed"}))
+	st.Must(t, master.CreateUser(root, u))
+	st.Must(t, master.Grant(root, "u", coretest.Policy("", "Topic:orders Pub Deny 192.0.2.7")))
+	st.Must(t, replica.CreateUser(root, acl.User{Name: "local", Password: "p"}))
+	st.Eventually(t, "the copy", func() bool { return link.copy(t.Context()) == nil && replica.Caller("u").Account != nil })
+	copied := usersOf(replica)
+	st.WantEqual(t, "the replica's users", copied, usersOf(master))
+	st.Must(t, replica.CreateUser(root, u)) // as mqadmin does after it has told the master
+
+	// A list without passwords must not replace the users.
+	st.Must(t, master.Grant(root, "inner", coretest.Policy("", "* All")))
+	st.Must(t, master.UpdateUser(root, acl.User{Name: "inner", Type: acl.Normal}))
+	st.WantError(t, link.copy(t.Context()), silo.ErrInvalid, "a super user there")
+	st.Must(t, replica.Stop())
+	st.WantEqual(t, "the replica's users after a start", usersOf(coretest.Start(t, replica.Setup)), copied)
+}
+
+// linkTo returns a replica's link to a master, which copies only when the test says so.
+func linkTo(t *testing.T, master, replica *coretest.Broker) *masterLink {
+	node := New(Config{Core: replica.Core, Registry: new(namesrv.Registry), Addr: ownAddr})
+	t.Cleanup(node.client.Close)
+	link := &masterLink{remote: remote{node: node}}
+	if err := link.copy(t.Context()); err == nil || !strings.Contains(err.Error(), "no name server knows of a master") {
+		t.Fatalf("without a master: got %v", err)
+	}
+	_, err := node.Registry.Register(namesrv.Broker{
+		Cluster: node.self.Cluster, Name: node.self.Name,
+		Addr: wiretest.Serve(t, remoting.NewBroker(master.Core, wire.Config{})), HAAddr: master.Status().Store.Replication.Listen.String(),
+	}, nil, master.Advertised(nil), true)
+	st.Must(t, err)
+	return link
 }
