@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -158,6 +159,9 @@ func (m *adminApp) clientConfig() (config admin.Config, err error) {
 		return config, usagef("--tls-ca checks the certificate, and --tls-insecure does not; give one")
 	case strings.Contains(m.broker, ":") && m.cluster != "":
 		return config, usagef("--broker with an address names one broker, and can't be combined with --cluster")
+	}
+	if addrs, _ := brokerconf.ParseNameServers(m.broker); strings.Contains(m.broker, ":") && !slices.Equal(addrs, []string{m.broker}) {
+		return config, usagef("--broker %q must be a broker's name, or one HOST:PORT such as 192.0.2.7:10911", m.broker)
 	}
 	list := cmp.Or(m.namesrv, strings.TrimSpace(os.Getenv("NAMESRV_ADDR")), "127.0.0.1:9876")
 	if config.NameServers, err = brokerconf.ParseNameServers(list); err != nil {

@@ -110,7 +110,7 @@ func (m *adminApp) printTopic(b admin.Broker, t topicJSON) error {
 	}
 	fields := [][2]string{
 		{"topic", t.Name}, {"type", topicType(t.TopicRow)}, {"queues", queueCounts(t.TopicRow)}, {"access", access(t.TopicRow)},
-		{"messages", number(t.Messages)}, {"in a second", rate(t.PutRate) + " in, " + rate(t.GetRate) + " out"},
+		{"messages", number(t.Messages)}, {"rates", rate(t.PutRate) + " in and " + rate(t.GetRate) + " out a second"},
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Attributes)) {
 		fields = append(fields, [2]string{"attribute", name + "=" + t.Attributes[name]})

@@ -104,3 +104,15 @@ func TestCredentialsAsPeopleSaveThem(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalToClearARouteThatIsGoneIsNoFailure(t *testing.T) {
+	c := newClient(t, st.Patience, serveWith(t, func(r *wire.Request) (wire.Reply, error) {
+		return wire.Reply{
+			Code: map[wire.Code]wire.Code{wire.DeleteRoute: wire.NoPermission, wire.Route: wire.TopicNotExist}[r.Code],
+			Body: []byte(`{"brokerAddrTable":{"a":{"brokerAddrs":{0:"a:1"},"cluster":"east"}}}`),
+		}, nil
+	}))
+	masters, err := c.Masters(t.Context())
+	st.Must(t, err)
+	st.Must(t, c.ClearRoutes(t.Context(), "orders", masters))
+}

@@ -43,12 +43,13 @@ func (c *Client) ClearRoutes(ctx context.Context, topic string, deleted []Broker
 	if err != nil {
 		return err
 	}
+	routed := func(b Broker) bool { return !c.Lacks(ctx, b, topic) }
 	clusters := map[string]bool{}
 	for _, b := range deleted {
 		clusters[b.Cluster] = true
 	}
 	for _, b := range masters(all) {
-		if clusters[b.Cluster] && !slices.Contains(deleted, b) && !c.Lacks(ctx, b, topic) {
+		if clusters[b.Cluster] && !slices.Contains(deleted, b) && routed(b) {
 			c.config.Warn("%s keeps the topic, so the routes of %s were not cleared; a name server of RocketMQ's goes on listing the deleted queues until their broker stops", b.Name, b.Cluster)
 			delete(clusters, b.Cluster)
 		}
@@ -58,7 +59,8 @@ func (c *Client) ClearRoutes(ctx context.Context, topic string, deleted []Broker
 		for _, answer := range Each(c.config.NameServers, func(addr string) (*wire.Command, error) {
 			return c.Ask(ctx, addr, wire.Command{Code: wire.DeleteRoute, Fields: wire.Fields{wire.Text("topic", topic), wire.Text("clusterName", cluster)}})
 		}) {
-			if answer.Err != nil {
+			// An account may delete a topic without the right to change a name server, which is no loss if the route is gone.
+			if answer.Err != nil && (!errors.Is(answer.Err, core.ErrDenied) || slices.ContainsFunc(deleted, routed)) {
 				failures = append(failures, fmt.Errorf("the name server %s may still have the route of %s: %w", answer.From, topic, answer.Err))
 			}
 		}
