@@ -124,7 +124,7 @@ func checkArguments(command *cobra.Command, args []string) (err error) {
 	}
 	// An unset shell variable must not widen a command to all brokers or messages.
 	command.Flags().Visit(func(flag *pflag.Flag) {
-		if _, allowed := flag.Annotations[mayBeEmpty]; flag.Value.String() == "" && !allowed {
+		if flag.Value.String() == "" {
 			err = fmt.Errorf("--%s is empty", flag.Name)
 		}
 	})
@@ -139,8 +139,8 @@ func optional(args []string) string {
 	return args[0]
 }
 
-// The annotations of a flag whose value may be "", and of a command that changes something.
-const mayBeEmpty, changing = "mayBeEmpty", "changing"
+// changing is the annotation that changes gives a command.
+const changing = "changing"
 
 // changes marks a command that changes something.
 func changes(command *cobra.Command) *cobra.Command {

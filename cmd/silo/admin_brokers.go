@@ -56,7 +56,7 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 		case topic != "" && m.several && cantBeAsked(err) && m.client.Lacks(ctx, b, topic):
 			m.note("%s is left out, since it has no route for %s: %v", b, topic, err)
 		default:
-			m.fail(b, err)
+			m.reportFailure(b, err, false) // gather only looks, even for a command that then makes a change
 		}
 	}
 	switch {
@@ -107,12 +107,16 @@ type outcomeJSON struct {
 
 // fail reports a failure at one broker. The command goes on, and exits with status 1.
 func (m *adminApp) fail(b admin.Broker, err error) {
+	m.reportFailure(b, err, m.changing && errors.Is(err, admin.ErrNoAnswer))
+}
+
+func (m *adminApp) reportFailure(b admin.Broker, err error, inDoubt bool) {
 	m.failed = true
 	outcome := outcomeJSON{Outcome: "failed", Error: err.Error()}
 	if errors.Is(err, context.Canceled) {
 		outcome.Error = "interrupted"
 	}
-	if m.changing && errors.Is(err, admin.ErrNoAnswer) {
+	if inDoubt {
 		outcome.Outcome = "unknown"
 		outcome.Error += "; the change may have been made, so check before you repeat it"
 	}

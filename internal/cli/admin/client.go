@@ -64,6 +64,8 @@ var (
 	ErrNoAnswer = errors.New("no answer")
 )
 
+var errNameServer = errors.New("this is a name server, not a broker; give its address to --namesrv")
+
 // Refused reports whether an error is a server's answer, and not the lack of one.
 func Refused(err error) bool {
 	_, answered := errors.AsType[*wire.Error](err)
@@ -176,7 +178,7 @@ func Call[Request, Result any](ctx context.Context, c *Client, b Broker, op api.
 func foreign(remark string) error {
 	switch {
 	case strings.Contains(remark, "name server"):
-		return errors.New("this is a name server, not a broker; give its address to --namesrv")
+		return errNameServer
 	case strings.Contains(remark, "Silo"):
 		return ErrOlderSilo
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/api"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting/wire"
@@ -32,7 +33,9 @@ func (c *Client) Status(ctx context.Context, b Broker) (Status, error) {
 	runtime, err := AskFor[struct {
 		Table map[string]string `json:"table"`
 	}](ctx, c, b.Addr, wire.Command{Code: wire.BrokerStatus})
-	if err != nil {
+	if errors.Is(err, fault.ErrUnsupported) {
+		return Status{}, errNameServer
+	} else if err != nil {
 		return Status{}, err
 	}
 	figure := func(name string) *float64 {
