@@ -45,7 +45,7 @@ func TestEveryCommandRefusesANewerStateAndChangesNothing(t *testing.T) {
 		"query": {"--topic=orders", "--key=k"},
 	}
 	for _, command := range new(app).rootCommand().Commands() {
-		if name := command.Name(); name != "bench" { // which refuses any store
+		if name := command.Name(); name != "bench" && name != "admin" { // bench refuses any store, and admin opens none
 			run(name, flags[name]...).ends(exitFailed, "format version 3")
 			if diff := cmp.Diff(before, filesOf(t, dir)); diff != "" {
 				t.Fatalf("%s changed the store:\n%s", name, diff)
