@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/members"
@@ -27,7 +28,9 @@ func (from Caller) mayInspect(of GroupTopic) error {
 // SystemTopics returns the sorted names of the topics that tools don't count as an application's.
 // As in RocketMQ, not all of them exist.
 func (c *Core) SystemTopics() []string {
-	names := append(record.SystemTopics(), "BenchmarkTest", c.config.Cluster, c.config.Name, c.replyTopic(), record.RevivePrefix+c.config.Cluster)
+	names := append(record.SystemTopics(), c.config.Cluster, c.config.Name, c.replyTopic(), record.RevivePrefix+c.config.Cluster,
+		// A directory that RocketMQ has written may list these.
+		"BenchmarkTest", "CHECKPOINT_TOPIC", "RMQ_SYS_ROCKSDB_TRANS_HALF_TOPIC", "RMQ_SYS_ROCKSDB_TRANS_OP_HALF_TOPIC", "rmq_sys_SYNC_BROKER_MEMBER_"+c.config.Name)
 	if live := c.Live(); live.Trace {
 		names = append(names, live.TraceTopic)
 	}
@@ -89,6 +92,9 @@ const maxEntries = 10_000
 func (c *Core) QueueEntries(ctx context.Context, from Caller, q record.Queue, offset int64, count int) ([]consumequeue.Entry, engine.Range, error) {
 	if err := from.mayOnTopic(q.Topic, acl.Get); err != nil {
 		return nil, engine.Range{}, err
+	}
+	if err := c.checkHasMessages(q.Topic, &q.ID); err != nil {
+		return nil, engine.Range{}, fault.New(fault.ErrNotFound, "%v", err)
 	}
 	count = min(max(count, 0), maxEntries)
 	if err := from.reserveList(count); err != nil {

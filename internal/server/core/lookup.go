@@ -96,6 +96,8 @@ type Query struct {
 	// broker's settings cap MaxCount, and replace it if the key is Unique.
 	MaxCount, MaxBytes int
 	Unique             bool
+	// ByTag takes Key for a tag.
+	ByTag bool
 }
 
 // Matches is the result of a query. Its records are read one at a time.
@@ -119,7 +121,7 @@ func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error)
 	if q.Unique {
 		q.MaxCount = c.Live().UniqueQueryCount
 	}
-	spans, err := c.store.Find(from.reading(ctx), engine.Search{
+	spans, err := c.find(ctx, from, q.ByTag, engine.Search{
 		Topic: q.Topic, Key: q.Key, MaxCount: min(max(q.MaxCount, 1), c.Live().QueryCount), MaxBytes: q.MaxBytes,
 		Since: time.UnixMilli(q.SinceMillis), Until: time.UnixMilli(min(q.UntilMillis, latestMillis)),
 	})
@@ -135,6 +137,38 @@ func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error)
 		matches.Bytes, largest = matches.Bytes+size, max(largest, size)
 	}
 	return matches, from.Memory.Reserve(matches.Bytes + largest)
+}
+
+// tagSearchTime bounds a query by tag, so that it is answered before the client gives up.
+const tagSearchTime = 2 * time.Second
+
+// find returns where the newest matches lie, in log order. The index has no tags, so for a
+// tag it walks the queues, and returns what it has found within tagSearchTime.
+func (c *Core) find(ctx context.Context, from Caller, byTag bool, search engine.Search) (spans []record.Span, err error) {
+	if !byTag {
+		return c.store.Find(from.reading(ctx), search)
+	}
+	request := SearchRequest{Topic: search.Topic, Selection: Selection{Tag: search.Key, Since: max(search.Since.UnixMilli(), 0), Until: max(search.Until.UnixMilli(), 1)}}
+	for deadline, bytes := time.Now().Add(tagSearchTime), 0; time.Now().Before(deadline); {
+		request.Limit = search.MaxCount - len(spans)
+		step, err := c.Search(ctx, from, request)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range step.Messages {
+			if bytes += m.Size; bytes > search.MaxBytes && len(spans) > 0 {
+				return spans, nil
+			}
+			spans = slices.Insert(spans, 0, record.Span{From: m.LogOffset, To: m.LogOffset + int64(m.Size)})
+		}
+		if request.Cursor = step.Cursor; step.Cursor == "" || len(spans) >= search.MaxCount {
+			return spans, nil
+		}
+	}
+	if len(spans) == 0 {
+		return nil, fault.New(ErrBusy, "the search for the tag has found nothing within %v; give a shorter span of time, or use silo admin search", tagSearchTime)
+	}
+	return spans, nil
 }
 
 // Each lends the records to use, newest first. It leaves out those that have expired since

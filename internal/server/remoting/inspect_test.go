@@ -40,7 +40,7 @@ func TestWhatToolsSeeOfAGroupThatIsBehind(t *testing.T) {
 	c.Ask(anyRequest(wire.QueueEntries, "index", 1)).WantText("g@orders is not online").WantText(fmt.Sprintf(
 		`"maxQueueIndex":3,"minQueueIndex":0,"queueData":[{"eval":false,"physicOffset":%d,"physicSize":%d,"tagsCode":112785}]`, stored[1].LogOffset(), len(stored[1])))
 	c.Ask(anyRequest(wire.QueueEntries, "index", 3)).Want(wire.Success, "no entry").WantText(`"queueData":[]`)
-	c.Ask(anyRequest(wire.QueueEntries, "queueId", 99)).Want(wire.Success, "no entry")
+	c.Ask(anyRequest(wire.QueueEntries, "queueId", 99)).Want(wire.SystemError, "no queue 99")
 	c.Ask(heartbeatRequest("c")).WantSuccess()
 	c.Ask(anyRequest(wire.QueueEntries)).WantText(`"tagsSet":["red"]`)
 	c.Ask(anyRequest(wire.SubscriptionOfGroup)).WantText(`"subString":"red"`)
@@ -49,6 +49,36 @@ func TestWhatToolsSeeOfAGroupThatIsBehind(t *testing.T) {
 		c.Ask(anyRequest(code)).WantSuccess()
 	}
 	st.WantEqual(t, "the messages that count as consumed", s.Status().Store.Gets.Messages, 0)
+}
+
+func TestAQueryByTagFindsTheNewestMatches(t *testing.T) {
+	_, c, stored := behind(t)
+	c.MustSend(orders, "other", "TAGS", "blue")
+	byTag := func(tag string, fields ...any) wiretest.Frame {
+		return c.Ask(anyRequest(wire.QueryByKey, append(fields, "indexType", "T", "key", tag)...))
+	}
+	byTag("red").WantBodies("c", "b", "a")
+	byTag("red", "maxNum", 2).WantBodies("c", "b")
+	byTag("red", "endTimestamp", stored[0].StoreTime()-1).Want(wire.QueryNotFound, "no message")
+	byTag("green").Want(wire.QueryNotFound, "no message")
+}
+
+func TestConsumersAreAskedForTheirOffsets(t *testing.T) {
+	const table = `{{"brokerName":"broker-a","queueId":0,"topic":"orders"}:7}`
+	s := serve(t, coretest.Setup{})
+	c := s.dial("")
+	c.Ask(anyRequest(wire.ClientOffsets)).Want(wire.SystemError, "online")
+	clients := wire.NewServer(wire.Config{Handler: func(r *wire.Request) (reply, error) {
+		return reply{Body: []byte(`{"consumerTable":{},"messageQueueTable":` + table + `}`)}, nil
+	}})
+	t.Cleanup(clients.Close)
+	for _, id := range []string{"one", "two"} {
+		consumer, err := clients.Dial(t.Context(), s.addr, nil)
+		st.Must(t, err)
+		st.Must(t, st.ErrorOf(consumer.Ask(t.Context(), heartbeatRequest(id))))
+	}
+	c.Ask(anyRequest(wire.ClientOffsets)).WantText(`"consumerTable":{"one":` + table + `,"two":` + table + `}`)
+	c.Ask(anyRequest(wire.ClientOffsets, "clientAddr", "two")).WantText(`"consumerTable":{"two":` + table + `}`)
 }
 
 func TestCorrectionOffsetsChangeNoOffset(t *testing.T) {

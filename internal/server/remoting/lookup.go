@@ -56,14 +56,15 @@ func viewByID(c call) (reply, error) {
 func queryByKey(c call) (reply, error) {
 	query := core.Query{
 		Topic: c.Text("topic"), Key: c.Text("key"), MaxCount: c.Int("maxNum"), Unique: c.Bool("_UNIQUE_KEY_QUERY"),
+		ByTag:       c.Fields.Get("indexType") == "T",
 		SinceMillis: c.Int64("beginTimestamp"), UntilMillis: c.Int64("endTimestamp"),
 		MaxBytes: wire.MaxFrameBytes / 2, // the oldest messages are left out, so that the response fits a frame
 	}
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	if kind := c.Fields.Get("indexType"); kind != "" && kind != "K" && kind != "U" {
-		return reply{}, fault.New(fault.ErrUnsupported, "Silo finds messages by key or by id, and does not support the index type %.20q", kind)
+	if kind := c.Fields.Get("indexType"); kind != "" && kind != "K" && kind != "U" && kind != "T" {
+		return reply{}, fault.New(fault.ErrUnsupported, "Silo finds messages by key, id or tag, and does not support the index type %.20q", kind)
 	}
 	matches, err := c.core.Query(c.Context(), c.from, query)
 	if err != nil {

@@ -128,6 +128,7 @@ func clientOffsets(c call) (reply, error) {
 	}
 	asking.Wait()
 	body := new(jsonfile.Object)
+	body.Child("messageQueueTable")
 	byClient := body.Child("consumerTable")
 	for i, table := range tables {
 		if table != nil {
