@@ -71,7 +71,7 @@ func startSiloScenarios(t *testing.T, d *driver, shared server) []string {
 	resending.ResendFirstDeadLetter(t, "resend-group")
 	return slices.Concat(
 		d.start(t, printed(resending), "resend"),
-		d.start(t, shared, "untypedTopic", "liteTopics", "badFilter", "compressedToClassic"),
+		d.start(t, shared, "untypedTopic", "inspected", "liteTopics", "badFilter", "compressedToClassic"),
 		d.start(t, printed(guarded), "aclAllowed", "aclDenied"),
 		d.start(t, printed(encrypted), "tlsRequired"))
 }

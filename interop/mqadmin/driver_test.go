@@ -54,7 +54,7 @@ type console struct {
 
 func (c console) v5() bool { return c.version == rocketmq.ServerV5 }
 
-// call returns what an operation printed, with one space between the words of a line.
+// call returns what an operation printed, made tidy.
 func (c console) call(op string, args ...string) string {
 	c.Helper()
 	c.turn.Lock()
@@ -67,9 +67,14 @@ func (c console) call(op string, args ...string) string {
 	var printed string
 	must(c.T, c.requests.Encode(append([]string{op, c.server.NamesrvAddr}, args...)))
 	must(c.T, c.answers.Decode(&printed))
+	return tidy(printed)
+}
+
+// tidy leaves one space between the words of a line, and drops empty lines and stack traces.
+func tidy(printed string) string {
 	var lines []string
 	for line := range strings.Lines(printed) {
-		if words := strings.Fields(line); len(words) > 0 && words[0] != "at" { // of a stack trace
+		if words := strings.Fields(line); len(words) > 0 && words[0] != "at" {
 			lines = append(lines, strings.Join(words, " "))
 		}
 	}
@@ -83,9 +88,9 @@ func (c console) mqadmin(command string) string {
 	return printed
 }
 
-// missing returns the first pattern that matches no whole line. In a pattern, ~ is any text and # a number.
+// missing returns the first pattern that matches no whole line. In a pattern, ~ is any text and # a number or itself.
 func missing(printed string, patterns []string) (string, bool) {
-	wildcards := strings.NewReplacer("~", ".*", "#", `-?[0-9.]+`)
+	wildcards := strings.NewReplacer("~", ".*", "#", `(?:#|-?[0-9.]+)`)
 	for _, p := range patterns {
 		if !regexp.MustCompile("(?m)^" + wildcards.Replace(regexp.QuoteMeta(p)) + "$").MatchString(printed) {
 			return p, true

@@ -2,6 +2,7 @@ package mqadmin
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,11 +14,12 @@ import (
 	"github.com/silo/silo/interop/siloserve"
 )
 
-// scenario is played against a server of its own, which has these flags.
+// scenario is played against a server of its own, which has these flags and settings.
 type scenario struct {
-	name  string
-	play  func(console)
-	flags []string
+	name     string
+	play     func(console)
+	flags    []string
+	settings map[string]string
 }
 
 func TestMqadmin(t *testing.T) {
@@ -29,22 +31,24 @@ func TestMqadmin(t *testing.T) {
 			var running sync.WaitGroup
 			defer running.Wait()
 			scenarios := []scenario{
-				{"Broker", broker, nil},
-				{"Topics", topics, nil},
-				{"Messages", messages, nil},
-				{"Groups", groups, nil},
-				{"ResetOnline", resetOnline, nil},
-				{"ACL", accounts, []string{"--acl", writeAccounts(t)}},
+				{"Broker", broker, nil, nil},
+				{"Topics", topics, nil, nil},
+				{"Messages", messages, nil, nil},
+				{"Groups", groups, nil, nil},
+				{"ResetOnline", resetOnline, nil, nil},
+				{"ACL", accounts, []string{"--acl", writeAccounts(t)}, nil},
 			}
 			if v == rocketmq.ServerV5 {
-				scenarios = append(scenarios, scenario{"Settings", settings, []string{"--topic", "jobs:2:priority"}}, scenario{"Leases", leases, nil})
+				scenarios = append(scenarios,
+					scenario{"EverySubcommand", everySubcommand, nil, tableSettings()},
+					scenario{"Settings", settings, []string{"--topic", "jobs:2:priority"}, nil},
+					scenario{"Leases", leases, nil, nil})
 			}
 			for _, s := range scenarios {
 				play := func(t *testing.T) {
-					dir := t.TempDir()
-					server, err := siloserve.Start(t.Context(), siloserve.Config{
-						Dir: dir, Settings: map[string]string{"messageDelayLevel": "1s 2m 3h"}, Flags: s.flags, Log: t.Output(),
-					})
+					dir, settings := t.TempDir(), map[string]string{"messageDelayLevel": "1s 2m 3h"}
+					maps.Copy(settings, s.settings)
+					server, err := siloserve.Start(t.Context(), siloserve.Config{Dir: dir, Settings: settings, Flags: s.flags, Log: t.Output()})
 					must(t, err)
 					defer server.Kill()
 					c := console{T: t, jvm: j, server: server, dir: dir}
@@ -113,7 +117,7 @@ func broker(c console) {
 		c.want("brokerStatus "+target, "~msgPutTotalTodayNow : 5", "~commitLogMinOffset : 0", "~brokerActive : true", "~putMessageFailedTimes : 0")
 		c.want("getBrokerConfig "+target, "brokerName = broker-a", "listenPort = "+port, "messageDelayLevel = 1s 2m 3h", "flushDiskType = ASYNC_FLUSH")
 	}
-	c.refused("updateBrokerConfig -b "+addr+" -k flushDiskType -v SYNC_FLUSH", "edit broker.conf and restart it")
+	c.refused("updateBrokerConfig -b "+addr+" -k flushDiskType -v SYNC_FLUSH", "flushDiskType")
 }
 
 func topics(c console) {

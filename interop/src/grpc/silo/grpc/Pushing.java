@@ -9,13 +9,17 @@ import static silo.grpc.Clients.receiveNothing;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.PushConsumer;
 import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.SendReceipt;
+import org.apache.rocketmq.common.message.MessageClientExt;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.protocol.body.CMResult;
+import org.apache.rocketmq.remoting.protocol.body.ConsumerRunningInfo;
 import org.apache.rocketmq.remoting.protocol.subscription.CustomizedRetryPolicy;
 import org.apache.rocketmq.remoting.protocol.subscription.ExponentialRetryPolicy;
 import org.apache.rocketmq.remoting.protocol.subscription.GroupRetryPolicyType;
@@ -33,6 +37,7 @@ final class Pushing {
         "deadLetter", Pushing::deadLetter,
         "resend", Pushing::resend,
         "fifoPush", Pushing::fifoPush,
+        "inspected", Pushing::inspected,
         "closed", Pushing::closed);
 
     /** A push consumer's messages are hidden this long at first. */
@@ -49,6 +54,29 @@ final class Pushing {
         c.send(c.producer(), numbered("m", 100));
         inbox.await(numbered("m", 100));
         Check.that(inbox.deliveries().stream().allMatch(d -> d.attempt() == 1), "all are first attempts");
+    }
+
+    /** What mqadmin's consumerStatus and queryMsgById -d ask for. */
+    private static void inspected(Clients c) throws Exception {
+        c.create("NORMAL", 1);
+        var inbox = new Inbox();
+        c.push(inbox);
+        c.send(c.producer(), List.of("m"));
+        inbox.await(List.of("m"));
+        var admin = c.classic().admin();
+        String broker = c.server.broker();
+        String id = admin.getConsumerConnectionList(broker, c.group, Check.PATIENCE_MILLIS).getConnectionSet().iterator().next().getClientId();
+
+        var info = admin.getConsumerRunningInfo(broker, c.group, id, true, Check.PATIENCE_MILLIS);
+        Check.that(info.formatString().contains(c.topic), "the status has the subscription");
+        Check.that(info.getJstack().contains("silo.grpc.Pushing"), "the status has the client's stacks");
+        Check.that(ConsumerRunningInfo.analyzeSubscription(new TreeMap<>(Map.of(id, info))), "the subscriptions agree");
+        Check.equal("the warnings", ConsumerRunningInfo.analyzeProcessQueue(id, info), "");
+
+        String offsetId = ((MessageClientExt) c.classic().read(c.topic, 0).get(0)).getOffsetMsgId();
+        var result = admin.consumeMessageDirectly(broker, c.group, id, c.topic, offsetId, Check.PATIENCE_MILLIS);
+        Check.equal("the result", result.getConsumeResult(), CMResult.CR_SUCCESS);
+        Check.equal("the deliveries", inbox.deliveries().size(), 2);
     }
 
     private static void pushFiltered(Clients c) throws Exception {

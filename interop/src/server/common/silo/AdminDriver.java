@@ -12,6 +12,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.acl.common.AclUtils;
@@ -25,6 +26,11 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.RPCHook;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
+import org.apache.rocketmq.tools.command.SubCommand;
+import org.apache.rocketmq.tools.monitor.DefaultMonitorListener;
+import org.apache.rocketmq.tools.monitor.MonitorConfig;
+import org.apache.rocketmq.tools.monitor.MonitorService;
+import org.apache.rocketmq.tools.monitor.UndoneMsgs;
 
 /**
  * Runs mqadmin's main method many times in one JVM, beside the clients that give it something to show. Each line of
@@ -44,10 +50,14 @@ public final class AdminDriver {
         Gson gson = new Gson();
         AdminDriver driver = new AdminDriver();
         Thread main = Thread.currentThread();
-        Executors.newSingleThreadScheduledExecutor().scheduleWithFixedDelay(() -> hastenShutdown(main), 0, 20, TimeUnit.MILLISECONDS);
+        Executors.newSingleThreadScheduledExecutor().scheduleWithFixedDelay(() -> {
+            hastenShutdown(main);
+            endRounds(main);
+        }, 0, 20, TimeUnit.MILLISECONDS);
         BufferedReader in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = in.readLine()) != null; printed.reset()) {
             List<String> words = List.of(gson.fromJson(line, String[].class));
+            Thread.interrupted(); // endRounds may have come twice
             try {
                 driver.run(words.get(0), words.get(1), words.subList(2, words.size()));
             } catch (Exception e) {
@@ -61,6 +71,8 @@ public final class AdminDriver {
     private void run(String op, String namesrv, List<String> args) throws Exception {
         switch (op) {
             case "mqadmin" -> mqadmin(args);
+            case "subcommands" -> listSubcommands();
+            case "monitor" -> monitor(namesrv);
             case "send" -> send(namesrv, args.get(0), Integer.parseInt(args.get(1)), args.get(2), args.get(3), args.get(4));
             case "consume" -> consume(namesrv, args.get(0), args.get(1), args.get(2), args.get(3));
             case "received" -> System.out.print(String.join(" ", received.get(args.get(0))));
@@ -71,15 +83,55 @@ public final class AdminDriver {
         }
     }
 
+    private static List<?> subcommands() throws Exception {
+        Field field = Arrays.stream(MQAdminStartup.class.getDeclaredFields()).filter(f -> f.getType() == List.class).findFirst().orElseThrow();
+        field.setAccessible(true);
+        return (List<?>) field.get(null);
+    }
+
     private static void mqadmin(List<String> args) throws Exception {
         // Some commands keep a client that they have shut down. Each run must make its commands anew.
-        for (Field field : MQAdminStartup.class.getDeclaredFields()) {
-            if (field.getType() == List.class) {
-                field.setAccessible(true);
-                ((List<?>) field.get(null)).clear();
-            }
-        }
+        subcommands().clear();
         MQAdminStartup.main(args.toArray(String[]::new));
+    }
+
+    private static void listSubcommands() throws Exception {
+        subcommands().clear();
+        MQAdminStartup.initCommand();
+        subcommands().forEach(command -> System.out.println(((SubCommand) command).commandName()));
+    }
+
+    /** Runs one round of startMonitoring, which itself starts after 20 seconds, never ends, and reports only to a log. */
+    private static void monitor(String namesrv) throws Exception {
+        MonitorConfig config = new MonitorConfig();
+        config.setNamesrvAddr(namesrv);
+        MonitorService service = new MonitorService(config, new DefaultMonitorListener() {
+            @Override
+            public void reportUndoneMsgs(UndoneMsgs undone) {
+                System.out.println(undone);
+            }
+        }, credentials());
+        service.start();
+        try {
+            service.doMonitorWork();
+        } finally {
+            service.shutdown();
+            Field timer = MonitorService.class.getDeclaredField("scheduledExecutorService");
+            timer.setAccessible(true);
+            ((ExecutorService) timer.get(service)).shutdownNow();
+        }
+    }
+
+    /** clusterRT sleeps between its rounds, and never ends. This ends it after the first. */
+    private static void endRounds(Thread main) {
+        StackTraceElement[] stack = main.getStackTrace();
+        int caller = 0;
+        while (caller < stack.length && stack[caller].getClassName().equals("java.lang.Thread")) {
+            caller++;
+        }
+        if (caller > 0 && caller < stack.length && stack[0].getMethodName().startsWith("sleep") && stack[caller].getClassName().endsWith("SendMsgRTCommand")) {
+            main.interrupt();
+        }
     }
 
     /** A 5.x client that has done its work waits for an idle thread to end a poll of 3 seconds. This ends the poll. */
