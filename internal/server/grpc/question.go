@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"time"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
@@ -25,12 +26,12 @@ type question struct {
 
 var _ members.Inspectable = (*session)(nil)
 
-// Subscriptions returns what the client has subscribed to in a group.
-func (s *session) Subscriptions(group string) []members.Subscription {
+// Consumer returns how the client consumes in a group, and when its session began.
+func (s *session) Consumer(group string) (members.Consumer, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	consumer, _ := s.joined.consumer(group)
-	return consumer.Subscriptions
+	return consumer, s.began
 }
 
 // StackTrace asks the client for the stacks of its threads.

@@ -53,6 +53,7 @@ type sessions struct {
 // session is a client on a connection. It is a [members.Session].
 type session struct {
 	peer
+	began time.Time
 	// ctx ends with the session, and with it the renewal of the client's leases.
 	ctx context.Context
 	end context.CancelCauseFunc
@@ -102,7 +103,7 @@ func (t *sessions) open(key sessionKey) (*session, error) {
 	case t.all == nil:
 		t.all, t.ofConn = map[sessionKey]*session{}, map[*transport.Conn]int{}
 	}
-	s := &session{peer: peer{key.conn}}
+	s := &session{peer: peer{key.conn}, began: time.Now()}
 	s.ctx, s.end = context.WithCancelCause(key.conn.Context())
 	s.silence = time.AfterFunc(sessionTimeout, func() { s.end(errSilent) })
 	t.all[key] = s

@@ -3,6 +3,7 @@ package members
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	"github.com/silo/silo/internal/record"
 )
@@ -26,8 +27,8 @@ type Leaser interface {
 // questions to its consumer in a protocol of its own.
 type Inspectable interface {
 	Session
-	// Subscriptions returns what the client wants as a member of a group.
-	Subscriptions(group string) []Subscription
+	// Consumer returns how the client consumes in a group, and when its session began.
+	Consumer(group string) (Consumer, time.Time)
 	// StackTrace returns the stacks of the client's threads.
 	StackTrace(ctx context.Context) (string, error)
 	// Consume gives a message to the client's listener, and reports whether that has succeeded.

@@ -3,6 +3,7 @@ package remoting
 import (
 	"context"
 	"errors"
+	"strconv"
 	"sync"
 	"time"
 
@@ -84,11 +85,15 @@ func (c call) askInspectable(ctx context.Context, consumer members.Inspectable, 
 		}
 		return jsonReply(object{"consumeResult": result, "spentTimeMills": time.Since(began).Milliseconds(), "order": false, "autoCommit": true}), err
 	}
+	how, since := consumer.Consumer(c.Text("consumerGroup"))
 	subscriptions := []tagged{}
-	for _, s := range consumer.Subscriptions(c.Text("consumerGroup")) {
+	for _, s := range how.Subscriptions {
+		s.Version = 0 // it is when the broker heard of it, and would make equal subscriptions differ
 		subscriptions = append(subscriptions, withTags(s))
 	}
-	body := object{"properties": object{"PROP_CONSUME_TYPE": "CONSUME_POP", "protocol": "gRPC"}, "subscriptionSet": subscriptions}
+	body := object{"subscriptionSet": subscriptions, "properties": object{
+		"PROP_CONSUME_TYPE": how.Type, "PROP_CONSUMER_START_TIMESTAMP": strconv.FormatInt(since.UnixMilli(), 10), "protocol": "gRPC",
+	}}
 	var err error
 	if c.Bool("jstackEnable") {
 		body["jstack"], err = consumer.StackTrace(ctx)
