@@ -99,6 +99,7 @@ func TestTheThemeFollowsTheSystemUntilItIsChosen(t *testing.T) {
 	r.open("/topics")
 	bright := background()
 	r.look(dark)
+	r.wantText("#theme", "Light theme")
 	dim := background()
 	if dim == bright {
 		t.Fatalf("both themes have the background %s", dim)

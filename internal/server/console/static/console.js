@@ -16,9 +16,11 @@
 
   /** @param {HTMLElement} button */
   const switchTheme = (button) => {
-    const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches);
+    const system = matchMedia("(prefers-color-scheme: dark)");
+    const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : system.matches);
     const label = () => (button.textContent = isDark() ? "Light theme" : "Dark theme");
     label();
+    system.addEventListener("change", label);
     button.addEventListener("click", () => {
       root.dataset.theme = isDark() ? "light" : "dark";
       label();
