@@ -26,6 +26,13 @@ const (
 
 func pageOf(m silo.Receipt) string { return fmt.Sprint("/messages/", m.LogOffset) }
 
+// shownKeys waits for a search to end, and returns the keys of its rows.
+func (r *rig) shownKeys() []string {
+	r.t.Helper()
+	r.waitFor("the search to end", `() => !document.querySelector("#scan-status").textContent.startsWith("Searching")`)
+	return r.texts(scanKeys)
+}
+
 // wantOrders requires that the list is complete, and has the keys of exactly these orders.
 func (r *rig) wantOrders(numbers ...int) {
 	r.t.Helper()
@@ -33,8 +40,7 @@ func (r *rig) wantOrders(numbers ...int) {
 	for _, n := range numbers {
 		want = append(want, fmt.Sprint("order-", n))
 	}
-	r.waitFor("the search to end", `() => !document.querySelector("#scan-status").textContent.startsWith("Searching")`)
-	st.WantEqual(r.t, "the keys at "+r.location(), r.texts(scanKeys), want)
+	st.WantEqual(r.t, "the keys at "+r.location(), r.shownKeys(), want)
 }
 
 // downFrom returns n numbers.
@@ -143,7 +149,7 @@ func TestTheBoxOnEveryPageFindsAnIDOrAKey(t *testing.T) {
 	find(strings.ToLower(s.order.ID()))
 	st.WantEqual(t, "the page of an offset id", r.location(), pageOf(s.order))
 	find(uniqueKey(0))
-	st.WantEqual(t, "the page of a UNIQ_KEY", r.location(), pageOf(s.order))
+	r.wantText("main", "order-1000")
 	find("order-1001")
 	r.wantCount(scanRows, 2)
 	st.WantEqual(t, "the topics", r.texts(`td[data-label="Topic"]`), []string{"orders", "payments"})

@@ -18,6 +18,7 @@ const accounts = `
 accounts:
   - {accessKey: operator, secretKey: operator-secret, admin: true}
   - {accessKey: reader, secretKey: reader-secret, topicPerms: [orders=SUB], groupPerms: [shipping=SUB]}
+  - {accessKey: sender, secretKey: sender-secret, topicPerms: [orders=PUB]}
   - {accessKey: nobody, secretKey: nobody-secret}
 `
 

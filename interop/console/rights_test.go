@@ -13,15 +13,15 @@ func TestAnAccountSeesAndChangesOnlyTheMessagesThatItMay(t *testing.T) {
 	s := r.fillShop()
 	r.signIn("reader")
 	for _, path := range []string{
-		"/messages?topic=uploads", "/messages?topic=uploads&tail=true", "/messages/export?topic=uploads", "/messages?q=" + s.hostile.ID(),
+		"/messages?topic=uploads", "/messages?topic=uploads&tail=true", "/messages/export?topic=uploads",
 		pageOf(s.hostile), pageOf(s.hostile) + "/body", "/timers?topic=uploads", "/timers/export?topic=uploads", "/transactions?topic=uploads",
 		"/dead-letters?group=billing", "/dead-letters/export?group=billing",
 	} {
-		if status := r.open(path); status != http.StatusForbidden && len(r.texts("#scan-empty:not([hidden])")) == 0 {
-			t.Errorf("%s has status %d: %s", path, status, r.text("main"))
-		}
+		st.WantEqual(t, "the status of "+path, r.open(path), http.StatusForbidden)
 		r.wantNoText("main", hostile)
 	}
+	r.open("/messages?q=" + s.hostile.ID())
+	r.wantText("main", "No message was found")
 	r.open("/messages?q=order-1001")
 	r.wantOrders(1001) // and not its payment
 	r.open(pageOf(s.order))
@@ -43,6 +43,15 @@ func TestAnAccountSeesAndChangesOnlyTheMessagesThatItMay(t *testing.T) {
 	r.fill("Body", "m")
 	st.WantEqual(t, "the status of a send", r.follow("Send"), http.StatusForbidden)
 	st.WantEqual(t, "the body in the form", r.value("Body"), "m")
+}
+
+func TestAnAccountThatMayOnlySendIsToldThatItHas(t *testing.T) {
+	r := start(t, withAccounts, withTopics("orders:1"))
+	r.signIn("sender")
+	r.open("/messages/send?topic=orders")
+	r.fill("Body", "m")
+	st.WantEqual(t, "the status", r.follow("Send"), http.StatusOK)
+	r.wantText("main", "The message is sent, with the id "+st.ReadQueue(t, r.store, silo.Queue{Topic: "orders"})[0].Property("UNIQ_KEY"))
 }
 
 func TestAResendTakesTheRightsOfWhoeverConfirmsIt(t *testing.T) {

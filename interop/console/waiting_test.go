@@ -30,11 +30,22 @@ func waitingIn(t *testing.T, store *silo.Store) (all []silo.Waiting) {
 	return all
 }
 
+func TestEachListOfMessagesSaysThatItIsEmpty(t *testing.T) {
+	r := start(t)
+	for section, want := range map[string]string{
+		"messages": "There are no topics", "timers": "No timers are waiting", "transactions": "No transactions are open", "dead-letters": "No dead letters",
+	} {
+		r.open("/" + section)
+		r.wantText(".empty", want)
+		r.inspect(section + "-none")
+	}
+}
+
 func TestRecallingTimersAsksFirstAndShowsEachOutcome(t *testing.T) {
 	r := start(t)
 	r.fillShop()
 	r.open("/timers")
-	st.WantEqual(t, "the keys, soonest first", r.texts(scanKeys), []string{"order-1237", "–", "order-1238", hostile, "order-1239"})
+	st.WantEqual(t, "the keys, soonest first", r.shownKeys(), []string{"order-1237", "–", "order-1238", hostile, "order-1239"})
 	r.wantText(scanRows, "delay level 18")
 	r.wantCount("[name=picked]", 4)
 	r.wantCount("button[data-picks]:disabled", 1)
@@ -113,7 +124,7 @@ func TestResendingDeadLetters(t *testing.T) {
 	r.open("/dead-letters")
 	st.WantEqual(t, "the groups", r.texts("main td"), []string{"billing", "3", "2", "mailer", "2", "0"})
 	r.follow("billing")
-	st.WantEqual(t, "the keys", r.texts(scanKeys), []string{hostile, "order-1017", "order-1005"})
+	st.WantEqual(t, "the keys", r.shownKeys(), []string{hostile, "order-1017", "order-1005"})
 	r.click("Select order-1017")
 	r.follow("Resend selected")
 	r.wantText("main", "Resend 1 dead letter to billing?", "order-1017", "No other group")
@@ -121,7 +132,7 @@ func TestResendingDeadLetters(t *testing.T) {
 	r.follow("Resend")
 	st.WantEqual(t, "the outcomes", r.texts(outcomeCells), []string{"order-1017", "Done"})
 	r.follow("Back to the list")
-	st.WantEqual(t, "the keys", r.texts(scanKeys), []string{hostile, "order-1005"})
+	st.WantEqual(t, "the keys", r.shownKeys(), []string{hostile, "order-1005"})
 
 	r.follow("css:" + scanRows + " a")
 	r.follow("Resend to billing")
