@@ -11,6 +11,7 @@ const (
 	// Silo under other conditions, which -peers selects along with it.
 	tenthPeer     = "silo-tenth"
 	hundredthPeer = "silo-hundredth"
+	noConsolePeer = "silo-no-console"
 	ownFilesPeer  = "silo-own-files"
 	// JetStream with acknowledgements that are less durable than Silo's; see receiveJob.
 	limitsPeer = "jetstream-limits"
@@ -36,6 +37,9 @@ const (
 	timerCloseRow   = "timers/close"
 	stuckOpenRow    = "receive/stuck/open"
 	stuckMemoryRow  = "receive/stuck/memory"
+
+	consoleSendRow    = "console/send"
+	consoleSendCPURow = "console/send/cpu"
 
 	grpcSendRow        = "grpc/send"
 	grpcSendRateRow    = "grpc/send/rate"
@@ -96,7 +100,7 @@ var (
 
 func beatsRocketMQ(times float64) []target { return []target{versus(rocketMQPeer, times)} }
 
-var rows = []row{
+var rows = append([]row{
 	{"put/async/128/1", "Async put, 128 B, 1 writer", messagesPerSecond, smallPuts},
 	{"put/async/128/16", "Async put, 128 B, 16 writers", messagesPerSecond, smallPuts},
 	{baseRow, "Async put, 1 KiB, 1 writer", messagesPerSecond, largePuts},
@@ -134,7 +138,7 @@ var rows = []row{
 	{"receive/sync", "Receive and Ack, sync, 64 workers", messagesPerSecond, receives},
 	{stuckOpenRow, "Open after SIGKILL, one job stuck", milliseconds, flatOpen},
 	{stuckMemoryRow, "Memory, one job stuck", mebibytes, flatMemory},
-}
+}, consoleRows()...)
 
 // rowIndex returns -1 for an unknown name.
 func rowIndex(name string) int {
@@ -160,4 +164,5 @@ var jobs = []job{
 	receiveJob{row: "receive/async", messages: 400_000},
 	receiveJob{row: "receive/sync", sync: true, messages: 96_000},
 	stuckJob{},
+	consoleJob{},
 }

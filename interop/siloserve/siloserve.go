@@ -56,6 +56,7 @@ type Server struct {
 	GRPCAddr    string `json:"grpcAddr"`
 	HAAddr      string `json:"haAddr"`
 	HTTPAddr    string `json:"httpAddr"`
+	ConsoleURL  string `json:"consoleUrl"`
 	Pid         int    `json:"-"`
 
 	config  Config
