@@ -63,7 +63,7 @@ type Core struct {
 
 	modes          requestModes
 	resets         resets
-	surveys        surveys
+	tallies        tallies
 	heads          heads
 	replicaCommits replicaCommits
 	rates          *rateSampler

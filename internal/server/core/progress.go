@@ -13,9 +13,9 @@ type GroupTopic struct{ Group, Topic string }
 type Progress struct {
 	// Lag is how many messages a group has not handled, in the queues where it has an offset.
 	Lag map[GroupTopic]int64
-	// LagSeconds is [Backlog.LagSeconds], from a [survey].
+	// LagSeconds is [Backlog.LagSeconds], from a [tally].
 	LagSeconds map[GroupTopic]int64
-	// DeadLetters has every group's, less those that were sent again, from a [survey].
+	// DeadLetters has every group's, less those that were sent again, from a [tally].
 	DeadLetters map[string]int64
 	// Jobs has the groups that lease their messages.
 	Jobs map[string]Jobs
@@ -37,7 +37,7 @@ func (c *Core) Progress(ctx context.Context) (Progress, error) {
 			sums.Jobs[p.Group] = Jobs{jobs.Leased + p.Leased, jobs.Retrying + p.Retrying, jobs.Dead + p.Dead}
 		}
 	}
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return sums, err
 	}

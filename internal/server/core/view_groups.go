@@ -65,9 +65,9 @@ type GroupListing struct {
 	DeadLetters bool `json:"deadLetters,omitempty"`
 }
 
-// ListGroups returns a page of the groups that the caller may see. Its figures are from a [survey].
+// ListGroups returns a page of the groups that the caller may see. Its figures are from a [tally].
 func (c *Core) ListGroups(ctx context.Context, from Caller, l GroupListing) (Page[GroupRow], error) {
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return Page[GroupRow]{}, err
 	}
@@ -223,7 +223,7 @@ type LagListing struct {
 }
 
 // ListLag returns a page of the pairs of group and topic that the caller may see. Without a
-// Group, its figures are from a [survey].
+// Group, its figures are from a [tally].
 func (c *Core) ListLag(ctx context.Context, from Caller, l LagListing) (Page[LagRow], error) {
 	if l.Topic != "" {
 		if _, err := c.Topic(from, l.Topic); err != nil {
@@ -240,7 +240,7 @@ func (c *Core) ListLag(ctx context.Context, from Caller, l LagListing) (Page[Lag
 		}
 		return lagColumns.rank(c.lagRows(ctx, g), l.Sort).page(from, l.Listing, visible)
 	}
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return Page[LagRow]{}, err
 	}

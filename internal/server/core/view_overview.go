@@ -151,12 +151,12 @@ type OverviewRequest struct {
 	HistorySeconds int64 `json:"historySeconds,omitempty"`
 }
 
-// Overview returns the state of the broker. Its figures are from a [survey].
+// Overview returns the state of the broker. Its figures are from a [tally].
 func (c *Core) Overview(ctx context.Context, from Caller, request OverviewRequest) (Overview, error) {
 	if err := c.mayOnCluster(from, acl.Get); err != nil {
 		return Overview{}, err
 	}
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return Overview{}, err
 	}
@@ -172,7 +172,7 @@ func (c *Core) Overview(ctx context.Context, from Caller, request OverviewReques
 			EarlyPercent: rule.EarlyPercent, ForcePercent: rule.ForcePercent, ExpiredBytes: stats.ExpiredBytes, ForcedBytes: stats.ForcedBytes,
 		},
 		Replication: replicationOf(stats, options.Replication.Master), Recovery: recoveryOf(c.store.Recovery()),
-		History: c.surveys.since(s.taken.UnixMilli() - 1000*min(request.HistorySeconds, 1<<32)),
+		History: c.tallies.since(s.taken.UnixMilli() - 1000*min(request.HistorySeconds, 1<<32)),
 	}
 	if !stats.FirstTime.IsZero() {
 		o.Retention.OldestMillis = stats.FirstTime.UnixMilli()
@@ -181,7 +181,7 @@ func (c *Core) Overview(ctx context.Context, from Caller, request OverviewReques
 	return o, nil
 }
 
-func (s *surveys) since(millis int64) []Point {
+func (s *tallies) since(millis int64) []Point {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(s.history), func(p Point) bool { return p.Millis <= millis })

@@ -51,7 +51,7 @@ func TestListsAreFilteredSortedAndPaged(t *testing.T) {
 	st.WantError(t, errorOf(c, c.ShowGroup, core.GroupName{Group: "none"}), core.ErrNoGroup)
 }
 
-func TestALargeBrokerReusesItsSurveyUntilItIsOldOrAnOperatorActs(t *testing.T) {
+func TestALargeBrokerReusesItsTallyUntilItIsOldOrAnOperatorActs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := start(t)
 		var topics []catalog.Topic

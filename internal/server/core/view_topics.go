@@ -91,9 +91,9 @@ type TopicListing struct {
 	All bool `json:"all,omitempty"`
 }
 
-// ListTopics returns a page of the topics that the caller may see. Its figures are from a [survey].
+// ListTopics returns a page of the topics that the caller may see. Its figures are from a [tally].
 func (c *Core) ListTopics(ctx context.Context, from Caller, l TopicListing) (Page[TopicRow], error) {
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return Page[TopicRow]{}, err
 	}
@@ -124,7 +124,7 @@ func (c *Core) ShowTopic(ctx context.Context, from Caller, name TopicName) (Topi
 	if err != nil {
 		return TopicDetail{}, err
 	}
-	s, err := c.survey(ctx)
+	s, err := c.tally(ctx)
 	if err != nil {
 		return TopicDetail{}, err
 	}

@@ -14,10 +14,10 @@ import (
 	"github.com/silo/silo/internal/store/offsets"
 )
 
-// A survey is the figures of all topics and groups at one moment, sorted in every way that a
+// A tally is the figures of all topics and groups at one moment, sorted in every way that a
 // list offers. It never changes. Taking one visits every queue and offset, so a large broker
 // answers from the last one for a while, and a page then costs the same as on a small broker.
-type survey struct {
+type tally struct {
 	taken    time.Time
 	versions [2]catalog.DataVersion // of the tables of topics and groups
 	size     int                    // queues and offsets
@@ -31,100 +31,100 @@ type survey struct {
 }
 
 const (
-	// smallSurvey is the size up to which each request takes a survey of its own.
-	smallSurvey = 1000
+	// smallTally is the size up to which each request takes a tally of its own.
+	smallTally = 1000
 	// A larger one serves this long, unless a topic or group is changed or an offset is reset.
-	surveyLifetime = 2 * housekeepingInterval
+	tallyLifetime = 2 * housekeepingInterval
 	// historyPoints covers an hour.
 	historyPoints = int(time.Hour / housekeepingInterval)
 )
 
-// surveys holds the last survey, and the history that earlier ones have left.
-type surveys struct {
+// tallies holds the last tally, and the history that earlier ones have left.
+type tallies struct {
 	taking sync.Mutex // one at a time, so that many requests can't take many
 
 	mu      sync.Mutex
-	last    *survey
-	changed time.Time // surveys from before this are out of date
+	last    *tally
+	changed time.Time // tallies from before this are out of date
 	history []Point
 }
 
 // outdate is called after an operator has changed some offsets or deleted their queues, which the next page must show.
 func (c *Core) outdate(changed func(GroupQueue) bool) {
 	c.heads.forget(changed)
-	c.surveys.mu.Lock()
-	defer c.surveys.mu.Unlock()
-	c.surveys.changed = time.Now()
+	c.tallies.mu.Lock()
+	defer c.tallies.mu.Unlock()
+	c.tallies.changed = time.Now()
 }
 
 func (c *Core) tableVersions() [2]catalog.DataVersion {
 	return [2]catalog.DataVersion{c.topics.Version(), c.groups.Version()}
 }
 
-// currentSurvey returns the last survey if it can answer a request from that time, or else nil.
-func (c *Core) currentSurvey(asked time.Time) *survey {
-	s := &c.surveys
+// currentTally returns the last tally if it can answer a request from that time, or else nil.
+func (c *Core) currentTally(asked time.Time) *tally {
+	s := &c.tallies
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch last := s.last; {
 	case last == nil:
 	case last.taken.After(asked):
 		return last
-	case last.size > smallSurvey && asked.Sub(last.taken) < surveyLifetime && last.taken.After(s.changed) && last.versions == c.tableVersions():
+	case last.size > smallTally && asked.Sub(last.taken) < tallyLifetime && last.taken.After(s.changed) && last.versions == c.tableVersions():
 		return last
 	}
 	return nil
 }
 
-// survey returns a survey that is recent enough.
-func (c *Core) survey(ctx context.Context) (*survey, error) {
+// tally returns a tally that is recent enough.
+func (c *Core) tally(ctx context.Context) (*tally, error) {
 	asked := time.Now()
-	if s := c.currentSurvey(asked); s != nil {
+	if s := c.currentTally(asked); s != nil {
 		return s, nil
 	}
-	c.surveys.taking.Lock()
-	defer c.surveys.taking.Unlock()
-	if s := c.currentSurvey(asked); s != nil {
+	c.tallies.taking.Lock()
+	defer c.tallies.taking.Unlock()
+	if s := c.currentTally(asked); s != nil {
 		return s, nil
 	}
-	return c.takeSurvey(ctx)
+	return c.takeTally(ctx)
 }
 
-// recordHistory takes a survey, and adds its point to the history.
+// recordHistory takes a tally, and adds its point to the history.
 func (c *Core) recordHistory(ctx context.Context) error {
-	c.surveys.taking.Lock()
-	defer c.surveys.taking.Unlock()
-	s, err := c.takeSurvey(ctx)
+	c.tallies.taking.Lock()
+	defer c.tallies.taking.Unlock()
+	s, err := c.takeTally(ctx)
 	if err != nil {
 		return err
 	}
-	c.surveys.mu.Lock()
-	defer c.surveys.mu.Unlock()
-	history := append(c.surveys.history, Point{s.taken.UnixMilli(), s.status.PutRate, s.status.GetRate, s.totals.Lag, s.totals.LagSeconds})
-	c.surveys.history = history[max(len(history)-historyPoints, 0):]
+	c.tallies.mu.Lock()
+	defer c.tallies.mu.Unlock()
+	history := append(c.tallies.history, Point{s.taken.UnixMilli(), s.status.PutRate, s.status.GetRate, s.totals.Lag, s.totals.LagSeconds})
+	c.tallies.history = history[max(len(history)-historyPoints, 0):]
 	return nil
 }
 
-// takeSurvey is called with surveys.taking held.
-func (c *Core) takeSurvey(ctx context.Context) (*survey, error) {
-	// The time and the versions come first, so that a change during the survey outdates it.
-	s := &survey{taken: time.Now(), versions: c.tableVersions(), status: c.Status(), consumers: map[string][]*LagRow{}}
-	if err := c.surveyGroups(ctx, s); err != nil {
+// takeTally is called with tallies.taking held.
+func (c *Core) takeTally(ctx context.Context) (*tally, error) {
+	// The time and the versions come first, so that a change during the tally outdates it.
+	s := &tally{taken: time.Now(), versions: c.tableVersions(), status: c.Status(), consumers: map[string][]*LagRow{}}
+	if err := c.tallyGroups(ctx, s); err != nil {
 		return nil, err
 	}
-	c.surveyTopics(s)
+	c.tallyTopics(s)
 	if err := ctx.Err(); err != nil { // which has cut some reads short
 		return nil, err
 	}
-	c.surveys.mu.Lock()
-	defer c.surveys.mu.Unlock()
-	c.surveys.last = s
+	c.tallies.mu.Lock()
+	defer c.tallies.mu.Unlock()
+	c.tallies.last = s
 	return s, nil
 }
 
 func isSystemGroup(name string) bool { return name == transaction.Group }
 
-func (c *Core) surveyGroups(ctx context.Context, s *survey) error {
+func (c *Core) tallyGroups(ctx context.Context, s *tally) error {
 	positions, err := c.store.Positions(ctx, offsets.Choice{})
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func (c *Core) surveyGroups(ctx context.Context, s *survey) error {
 	return nil
 }
 
-func (c *Core) surveyTopics(s *survey) {
+func (c *Core) tallyTopics(s *tally) {
 	queues := map[string][]consumequeue.Extent{}
 	for _, q := range c.store.Queues() {
 		queues[q.Queue.Topic] = append(queues[q.Queue.Topic], q)
