@@ -127,6 +127,12 @@ func TestWhatIsShippedNamesOnlyMetricsThatExist(t *testing.T) {
 		for _, rule := range file.Groups[0].Rules {
 			names = append(names, rule.Alert)
 			metrics.check(t, rule.Expr, rule.Annotations["summary"])
+			_, link, _ := strings.Cut(rule.Annotations["runbook_url"], "/blob/main/")
+			page, section, _ := strings.Cut(link, "#")
+			headings := captures(`(?m)^#+-(.*)`, strings.ToLower(strings.ReplaceAll(string(shipped(t, page)), " ", "-")))
+			if section != "" && !slices.Contains(headings, section) {
+				t.Errorf("%s links to %s, which does not exist", rule.Alert, link)
+			}
 		}
 		st.WantEqual(t, "the manual's alerts", captures("`(Silo\\w+)`", manual), names)
 	})
