@@ -127,7 +127,7 @@ func (r *rig) putUploads(s *shop) {
 }
 
 // join connects a push consumer, which stays until the test ends.
-func (r *rig) join(group, clientID, topic, tags string) *wiretest.Client {
+func (r *rig) join(group, clientID, topic, tags string) {
 	r.t.Helper()
 	beat, err := json.Marshal(map[string]any{"clientID": clientID, "consumerDataSet": []members.Consumer{{
 		Group: group, Type: "CONSUME_PASSIVELY", Model: "CLUSTERING", From: "CONSUME_FROM_FIRST_OFFSET",
@@ -141,7 +141,6 @@ func (r *rig) join(group, clientID, topic, tags string) *wiretest.Client {
 		c.Ask(wiretest.Request(wire.Heartbeat, string(beat)))
 		return nil
 	})
-	return c
 }
 
 // commit makes a group if it is new, and sets its offset in each queue of a topic.
