@@ -94,7 +94,7 @@ func (c *Core) ResendDeadLetters(ctx context.Context, from Caller, request Resen
 	if err != nil {
 		return MessageOutcomes{}, err
 	}
-	return c.actOnEach(ctx, from, request.LogOffsets, c.store.Leases().Acknowledge, func(ctx context.Context, r record.Record) (string, record.Span, error) {
+	return c.actOnEach(ctx, from, "dead letters are resent", request.LogOffsets, c.store.Leases().Acknowledge, func(ctx context.Context, r record.Record) (string, record.Span, error) {
 		if string(r.Topic()) != lease.DeadTopic(group) {
 			return "", record.Span{}, fault.Invalid("the message is in %s, and so is not a dead letter of group %s", r.Queue(), group)
 		}

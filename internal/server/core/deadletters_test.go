@@ -37,14 +37,14 @@ func (c *client) wantDead(group string, want ...string) (logOffsets []int64) {
 	return logOffsets
 }
 
-func (c *client) tryResend(group string, logOffsets ...int64) (core.MessageOutcomes, error) {
-	return c.ResendDeadLetters(c.t.Context(), c.from, core.ResendRequest{Group: group, LogOffsets: logOffsets})
+func (c *client) tryResend(logOffsets ...int64) (core.MessageOutcomes, error) {
+	return c.ResendDeadLetters(c.t.Context(), c.from, core.ResendRequest{Group: "g", LogOffsets: logOffsets})
 }
 
-// resend returns the topic to which a dead letter has gone.
-func (c *client) resend(group string, logOffset int64) string {
+// resend returns the topic to which a dead letter of the group g has gone.
+func (c *client) resend(logOffset int64) string {
 	c.t.Helper()
-	all, err := c.tryResend(group, logOffset)
+	all, err := c.tryResend(logOffset)
 	st.Must(c.t, refusal(all, err))
 	return all.Outcomes[0].Topic
 }
@@ -68,13 +68,14 @@ func (c *client) sendDead(bodies ...string) []int64 {
 func TestADeadLetterGoesBackToAGroupThatPulls(t *testing.T) {
 	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
 		letters := c.sendDead("a", "b", "c")
-		all, err := c.tryResend("g", letters[1], letters[1], 0, 1)
+		all, err := c.tryResend(letters[1], letters[1], 0, 1)
 		st.Must(t, err)
 		st.WantEqual(t, "the first outcome", all.Outcomes[0], core.MessageOutcome{LogOffset: letters[1], Done: true, Topic: retries.Topic})
 		wantProblem(t, all.Outcomes[1], "already been sent again")
 		wantProblem(t, all.Outcomes[2], "not a dead letter of group g")
 		wantProblem(t, all.Outcomes[3], "no message is at log offset 1")
 		st.WantEqual(t, "the counts", []int{all.Done, all.Failed}, []int{1, 3})
+		c.wantLogged(`msg="dead letters are resent" count=1`)
 
 		c = c.restart()
 		c.wantDead("g", "a", "c")
@@ -88,7 +89,7 @@ func TestADeadLetterGoesBackToAGroupThatPulls(t *testing.T) {
 		c.pull(pullOf("other", orders, 0)).wantBodies("a", "b", "c")
 
 		st.Must(t, c.retry("g", again.LogOffset(), never))
-		st.WantEqual(t, "where it goes the next time", c.resend("g", c.wantDead("g", "a", "c", "b")[2]), retries.Topic)
+		st.WantEqual(t, "where it goes the next time", c.resend(c.wantDead("g", "a", "c", "b")[2]), retries.Topic)
 	})
 }
 
@@ -97,7 +98,7 @@ func TestADeadLetterGoesBackToAGroupThatLeases(t *testing.T) {
 		c.send(message(orders, "m"))
 		c.wantPopped(popOf("other"), "m")
 		c.bury()
-		c.resend("g", c.wantDead("g", "m")[0])
+		c.resend(c.wantDead("g", "m")[0])
 		c.wantPopped(popOf("other"))
 		c.wantPopped(popOf("g"), "m")
 		c.restart().wantDead("g")
@@ -140,7 +141,7 @@ func TestADeadLetterGoesWhereTheGroupsClientsLook(t *testing.T) {
 					step(c)
 				}
 				c.putAll(1, func(int) engine.Message { return message(deadLetters, "m", test.properties...) })
-				all, err := c.tryResend("g", c.wantDead("g", "m")...)
+				all, err := c.tryResend(c.wantDead("g", "m")...)
 				st.Must(t, err)
 				st.WantEqual(t, "where it has gone", all.Outcomes[0].Topic, test.want)
 				switch test.want {
@@ -162,7 +163,7 @@ func TestDeadLettersInFurtherQueuesAreResentToo(t *testing.T) {
 		c.putAll(3, func(i int) engine.Message {
 			return message(record.Queue{Topic: deadLetters.Topic, ID: i}, fmt.Sprint(i), "RETRY_TOPIC", "orders")
 		})
-		c.resend("g", c.wantDead("g", "0", "1", "2")[1])
+		c.resend(c.wantDead("g", "0", "1", "2")[1])
 		c.restart().wantDead("g", "0", "2")
 	})
 }
@@ -174,7 +175,7 @@ func TestADoubleClickResendsOnce(t *testing.T) {
 		var clicks sync.WaitGroup
 		for range 4 {
 			clicks.Go(func() {
-				all, _ := c.tryResend("g", letters...)
+				all, _ := c.tryResend(letters...)
 				done.Add(int64(all.Done))
 			})
 		}
@@ -201,7 +202,7 @@ func TestAfterAPowerCutADeadLetterIsEitherListedOrResent(t *testing.T) {
 			letters := c.sendDead("a", "b")
 			synctest.Wait()
 			left.Store(step)
-			all, err := c.tryResend("g", letters...)
+			all, err := c.tryResend(letters...)
 			finished = left.Swap(0) > 0
 			process.Kill()
 			_ = c.Stop() // it fails, as the process is dead
@@ -229,7 +230,7 @@ func TestAfterAPowerCutADeadLetterIsEitherListedOrResent(t *testing.T) {
 func TestAReplicaRefusesAnOperatorsWrites(t *testing.T) {
 	simulated(t, coretest.Setup{Conf: []string{"brokerRole=SLAVE"}}, func(t *testing.T, c *client) {
 		ctx := t.Context()
-		st.WantError(t, st.ErrorOf(c.tryResend("g", 0)), core.ErrUnavailable, "replica")
+		st.WantError(t, st.ErrorOf(c.tryResend(0)), core.ErrUnavailable, "replica")
 		st.WantError(t, st.ErrorOf(c.SendMessage(ctx, c.from, core.NewMessage{Topic: orders.Topic, Body: "m"})), core.ErrUnavailable, "replica")
 		st.WantError(t, st.ErrorOf(c.RecallTimers(ctx, c.from, core.RecallRequest{LogOffsets: []int64{0}})), core.ErrNotMaster, "replica")
 		st.WantError(t, st.ErrorOf(c.ListTransactions(ctx, c.from, core.TransactionsRequest{})), core.ErrNotMaster, "ask the master")

@@ -16,20 +16,16 @@ func refusal(all core.MessageOutcomes, err error) error {
 // guardedMessages is the part of guardedMethods for the operations on messages.
 var guardedMessages = map[string]guarded{
 	"Search": {needsTopic, func(c *client, s subject) error {
-		_, err := c.Search(c.t.Context(), c.from, core.SearchRequest{Topic: s.queue.Topic})
-		return err
+		return errorOf(c, c.Search, core.SearchRequest{Topic: s.queue.Topic})
 	}},
 	"ShowMessage": {needsTopic, func(c *client, s subject) error {
-		_, err := c.ShowMessage(c.t.Context(), c.from, core.MessageName{LogOffset: &s.half.LogOffset})
-		return err
+		return errorOf(c, c.ShowMessage, core.MessageName{LogOffset: &s.half.LogOffset})
 	}},
 	"SendMessage": {needsTopic, func(c *client, s subject) error {
-		_, err := c.SendMessage(c.t.Context(), c.from, core.NewMessage{Topic: s.queue.Topic, Body: "m"})
-		return err
+		return errorOf(c, c.SendMessage, core.NewMessage{Topic: s.queue.Topic, Body: "m"})
 	}},
 	"ListTimers": {needsTopic, func(c *client, s subject) error {
-		_, err := c.ListTimers(c.t.Context(), c.from, core.TimersRequest{Topic: s.queue.Topic})
-		return err
+		return errorOf(c, c.ListTimers, core.TimersRequest{Topic: s.queue.Topic})
 	}},
 	"RecallTimers": {needsTopic, func(c *client, s subject) error {
 		timed := c.as("root").send(inAnHour(s.queue, "m"))
@@ -40,15 +36,12 @@ var guardedMessages = map[string]guarded{
 		return err
 	}},
 	"ListTransactions": {needsTopic, func(c *client, s subject) error {
-		_, err := c.ListTransactions(c.t.Context(), c.from, core.TransactionsRequest{Topic: s.queue.Topic})
-		return err
+		return errorOf(c, c.ListTransactions, core.TransactionsRequest{Topic: s.queue.Topic})
 	}},
 	"ListDeadLetters": {needsGroup, func(c *client, s subject) error {
-		_, err := c.ListDeadLetters(c.t.Context(), c.from, core.DeadLettersRequest{Group: s.group})
-		return err
+		return errorOf(c, c.ListDeadLetters, core.DeadLettersRequest{Group: s.group})
 	}},
 	"ResendDeadLetters": {needsGroup, func(c *client, s subject) error {
-		_, err := c.ResendDeadLetters(c.t.Context(), c.from, core.ResendRequest{Group: s.group, LogOffsets: []int64{0}})
-		return err
+		return errorOf(c, c.ResendDeadLetters, core.ResendRequest{Group: s.group, LogOffsets: []int64{0}})
 	}},
 }

@@ -46,10 +46,8 @@ type Transactions struct {
 // ListTransactions does one step of listing the open transactions.
 func (c *Core) ListTransactions(ctx context.Context, from Caller, request TransactionsRequest) (list Transactions, err error) {
 	topic, group := strings.TrimSpace(request.Topic), strings.TrimSpace(request.ProducerGroup)
-	if topic != "" {
-		if err := from.mayOnTopic(topic, acl.Subscribe); err != nil {
-			return list, err
-		}
+	if err := c.checkReadable(from, topic); err != nil {
+		return list, err
 	}
 	s, err := c.newScanner(from, request.Selection, request.Paging, "transactions", topic, group)
 	if err != nil {

@@ -26,8 +26,8 @@ type MessageOutcomes struct {
 }
 
 // actOnEach calls act with each message that the caller may read, and then waits once for all
-// the records that it has appended.
-func (c *Core) actOnEach(ctx context.Context, from Caller, logOffsets []int64, acknowledge func(context.Context, record.Span) error,
+// the records that it has appended. done is what it logs.
+func (c *Core) actOnEach(ctx context.Context, from Caller, done string, logOffsets []int64, acknowledge func(context.Context, record.Span) error,
 	act func(context.Context, record.Record) (topic string, appended record.Span, err error),
 ) (all MessageOutcomes, err error) {
 	if len(logOffsets) == 0 || len(logOffsets) > MaxPageItems {
@@ -69,6 +69,7 @@ func (c *Core) actOnEach(ctx context.Context, from Caller, logOffsets []int64, a
 	if all.Done == 0 {
 		return all, nil
 	}
+	c.config.Logger.Info(done, "count", all.Done, "account", from.Account.Key(), "by", from.Session.Addr())
 	// The store's own timeouts bound this.
 	if unsafe := acknowledge(context.WithoutCancel(ctx), last); unsafe != nil {
 		for i := range all.Outcomes {

@@ -99,6 +99,16 @@ func (c *Core) checkHasMessages(topic string, queueID *int) error {
 	return nil
 }
 
+// checkReadable returns an error if a list can't be limited to a topic. "" is all topics.
+func (c *Core) checkReadable(from Caller, topic string) error {
+	if topic == "" {
+		return nil
+	} else if err := from.mayOnTopic(topic, acl.Subscribe); err != nil {
+		return err
+	}
+	return c.checkHasMessages(topic, nil)
+}
+
 func (c *Core) newSearch(from Caller, r SearchRequest, subject ...any) (*search, error) {
 	r.Topic, r.OldestFirst = strings.TrimSpace(r.Topic), r.OldestFirst || r.Follow
 	if r.Topic != "" {

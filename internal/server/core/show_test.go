@@ -71,7 +71,7 @@ func TestTheFateOfAMessageInAGroupThatPulls(t *testing.T) {
 		c.wantFates(retried, "g deadLetter #2 %DLQ%g")
 		dead := *c.wantFates(offset, "g deadLetter #2 %DLQ%g")[0].LogOffset
 		c.wantFates(dead, "g deadLetter #2")
-		c.resend("g", dead)
+		c.resend(dead)
 		c.wantFates(offset, "g retrying #1 %RETRY%g")
 		c.wantFates(dead, "g retrying #1 %RETRY%g")
 	})
@@ -170,5 +170,25 @@ func TestWhatBecomesOfAHeldMessage(t *testing.T) {
 		c.wantHeld(forgotten.LogOffset, "discarded "+record.DiscardTopic)
 		st.Must(t, c.end(forgotten, true))
 		c.wantHeld(forgotten.LogOffset, "committed orders")
+	})
+}
+
+func TestATimerIsFollowedThroughItsRolledCopies(t *testing.T) {
+	simulated(t, coretest.Setup{Conf: []string{"mappedFileSizeCommitLog=4096"}}, func(t *testing.T, c *client) {
+		fired, recalled := c.send(message(orders, "fired", "TIMER_DELAY_SEC", "100")).LogOffset, c.send(inAnHour(orders, "recalled")).LogOffset
+		c.putAll(4, func(int) engine.Message { return message(orders, strings.Repeat("x", 1500)) })
+		// This rolls them as retention does, but leaves the originals in the log.
+		st.Must(t, st.ErrorOf(engine.Of(c.Store).Timers().Pin(t.Context(), recalled+1)))
+		rolled := c.waiting(core.TimersRequest{})
+		st.WantEqual(t, "the timers", bodiesOf(rolled), []string{"fired", "recalled"})
+		st.WantEqual(t, "whether they were rolled", rolled[0].LogOffset > recalled, true)
+		c.wantHeld(fired, "waiting")
+
+		st.Must(t, refusal(c.RecallTimers(t.Context(), c.from, core.RecallRequest{LogOffsets: []int64{recalled}})))
+		pass(101 * time.Second)
+		for i, want := range []string{"delivered orders", "recalled"} {
+			c.wantHeld([]int64{fired, recalled}[i], want)
+			c.wantHeld(rolled[i].LogOffset, want)
+		}
 	})
 }

@@ -55,10 +55,8 @@ type timerList struct {
 // ListTimers does one step of listing the waiting messages.
 func (c *Core) ListTimers(ctx context.Context, from Caller, request TimersRequest) (list Timers, err error) {
 	l := timerList{topic: strings.TrimSpace(request.Topic), timers: []Timer{}}
-	if l.topic != "" {
-		if err := from.mayOnTopic(l.topic, acl.Subscribe); err != nil {
-			return list, err
-		}
+	if err := c.checkReadable(from, l.topic); err != nil {
+		return list, err
 	}
 	if l.scanner, err = c.newScanner(from, request.Selection, request.Paging, "timers", l.topic); err != nil {
 		return list, err
@@ -171,7 +169,7 @@ func (c *Core) RecallTimers(ctx context.Context, from Caller, request RecallRequ
 	if c.IsReplica() {
 		return MessageOutcomes{}, errRecallAtReplica
 	}
-	return c.actOnEach(ctx, from, request.LogOffsets, c.store.AcknowledgeRecall, func(ctx context.Context, r record.Record) (string, record.Span, error) {
+	return c.actOnEach(ctx, from, "timers are recalled", request.LogOffsets, c.store.AcknowledgeRecall, func(ctx context.Context, r record.Record) (string, record.Span, error) {
 		to, _ := r.Destination()
 		if string(r.Topic()) == record.ScheduleTopic {
 			return "", record.Span{}, fault.Invalid("a message with a delay level can't be recalled; give a delivery time to one that may have to be")

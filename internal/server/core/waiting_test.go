@@ -65,6 +65,7 @@ func TestTimersAndDelayedMessagesAreListedSoonestFirst(t *testing.T) {
 		want(c, core.TimersRequest{Selection: core.Selection{Tag: "red"}}, "2s", "10s")
 		want(c, core.TimersRequest{Selection: core.Selection{Since: due["7s"], Until: due["9s"]}}, "7s", "8s", "9s")
 		want(c.as("outsider"), core.TimersRequest{}, "5s", "7s", "8s", "9s")
+		st.WantError(t, errorOf(c, c.ListTimers, core.TimersRequest{Topic: "misspelt"}), core.ErrNoTopic)
 		counts, err := c.TimerCounts(t.Context(), c.from)
 		st.Must(t, err)
 		st.WantEqual(t, "the counts, of which two topics have one hash", counts, map[string]int64{"orders": 2, "Aa": 1, "BB": 2})
@@ -167,7 +168,7 @@ func TestAnOperatorsMessageIsSentAsAProducersIs(t *testing.T) {
 		sent := c.compose(core.NewMessage{QueueID: new(2), Tag: "red", Keys: []string{"a", "b"}, Properties: map[string]string{"n": "1"}, Binary: []byte{0xff}})
 		m := c.show(sent.LogOffset).Message
 		st.WantEqual(t, "the place", m.Place, sent.Place)
-		st.WantEqual(t, "the message", fmt.Sprint(m.QueueID, m.Keys(), m.Tag(), m.Binary, m.Properties["n"], len(m.UniqueKey())), "2 [a b]red[255]132")
+		st.WantEqual(t, "the message", []any{m.QueueID, m.Keys(), m.Tag(), m.Binary, m.Properties["n"], len(m.UniqueKey())}, []any{2, []string{"a", "b"}, "red", []byte{0xff}, "1", 32})
 		st.WantEqual(t, "its id", m.UniqueKey(), sent.UniqueKey)
 
 		st.Must(t, c.UpdateTopic(c.from, catalog.NewTopic("fifo", 8), "+message.type=FIFO"))
