@@ -148,6 +148,7 @@ func (c *Core) find(ctx context.Context, from Caller, byTag bool, search engine.
 	if !byTag {
 		return c.store.Find(from.reading(ctx), search)
 	}
+	from.Account = nil // a query needs the same rights by tag as by key, and Query and Each check them
 	request := SearchRequest{Topic: search.Topic, Selection: Selection{Tag: search.Key, Since: max(search.Since.UnixMilli(), 0), Until: max(search.Until.UnixMilli(), 1)}}
 	for deadline, bytes := time.Now().Add(tagSearchTime), 0; time.Now().Before(deadline); {
 		request.Limit = search.MaxCount - len(spans)
