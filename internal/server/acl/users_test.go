@@ -80,7 +80,7 @@ func TestWhatIsMisspelledIsRefused(t *testing.T) {
 	for words, err := range map[string]error{
 		`action "Publish"`:       users.Grant("u", coretest.Policy("", "Topic:a Sub,Publish Deny")),
 		`"Topic:a*b*" is not`:    users.Grant("u", coretest.Policy("", "Topic:a*b* Sub")),
-		`policy type "Defualt"`:  users.Grant("u", coretest.Policy("Defualt", "Topic:a Sub")),
+		`policy type "Standard"`: users.Grant("u", coretest.Policy("Standard", "Topic:a Sub")),
 		`address "localhost/8"`:  users.Grant("u", coretest.Policy("", "Topic:a Sub Allow localhost/8")),
 		`"orders" is not`:        users.Revoke("u", "", "orders"),
 		`user status "disabled"`: users.Update(nil, acl.User{Name: "u", Status: "disabled"}),
