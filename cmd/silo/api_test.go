@@ -17,6 +17,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/broker"
 	"github.com/silo/silo/internal/cli/admin"
+	"github.com/silo/silo/internal/server/api"
 	"github.com/silo/silo/internal/test/apirecord"
 )
 
@@ -33,6 +34,11 @@ func TestAPI(t *testing.T) {
 	}
 
 	lines = append(lines, adminFields()...)
+	for _, op := range api.All() {
+		lines = append(lines, fmt.Sprintf("api %s writes=%t", op.Name, op.Writes))
+		lines = append(lines, declaredFields("api "+op.Name+" request", op.Request)...)
+		lines = append(lines, declaredFields("api "+op.Name+" result", op.Result)...)
+	}
 
 	// These have no type of their own, and are taken from real output.
 	dir := t.TempDir()
@@ -96,8 +102,13 @@ func declaredFields(prefix string, typ reflect.Type) (lines []string) {
 		}
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		name, inner := prefix+"."+name, field.Type
-		if inner.Kind() == reflect.Slice {
+		if inner == reflect.TypeFor[[]byte]() {
+			inner = reflect.TypeFor[string]() // in Base64
+		} else if inner.Kind() == reflect.Slice {
 			name, inner = name+"[]", inner.Elem()
+		}
+		if inner.Kind() == reflect.Pointer {
+			inner = inner.Elem()
 		}
 		if inner.Kind() == reflect.Struct {
 			lines = append(lines, declaredFields(name, inner)...)
@@ -107,7 +118,7 @@ func declaredFields(prefix string, typ reflect.Type) (lines []string) {
 	return lines
 }
 
-// adminFields lists what silo admin adds to the JSON of package api, which has a record of its own.
+// adminFields lists what silo admin adds to the JSON of package api.
 func adminFields() (lines []string) {
 	for name, shape := range map[string]any{
 		"broker": brokerJSON{}, "outcome": outcomeJSON{}, "item": itemJSON{}, "topic": topicJSON{}, "group": groupJSON{}, "offset": offsetJSON{},
