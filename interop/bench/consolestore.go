@@ -61,7 +61,7 @@ func (c *consoleStore) fill(ctx context.Context) (err error) {
 // bury has a group that leases give up on the first messages of the largest topic.
 func (c *consoleStore) bury(ctx context.Context, store *silo.Store) error {
 	left := c.topics
-	for job, err := range store.Receive(ctx, group, largestTopic, &silo.ReceiveOptions{MaxAttempts: 1}) {
+	for job, err := range store.Receive(ctx, group, largestTopic, &silo.ReceiveOptions{Lease: time.Minute, MaxAttempts: 1}) {
 		if err == nil {
 			err = job.Retry(ctx, 0)
 		}
