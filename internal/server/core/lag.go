@@ -86,10 +86,7 @@ func isRetryOf(group, topic string) bool {
 // lagRows returns a group's backlog in each topic that it subscribes to or has offsets in, by
 // topic. Its retry topics are included while they hold something for it.
 func (c *Core) lagRows(ctx context.Context, g *consumption) (rows []LagRow) {
-	byTopic := map[string][]engine.Position{}
-	for _, p := range g.positions {
-		byTopic[p.Queue.Topic] = append(byTopic[p.Queue.Topic], p)
-	}
+	byTopic := maps.Collect(runs(g.positions, func(p *engine.Position) string { return p.Queue.Topic }))
 	for _, s := range g.consumer.Subscriptions {
 		if _, exists := c.topics.Get(s.Topic); exists && byTopic[s.Topic] == nil {
 			byTopic[s.Topic] = nil
@@ -127,7 +124,7 @@ func (c *Core) lagRow(ctx context.Context, g *consumption, topic string, positio
 
 // offsetRows returns a group's progress in a topic's readable queues, and in any other where it has a position.
 func (c *Core) offsetRows(ctx context.Context, of GroupTopic, readable int, positions []engine.Position) []OffsetRow {
-	rows := make([]OffsetRow, readable, readable+1)
+	rows := make([]OffsetRow, readable)
 	for id := range rows {
 		rows[id].ID = id
 	}

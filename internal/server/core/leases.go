@@ -79,13 +79,13 @@ func (c *Core) addLeaseTopicsOf(ctx context.Context, choice offsets.Choice) erro
 	if c.IsReplica() || !c.store.State().Uses[record.Leases].Used {
 		return nil
 	}
-	positions, err := c.store.Positions(ctx, choice)
+	positions, err := c.store.Leases().Positions(ctx, choice.Group)
 	if err != nil {
 		return err
 	}
 	for _, p := range positions {
 		name := p.Queue.Topic
-		if _, listed := c.topics.Get(name); listed || !holdsCopies(p) {
+		if _, listed := c.topics.Get(name); listed || !holdsCopies(p) || choice.Topic != "" && name != choice.Topic {
 			continue
 		}
 		err := c.topics.Edit(func(e *topicEdit) error {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"sync"
@@ -122,6 +123,21 @@ func (c *Core) takeTally(ctx context.Context) (*tally, error) {
 	return s, nil
 }
 
+// runs yields the items of each key, without copying them. They must be sorted by it.
+func runs[T any](items []T, key func(*T) string) iter.Seq2[string, []T] {
+	return func(yield func(string, []T) bool) {
+		for start, end := 0, 0; start < len(items); start = end {
+			name := key(&items[start])
+			for end < len(items) && key(&items[end]) == name {
+				end++
+			}
+			if !yield(name, items[start:end:end]) {
+				return
+			}
+		}
+	}
+}
+
 func isSystemGroup(name string) bool { return name == transaction.Group }
 
 func (c *Core) tallyGroups(ctx context.Context, s *tally) error {
@@ -135,11 +151,9 @@ func (c *Core) tallyGroups(ctx context.Context, s *tally) error {
 	for name := range listed {
 		byGroup[name] = nil
 	}
-	for _, p := range positions {
-		byGroup[p.Group] = append(byGroup[p.Group], p)
-	}
+	maps.Insert(byGroup, runs(positions, func(p *engine.Position) string { return p.Group }))
 	var groups []GroupRow
-	var lag []LagRow
+	lag := make([]LagRow, 0, c.store.Offsets().Len())
 	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
 		if isSystemGroup(name) {
 			continue
@@ -161,10 +175,7 @@ func (c *Core) tallyGroups(ctx context.Context, s *tally) error {
 }
 
 func (c *Core) tallyTopics(s *tally) {
-	queues := map[string][]consumequeue.Extent{}
-	for _, q := range c.store.Queues() {
-		queues[q.Queue.Topic] = append(queues[q.Queue.Topic], q)
-	}
+	queues := maps.Collect(runs(c.store.Queues(), func(q *consumequeue.Extent) string { return q.Queue.Topic }))
 	listed, _ := c.topics.Select(nil)
 	s.size += max(s.status.Store.Queues, len(listed))
 	topics := make([]TopicRow, 0, len(listed))

@@ -257,12 +257,13 @@ func (g *Groups) keys(table *jsonfile.Object, c Choice) []string {
 
 // Find returns the selected offsets, sorted by group and then queue. Its cost does not
 // depend on how many other offsets there are.
-func (g *Groups) Find(c Choice) (found []Position, err error) {
-	err = g.edit(func(table *jsonfile.Object) bool {
-		found = positions(table, g.keys(table, c))
+func (g *Groups) Find(c Choice) ([]Position, error) {
+	var runs [][]Position
+	err := g.edit(func(table *jsonfile.Object) bool {
+		runs = positions(table, g.keys(table, c))
 		return false
 	})
-	return found, err
+	return sorted(runs), err // commits don't wait for the sorting
 }
 
 // Len returns how many pairs of group and topic there are, or 0 if they can't be read.
@@ -275,20 +276,40 @@ func (g *Groups) Len() (pairs int) {
 }
 
 // Positions returns all the consumer offsets in a table, sorted by group and then queue.
-func Positions(table *jsonfile.Object) []Position { return positions(table, table.Keys()) }
+func Positions(table *jsonfile.Object) []Position { return sorted(positions(table, table.Keys())) }
 
-func positions(table *jsonfile.Object, keys []string) (all []Position) {
+// positions returns the offsets under each of some keys, leaving out keys that have none.
+func positions(table *jsonfile.Object, keys []string) [][]Position {
+	runs := make([][]Position, 0, len(keys))
 	for _, key := range keys {
 		topic, group, ok := SplitKey(key)
-		for _, name := range table.Object(key).Keys() {
+		queues := table.Object(key)
+		run := make([]Position, 0, queues.Len())
+		for _, name := range queues.Keys() {
 			id, err := strconv.Atoi(name)
-			if next, found := table.Object(key).Int(name); ok && found && err == nil && next >= 0 {
-				all = append(all, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
+			if next, found := queues.Int(name); ok && found && err == nil && next >= 0 {
+				run = append(run, Position{Group: group, Queue: record.Queue{Topic: topic, ID: id}, Next: next})
 			}
 		}
+		if len(run) > 0 {
+			runs = append(runs, run)
+		}
 	}
-	slices.SortFunc(all, func(a, b Position) int { return cmp.Or(cmp.Compare(a.Group, b.Group), a.Queue.Compare(b.Queue)) })
-	return all
+	return runs
+}
+
+// sorted orders whole runs, each of one group and topic, which is much less work than ordering all offsets.
+func sorted(runs [][]Position) []Position {
+	for _, run := range runs {
+		slices.SortFunc(run, func(a, b Position) int { return cmp.Compare(a.Queue.ID, b.Queue.ID) })
+	}
+	slices.SortFunc(runs, func(a, b []Position) int {
+		if order := strings.Compare(a[0].Group, b[0].Group); order != 0 {
+			return order
+		}
+		return strings.Compare(a[0].Queue.Topic, b[0].Queue.Topic)
+	})
+	return slices.Concat(runs...)
 }
 
 // Forget durably removes the selected offsets. It ignores a zero Choice, and writes nothing
