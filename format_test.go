@@ -134,7 +134,7 @@ func TestFormat1KeepsTheBrokersState(t *testing.T) {
 		group, _ := groups.Get("billing")
 		st.WantEqual(t, "retries of billing", group.MaxRetries, 5)
 
-		transactions := transaction.New(engine.Of(store), transaction.Config{Logger: slog.New(slog.DiscardHandler)})
+		transactions := transaction.New(engine.Of(store), transaction.Config{Limits: func() (none transaction.Limits) { return none }, Logger: slog.New(slog.DiscardHandler)})
 		_, err = transactions.Lead(t.Context())
 		st.Must(t, err)
 		st.WantEqual(t, "open transactions", transactions.Open(), 1)
