@@ -179,6 +179,7 @@ func TestTheCostOfAPageDoesNotDependOnTheMessagesBeforeIt(t *testing.T) {
 		costAfter := func(messages int) int64 {
 			c.putAll(messages, func(i int) engine.Message { return message(record.Queue{Topic: orders.Topic, ID: i % queues}, "m") })
 			c = c.restart()
+			synctest.Wait() // what the broker starts in the background reads too
 			before := reads.Load()
 			st.WantEqual(t, "the messages examined", c.step(inOrders(core.Selection{})).Scanned, core.DefaultPageItems)
 			return reads.Load() - before
