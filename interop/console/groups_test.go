@@ -76,7 +76,7 @@ func TestAResetShowsAPreviewFirst(t *testing.T) {
 	r.follow("Back")
 	r.click("The oldest message")
 	r.follow("Preview")
-	r.wantText("#preview", "gets 25 messages again")
+	r.wantText("#preview", "repeats 25 messages")
 	r.open("/groups/billing/topics/orders")
 	wantOffsets("10", "8", "2", "5")
 

@@ -106,8 +106,8 @@ func (r *rig) putOrders(n int) (receipts []silo.Receipt) {
 		receipts = append(receipts, r.put(silo.Message{
 			Queue: silo.Queue{Topic: "orders", ID: i % 4}, Tag: status, Keys: []string{fmt.Sprint("order-", 1000+i)},
 			Properties: map[string]string{"UNIQ_KEY": uniqueKey(i), "region": []string{"eu", "us", "apac", "us"}[i%4], "amount": fmt.Sprint(amount)},
-			Body: fmt.Appendf(nil, `{"order":%d,"status":%q,"customer":{"id":9007199254740993,"name":%q},"total":%d.90,"items":[{"sku":"TEA-%03d","count":%d}]}`,
-				1000+i, status, []string{"Ada Okafor", "Li Ming", "Søren Holm", "María Ruiz", "Ivan Petrov"}[i%5], amount, i*13%200, 1+i%3),
+			Body: fmt.Appendf(nil, `{"order":%d,"status":%q,"customer":{"id":9007199254740993,"city":%q},"total":%d.90,"items":[{"sku":"TEA-%03d","count":%d}]}`,
+				1000+i, status, []string{"Lagos", "Hangzhou", "København", "Málaga", "Sofia"}[i%5], amount, i*13%200, 1+i%3),
 		}))
 	}
 	return receipts

@@ -260,7 +260,7 @@ func (t *tracing) fateAt(ctx context.Context, group string, at messageCopy, prop
 	if isRetry {
 		fate.Attempt, fate.Detail = at.attempts+1, fate.Detail+" in its retry topic"
 	}
-	fate.Detail += ", and has no later retry or dead letter of it. A reset or a late start passes messages too."
+	fate.Detail += ", and there is no later retry or dead letter. A reset or a late start could also have skipped it."
 	if !filterKnown && !isRetry {
 		fate.Detail += " The group is offline, so whether its subscription selects the message is not known."
 	}

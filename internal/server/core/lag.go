@@ -249,7 +249,7 @@ func (c *Core) diagnose(g *consumption, t catalog.Topic, row *LagRow) (Cause, st
 	case oldest.unmoved >= stuckAfter || row.GetRate == 0 && row.LagSeconds >= int64(stuckAfter/time.Second):
 		return Stuck, fmt.Sprintf("It does not get past offset %d of queue %d. A consumer hangs, or keeps failing on that message.", oldest.Next, oldest.ID)
 	case row.GetRate == 0:
-		return Slow, "It has members, and has consumed nothing lately. Check their logs."
+		return Slow, "Its consumers have taken nothing lately. Check their logs."
 	case row.GetRate > putRate:
 		left := time.Duration(min(float64(row.Lag)/(row.GetRate-putRate), 1e9)) * time.Second
 		return CatchingUp, fmt.Sprintf("It consumes %.1f messages a second and %.1f arrive, so it will catch up in about %v.", row.GetRate, putRate, cmp.Or(left, time.Second))
