@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/netip"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -69,7 +68,7 @@ func Join(users []User, acls []ACL) (orphans []string) {
 type user struct {
 	User
 	rules  []rule
-	denies bool // whether an entry denies reading some topic
+	denied Action // on some topic
 }
 
 func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
@@ -95,10 +94,13 @@ func (u User) checked() (*user, error) {
 	if len(merged(nil, u.Policies)) < len(u.Policies) {
 		policyErr = errors.New("it has two policies of one type, of which RocketMQ uses only the first; delete its policies, and create them again")
 	}
-	denies := slices.ContainsFunc(rules, func(r rule) bool {
-		return r.Decision == Deny && r.actions&Subscribe != 0 && (r.kind == TopicType || r.kind == "")
-	})
-	return &user{u, rules, denies}, cmp.Or(typeErr, statusErr, policyErr)
+	var denied Action
+	for _, r := range rules {
+		if r.Decision == Deny && (r.kind == TopicType || r.kind == "") {
+			denied |= r.actions
+		}
+	}
+	return &user{u, rules, denied}, cmp.Or(typeErr, statusErr, policyErr)
 }
 
 func (u *user) isActiveSuper() bool { return u != nil && u.Type == Super && u.Status == Enabled }
@@ -119,8 +121,8 @@ func (u *user) may(about Resource, need Action, from netip.Addr) error {
 			continue
 		case r.Decision == Deny:
 			reason = "the decision of its entry for " + r.Resource + " is Deny"
-		case r.isPrefix && u.denies && need&Subscribe != 0 && about.Type == TopicType && record.HoldsOthers(about.Name):
-			reason = "that topic holds the messages of others, of which some are denied; grant it by its name"
+		case r.isPrefix && (r.name != "" || u.denied&need != 0) && need&Subscribe != 0 && about.Type == TopicType && record.HoldsOthers(about.Name):
+			reason = "that topic holds the messages of all others, which are not all allowed; grant it by its name"
 		default:
 			return nil
 		}

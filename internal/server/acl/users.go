@@ -13,8 +13,19 @@ import (
 	"github.com/silo/silo/internal/store/checkpoint"
 )
 
-// ErrAlready is the ErrDenied of creating what exists, or of deleting what does not.
-var ErrAlready = fault.New(ErrDenied, "done already")
+var (
+	// ErrAlready is the ErrDenied of creating a user that exists, or of deleting policies that do not.
+	ErrAlready = fault.New(ErrDenied, "done already")
+	// ErrUnchanged is the result of a change that is allowed, and makes no difference. Its request succeeds.
+	ErrUnchanged = errors.New("nothing has changed")
+)
+
+func ignoreUnchanged(err error) error {
+	if errors.Is(err, ErrUnchanged) {
+		return nil
+	}
+	return err
+}
 
 // Users is the users of a broker, which it keeps in its store's directory. It is safe for
 // concurrent use. A change is durable before it takes effect. The methods that make one take
@@ -34,7 +45,7 @@ func openUsers(dir checkpoint.Dir, plain *Reloader, initial ...Credentials) (*Us
 	}
 	s := &Users{dir: dir, plain: plain}
 	s.table.Store(&loaded)
-	return s, s.edit(func(t table) error {
+	return s, ignoreUnchanged(s.edit(func(t table) error {
 		for _, who := range initial {
 			if who.Name != "" && t[who.Name] == nil {
 				if err := t.put(User{Name: who.Name, Password: who.Password, Type: Super}); err != nil {
@@ -43,7 +54,7 @@ func openUsers(dir checkpoint.Dir, plain *Reloader, initial ...Credentials) (*Us
 			}
 		}
 		return nil
-	})
+	}))
 }
 
 func (s *Users) current() table {
@@ -66,13 +77,16 @@ func (s *Users) edit(change func(table) error) error {
 	defer s.editing.Unlock()
 	old := s.current()
 	next := maps.Clone(old)
-	if err := change(next); err != nil || reflect.DeepEqual(next, old) {
+	if err := change(next); err != nil {
 		return err
+	} else if reflect.DeepEqual(next, old) {
+		return ErrUnchanged
 	}
 	if last := old.firstSuper(); last != nil && next.firstSuper() == nil {
 		return fault.New(ErrDenied, "%s is the last enabled super user, and nobody could make another; create another first", last.Name)
 	}
-	if err := next.save(s.dir); err != nil {
+	// A full disk must not keep anybody from shutting out the user who fills it.
+	if err := s.dir.WithRoom(func() error { return next.save(s.dir) }); err != nil {
 		return err
 	}
 	s.table.Store(&next)
@@ -84,7 +98,7 @@ func (s *Users) edit(change func(table) error) error {
 func (s *Users) All(by *Account) []User {
 	users := s.current().sorted()
 	for i, u := range users {
-		if !by.isSuper() && u.Name != by.key {
+		if !by.isSuper() && (!by.isUser() || u.Name != by.key) {
 			users[i].Password = ""
 		}
 	}
@@ -195,9 +209,9 @@ func (s *Users) Replace(users []User) error {
 	if err != nil {
 		return err
 	}
-	return s.edit(func(t table) error {
+	return ignoreUnchanged(s.edit(func(t table) error {
 		clear(t)
 		maps.Copy(t, theirs)
 		return nil
-	})
+	}))
 }

@@ -102,28 +102,33 @@ func (from Caller) mayOnBoth(group, topic string, a acl.Action) error {
 // mayPull is mayConsume for a pull and its offsets. A client that has switched from POP pulls
 // the retries of its pops too, which need the rights to the original topic. Their topic may hold
 // other groups' messages as well, so whatever reads it must check each record with mayRead.
-func (from Caller) mayPull(group, topic string) error { return from.mayPullOr(0, group, topic) }
+func (from Caller) mayPull(group, topic string) error {
+	return from.mayOnOffsets(group, topic, acl.Subscribe)
+}
 
-// mayPullOr is mayPull for a request that a policy may also allow by another action.
-func (from Caller) mayPullOr(other acl.Action, group, topic string) error {
-	a := acl.Subscribe | other
+// mayOnOffsets is mayOnBoth for a group's offsets in a topic, which may be that of its pops' retries.
+func (from Caller) mayOnOffsets(group, topic string, a acl.Action) error {
 	if original, isRetry := strings.CutPrefix(topic, lease.RetryTopic(group, "")); isRetry && from.mayOnBoth(group, original, a) == nil {
 		return nil
 	}
 	return from.mayOnBoth(group, topic, a)
 }
 
-// mayRead returns an error if the caller may not see a record that it has named by its offset,
-// or found in a retry topic.
-func (from Caller) mayRead(r record.Record) error {
+// toLookUp allows a look at a message whose key, id or offset the caller knows. Listing a
+// topic's messages, or handing one to a consumer, takes [acl.Subscribe] itself.
+const toLookUp = acl.Subscribe | acl.Get
+
+// mayRead returns an error if the caller may not do that to a record that it has named by its
+// offset, or found in a topic that holds others' messages or retries.
+func (from Caller) mayRead(r record.Record, a acl.Action) error {
 	topic := string(r.Topic())
 	if destination := r.Properties().Get(record.PropertyRealTopic); len(destination) > 0 && record.HoldsOthers(topic) {
 		topic = string(destination)
 	}
 	if owner, leased := leaseOf(r, topic); leased {
-		return from.mayOnBoth(owner.Group, owner.Topic, acl.Subscribe|acl.Get)
+		return from.mayOnBoth(owner.Group, owner.Topic, a)
 	}
-	return from.mayOnTopic(topic, acl.Subscribe|acl.Get)
+	return from.mayOnTopic(topic, a)
 }
 
 // mayInspectTopic returns an error if the caller may not see a topic's queues and offsets.

@@ -93,6 +93,10 @@ var guardedMethods = map[string]guarded{
 	"ExpireNow":       {needsAdmin, func(c *client, _ subject) error { return c.ExpireNow(c.t.Context(), c.from) }},
 	"Sweep":           {needsAdmin, func(c *client, _ subject) error { return c.Sweep(c.t.Context(), c.from) }},
 	"Readable":        {needsAdmin, func(c *client, s subject) error { return st.ErrorOf(c.Readable(c.from, s.pop().GroupTopic, nil)) }},
+	"ConsumerFor": {needsAdmin, func(c *client, s subject) error {
+		_, _, err := c.ConsumerFor(c.t.Context(), c.from, s.group, "root", s.plain.LogOffset)
+		return err
+	}},
 	"CloneOffsets": {needsAdmin, func(c *client, s subject) error {
 		return c.CloneOffsets(c.t.Context(), c.from, core.Clone{Source: s.group, Destination: "clone"})
 	}},

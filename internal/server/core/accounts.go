@@ -78,7 +78,7 @@ func (c *Core) editUser(from Caller, name, done string, edit func(*acl.Users) er
 	switch err = edit(users); {
 	case err == nil:
 		c.config.Logger.Info(done, "user", fmt.Sprintf("%.255s", name), "by", from.String())
-	case errors.Is(err, acl.ErrAlready) && c.IsReplica():
+	case errors.Is(err, acl.ErrUnchanged), errors.Is(err, acl.ErrAlready) && c.IsReplica():
 		return nil
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
@@ -111,4 +112,78 @@ func TestASignInEndsWithItsPasswordOrItsUser(t *testing.T) {
 func TestABrokerWithoutUsersSaysSo(t *testing.T) {
 	root := startGuarded(t)
 	st.WantError(t, st.ErrorOf(root.Users(root.from)), fault.ErrUnsupported, "authenticationEnabled")
+}
+
+func TestOnlyAWholeGrantOpensTheTopicsThatHoldOthers(t *testing.T) {
+	root := startWithUsers(t)
+	root.send(delayed(keyed(message(orders, "secret"), "k")))
+	query := func(entries ...string) error {
+		return st.ErrorOf(root.as(root.newUser(entries...)).query(record.ScheduleTopic, "k"))
+	}
+	st.WantError(t, query("Topic:* Get", "Topic:orders Get Deny"), core.ErrDenied, "by its name")
+	st.WantError(t, query("Topic:S* Sub"), core.ErrDenied, "by its name")
+	st.Must(t, query("Topic:* Get"))
+	st.Must(t, query("Topic:"+record.ScheduleTopic+" Get", "Topic:orders Get Deny"))
+}
+
+func TestGetLooksMessagesUpAndNeitherListsNorDeliversThem(t *testing.T) {
+	root := startWithUsers(t)
+	stored := root.send(keyed(message(orders, "m"), "k"))
+	root.send(inAnHour(orders, "m"))
+	st.Must(t, root.heartbeat(heartbeatOf("c", "g", orders.Topic)))
+	viewer := root.as(root.newUser("* Get"))
+	for _, topic := range []string{"", orders.Topic} {
+		found, err := viewer.Search(t.Context(), viewer.from, core.SearchRequest{Topic: topic, Selection: core.Selection{Key: "k"}})
+		st.Must(t, err)
+		st.WantEqual(t, "the messages with the key", len(found.Messages), 1)
+	}
+	st.WantError(t, errorOf(viewer, viewer.Search, core.SearchRequest{Topic: orders.Topic}), core.ErrDenied)
+	waiting, err := viewer.ListTimers(t.Context(), viewer.from, core.TimersRequest{})
+	st.Must(t, err)
+	st.WantEqual(t, "the timers", len(waiting.Timers), 0)
+
+	st.Must(t, st.ErrorOf(viewer.Consumer(viewer.from, "g", "c")))
+	for _, c := range []*client{viewer, root.as(root.newUser("Topic:* Get", "Group:g Sub")), root.as(root.newUser("Topic:* Sub", "Group:g Get"))} {
+		st.WantError(t, c.retry("g", stored.LogOffset, never), core.ErrDenied)
+		_, _, err := c.ConsumerFor(t.Context(), c.from, "g", "c", stored.LogOffset)
+		st.WantError(t, err, core.ErrDenied)
+	}
+	consumer := root.as(root.newUser("* Sub"))
+	_, _, err = consumer.ConsumerFor(t.Context(), consumer.from, "g", "c", stored.LogOffset)
+	st.Must(t, err)
+}
+
+func TestAGroupsOffsetsAreNotShownThroughAnother(t *testing.T) {
+	root := startWithUsers(t)
+	root.send(message(orders, "m"))
+	root.send(message(record.Queue{Topic: "%RETRY%own_other"}, "m"))
+	st.Must(t, root.tryCommit("own", orders, 0))
+	st.Must(t, root.tryCommit("own_other", orders, 1))
+	user := root.as(root.newUser("Topic:orders All", "Group:own All"))
+	st.WantError(t, errorOf(user, user.ListOffsets, core.OffsetListing{Group: "own", Topic: "%RETRY%own_other"}), core.ErrDenied)
+	st.WantError(t, user.CloneOffsets(t.Context(), user.from, core.Clone{Source: "own_other", Destination: "own"}), core.ErrDenied)
+	own := core.GroupTopic{Group: "own", Topic: orders.Topic}
+	st.WantError(t, st.ErrorOf(user.CorrectionOffsets(t.Context(), user.from, own, []string{"own"})), core.ErrDenied)
+	st.Must(t, st.ErrorOf(user.CorrectionOffsets(t.Context(), user.from, own, []string{"own_other"})))
+}
+
+func TestResumingATransactionNeedsTheRightToItsTopic(t *testing.T) {
+	root := startWithUsers(t, "transactionCheckMax=0", "transactionCheckInterval=5", "transactionTimeOut=1")
+	root.send(half(message(orders, "m")))
+	discarded := silo.Queue{Topic: record.DiscardTopic}
+	st.Eventually(t, "the discard", func() bool { return root.Store.Range(discarded).Max > 0 })
+	user := root.as(root.newUser("Topic:* All", "Topic:orders All Deny"))
+	st.WantError(t, st.ErrorOf(user.ResumeTransaction(t.Context(), user.from, int64(st.ReadQueue(t, root.Store, discarded)[0].LogOffset))), core.ErrDenied)
+}
+
+func TestOnlyAChangeOfAUserIsLogged(t *testing.T) {
+	root := startWithUsers(t)
+	name := root.newUser("Topic:orders Pub")
+	before := len(root.Logs.Containing("a user"))
+	st.Must(t, root.DeleteUser(root.from, "unknown"))
+	st.Must(t, root.UpdateUser(root.from, acl.User{Name: name}))
+	st.Must(t, root.Revoke(root.from, name, "", "Topic:other"))
+	st.WantEqual(t, "the lines about users", len(root.Logs.Containing("a user")), before)
+	st.Must(t, root.DeleteUser(root.from, name))
+	root.wantLogged("a user is deleted")
 }

@@ -145,7 +145,21 @@ func (c *Core) consumers(group string) (members.Consumer, []members.Member, erro
 
 // Consumer returns a member of a consumer group, so that an administrator can send it a request.
 func (c *Core) Consumer(from Caller, group, clientID string) (members.Member, error) {
-	if err := from.Account.Administer(acl.Resource{Type: acl.GroupType, Name: group}, acl.Get); err != nil {
+	return c.consumer(from, acl.Get, group, clientID)
+}
+
+// ConsumerFor is Consumer for a request to consume the message at a log offset, which it returns too.
+func (c *Core) ConsumerFor(ctx context.Context, from Caller, group, clientID string, logOffset int64) (members.Member, record.Record, error) {
+	m, err := c.consumer(from, acl.Subscribe, group, clientID)
+	if err != nil {
+		return m, nil, err
+	}
+	r, err := c.lookupTo(ctx, from, acl.Subscribe, logOffset)
+	return m, r, err
+}
+
+func (c *Core) consumer(from Caller, a acl.Action, group, clientID string) (members.Member, error) {
+	if err := from.Account.Administer(acl.Resource{Type: acl.GroupType, Name: group}, a); err != nil {
 		return members.Member{}, err
 	}
 	for _, m := range c.members.Members(members.ConsumerGroup(group)) {

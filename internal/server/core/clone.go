@@ -25,6 +25,9 @@ func (c *Core) CloneOffsets(ctx context.Context, from Caller, clone Clone) error
 	if err := from.mayOnGroup(clone.Destination, acl.Update); err != nil {
 		return err
 	}
+	if err := from.mayOnGroup(clone.Source, acl.Get|acl.Update); err != nil {
+		return err
+	}
 	if err := checkUserGroup(clone.Destination); err != nil {
 		return err
 	}

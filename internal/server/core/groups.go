@@ -176,10 +176,7 @@ func (c *Core) DeleteGroup(ctx context.Context, from Caller, name string, withOf
 // Readable reports whether a group may read a topic, as far as the forbiddenTable goes. If
 // set is not nil, it first changes that durably. As in RocketMQ, both need the right to update.
 func (c *Core) Readable(from Caller, of GroupTopic, set *bool) (bool, error) {
-	if err := from.mayOnGroup(of.Group, acl.Update); err != nil {
-		return false, err
-	}
-	if err := from.mayOnTopic(of.Topic, acl.Update); err != nil {
+	if err := from.mayOnBoth(of.Group, of.Topic, acl.Update); err != nil {
 		return false, err
 	}
 	if err := record.ValidateGroup(of.Group); err != nil {

@@ -19,10 +19,7 @@ import (
 
 // mayInspect returns an error if the caller may not see how a group consumes a topic.
 func (from Caller) mayInspect(of GroupTopic) error {
-	if err := from.mayOnGroup(of.Group, acl.Get); err != nil {
-		return err
-	}
-	return from.mayOnTopic(of.Topic, acl.Get)
+	return from.mayOnBoth(of.Group, of.Topic, acl.Get)
 }
 
 // SystemTopics returns the sorted names of the topics that tools don't count as an application's.
@@ -153,7 +150,12 @@ func (c *Core) CorrectionOffsets(ctx context.Context, from Caller, compared Grou
 	positions, err := c.store.Positions(ctx, offsets.Choice{Topic: compared.Topic})
 	lowest := map[int]int64{}
 	for _, p := range positions {
-		if known, found := lowest[p.Queue.ID]; (!found || p.Next < known) && p.Next >= c.store.Range(p.Queue).Min && !slices.Contains(ignoredGroups, p.Group) {
+		if slices.Contains(ignoredGroups, p.Group) {
+			continue
+		} else if err := from.mayInspectGroup(p.Group); err != nil {
+			return nil, err
+		}
+		if known, found := lowest[p.Queue.ID]; (!found || p.Next < known) && p.Next >= c.store.Range(p.Queue).Min {
 			lowest[p.Queue.ID] = p.Next
 		}
 	}

@@ -78,11 +78,16 @@ func (c *Core) EarliestMillis(ctx context.Context, from Caller, q record.Queue) 
 
 // Lookup returns the message at a log offset.
 func (c *Core) Lookup(ctx context.Context, from Caller, logOffset int64) (record.Record, error) {
+	return c.lookupTo(ctx, from, toLookUp, logOffset)
+}
+
+// lookupTo returns the message at a log offset, if the caller may do that to it.
+func (c *Core) lookupTo(ctx context.Context, from Caller, a acl.Action, logOffset int64) (record.Record, error) {
 	r, err := c.store.Lookup(from.reading(ctx), logOffset)
 	if err != nil {
 		return nil, c.logDamage(err)
 	}
-	if err := from.mayRead(r); err != nil {
+	if err := from.mayRead(r, a); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -115,7 +120,7 @@ type Matches struct {
 
 // Query searches the key index. Finding nothing is no error.
 func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error) {
-	if err := from.mayOnTopic(q.Topic, acl.Subscribe|acl.Get); err != nil {
+	if err := from.mayOnTopic(q.Topic, toLookUp); err != nil {
 		return Matches{}, err
 	}
 	if q.Unique {
@@ -176,7 +181,7 @@ func (c *Core) find(ctx context.Context, from Caller, byTag bool, search engine.
 // the query, and the retries of leases that the caller may not see.
 func (m Matches) Each(use func(record.Record)) error {
 	useIfAllowed := func(r record.Record) {
-		if m.reader == nil || m.reader.mayRead(r) == nil {
+		if m.reader == nil || m.reader.mayRead(r, toLookUp) == nil {
 			use(r)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/fetch"
 	"github.com/silo/silo/internal/store/offsets"
@@ -60,7 +61,7 @@ type MovedQueue struct {
 
 // MoveOffsets is [Core.ResetOffsets] with an account of what it does.
 func (c *Core) MoveOffsets(ctx context.Context, from Caller, m Move) (Moved, error) {
-	if err := c.mayChange(from.mayReset(m.Group, m.Topic)); err != nil {
+	if err := c.mayChange(from.mayOnBoth(m.Group, m.Topic, acl.Update)); err != nil {
 		return Moved{}, err
 	}
 	reset, err := c.resetOf(m)

@@ -28,7 +28,7 @@ func (c *Core) isYoung(ctx context.Context, q record.Queue) (bool, error) {
 // that has none gets 0 in a young queue, wherever its consumers would start by
 // themselves. Clients rely on that for a topic that the first send has just created.
 func (c *Core) Offset(ctx context.Context, from Caller, at GroupQueue, zeroIfYoung bool) (int64, error) {
-	if err := from.mayPullOr(acl.Get, at.Group, at.Queue.Topic); err != nil {
+	if err := from.mayOnOffsets(at.Group, at.Queue.Topic, acl.Subscribe|acl.Get); err != nil {
 		return 0, err
 	}
 	next, found, err := c.store.Committed(ctx, at.Group, at.Queue)
@@ -52,7 +52,7 @@ type Commit struct {
 // Commit sets a consumer offset, and creates the group if it is new.
 func (c *Core) Commit(ctx context.Context, from Caller, commit Commit) error {
 	q := commit.Queue
-	if err := from.mayPullOr(acl.Update, commit.Group, q.Topic); err != nil {
+	if err := from.mayOnOffsets(commit.Group, q.Topic, acl.Subscribe|acl.Update); err != nil {
 		return err
 	}
 	g, err := c.findGroup(commit.Group)

@@ -46,7 +46,7 @@ type Transactions struct {
 // ListTransactions does one step of listing the open transactions.
 func (c *Core) ListTransactions(ctx context.Context, from Caller, request TransactionsRequest) (list Transactions, err error) {
 	topic, group := strings.TrimSpace(request.Topic), strings.TrimSpace(request.ProducerGroup)
-	if err := c.checkReadable(from, topic); err != nil {
+	if err := c.checkReadable(from, topic, request.Selection); err != nil {
 		return list, err
 	}
 	s, err := c.newScanner(from, request.Selection, request.Paging, "transactions", topic, group)
@@ -60,7 +60,7 @@ func (c *Core) ListTransactions(ctx context.Context, from Caller, request Transa
 	} else if err := s.admit(c.transactions.Open() << 4); err != nil {
 		return list, err
 	}
-	open, err := c.openTransactions(from, topic)
+	open, err := c.openTransactions(from, s.needs(), topic)
 	if err != nil {
 		return list, err
 	}
@@ -94,7 +94,7 @@ func (c *Core) ListTransactions(ctx context.Context, from Caller, request Transa
 
 // openTransactions returns those of a topic, or of all, that the caller may see and whose half
 // messages can be read.
-func (c *Core) openTransactions(from Caller, topic string) ([]transaction.Opened, error) {
+func (c *Core) openTransactions(from Caller, need acl.Action, topic string) ([]transaction.Opened, error) {
 	open, err := c.transactions.List()
 	if err != nil {
 		return nil, fault.New(ErrNotMaster, "the broker is a replica, and only the master knows which transactions are open; ask the master")
@@ -102,7 +102,7 @@ func (c *Core) openTransactions(from Caller, topic string) ([]transaction.Opened
 	end, state, allowed := c.store.LogEnd(), c.store.State(), map[string]bool{}
 	return slices.DeleteFunc(open, func(o transaction.Opened) bool {
 		if _, asked := allowed[o.Topic]; !asked {
-			allowed[o.Topic] = (topic == "" || o.Topic == topic) && from.mayOnTopic(o.Topic, acl.Subscribe) == nil
+			allowed[o.Topic] = (topic == "" || o.Topic == topic) && from.mayOnTopic(o.Topic, need) == nil
 		}
 		return !allowed[o.Topic] || o.LogOffset >= end || o.LogOffset < state.DeletedBefore(o.Topic)
 	}), nil

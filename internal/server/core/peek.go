@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/lease"
 )
 
@@ -45,7 +46,7 @@ func (c *Core) Peek(ctx context.Context, from Caller, pop Pop) (records []record
 				continue // it has expired
 			}
 			// A retry topic can hold other groups' messages, whether it is the group's or the one that is named.
-			if owner, _ := leaseOf(r, q.Topic); owner == pop.GroupTopic || id != lease.RetryQueue && from.mayRead(r) == nil {
+			if owner, _ := leaseOf(r, q.Topic); owner == pop.GroupTopic || id != lease.RetryQueue && from.mayRead(r, acl.Subscribe) == nil {
 				records, bytes = append(records, r), bytes+len(r)
 			}
 			rest--

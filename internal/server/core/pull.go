@@ -9,6 +9,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/members"
@@ -217,7 +218,9 @@ func (p *Puller) readOnce(ctx context.Context, use func([]record.Record), parked
 	options := engine.GetOptions{Group: p.Group, MaxCount: p.MaxCount, MaxBytes: p.MaxBytes, Tags: selected.Tags()}
 	err = engine.ViewAs(p.from.reading(ctx), c.store, p.Queue, p.From, &options, selected.Match(), engine.Unconverted, func(page engine.Page) error {
 		if strings.HasPrefix(p.Queue.Topic, record.RetryPrefix) {
-			page.Records = slices.DeleteFunc(page.Records, func(r record.Record) bool { return isOthersRetry(r, p.Group) || p.from.mayRead(r) != nil })
+			page.Records = slices.DeleteFunc(page.Records, func(r record.Record) bool {
+				return isOthersRetry(r, p.Group) || p.from.mayRead(r, acl.Subscribe) != nil
+			})
 		}
 		found = len(page.Records) > 0
 		if found {

@@ -84,7 +84,7 @@ type Reset struct {
 // ResetOffsets moves a group's offsets durably, and returns the new ones. A group that
 // leases its messages gets all from there on again, even those that it has acknowledged.
 func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[record.Queue]int64, error) {
-	if err := from.mayReset(r.Group, r.Topic); err != nil {
+	if err := from.mayOnBoth(r.Group, r.Topic, acl.Update); err != nil {
 		return nil, err
 	}
 	r.Millis = min(r.Millis, latestMillis)
@@ -93,13 +93,6 @@ func (c *Core) ResetOffsets(ctx context.Context, from Caller, r Reset) (map[reco
 		return nil, err
 	}
 	return targets, c.applyReset(ctx, from, r, targets)
-}
-
-func (from Caller) mayReset(group, topic string) error {
-	if err := from.mayOnGroup(group, acl.Update); err != nil {
-		return err
-	}
-	return from.mayOnTopic(topic, acl.Update)
 }
 
 // applyReset takes all targets at once, so that an unreadable queue leaves the others unchanged.

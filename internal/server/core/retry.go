@@ -56,7 +56,7 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 	if t, found := c.topics.Get(record.RetryPrefix + g.Name); found && t.Perm&catalog.Write == 0 {
 		return Pending{}, fault.New(ErrDenied, "the topic %s lacks the permission to be written", t.Name)
 	}
-	failed, err := c.Lookup(ctx, from, r.LogOffset)
+	failed, err := c.lookupTo(ctx, from, acl.Subscribe, r.LogOffset)
 	if err != nil {
 		return Pending{}, err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/filter"
 	"github.com/silo/silo/internal/server/inflate"
 	"github.com/silo/silo/internal/store/commitlog"
@@ -46,6 +47,14 @@ type Selection struct {
 	// Since and Until bound the store time or, for a waiting message, the due time. Both are included.
 	Since int64 `json:"since,omitempty"`
 	Until int64 `json:"until,omitempty"`
+}
+
+// needs returns the action that the selection takes on a message's topic.
+func (s Selection) needs() acl.Action {
+	if strings.TrimSpace(s.Key+s.ID) != "" {
+		return toLookUp
+	}
+	return acl.Subscribe
 }
 
 // Paging asks for one step of a list of messages.
@@ -224,7 +233,7 @@ func (s *scanner) mayHaveTag(p fetch.Place) bool {
 func (s *scanner) selects(r record.Record, millis int64) bool {
 	p := r.Properties()
 	return millis >= s.Since && (s.Until == 0 || millis <= s.Until) && s.tags.Passes(p) && s.sql.Passes(p) &&
-		(s.Key == "" || p.Labels().HasKey(s.Key)) && (s.ID == "" || hasID(r, s.ID)) && s.from.mayRead(r) == nil
+		(s.Key == "" || p.Labels().HasKey(s.Key)) && (s.ID == "" || hasID(r, s.ID)) && s.from.mayRead(r, s.needs()) == nil
 }
 
 func hasID(r record.Record, id string) bool {

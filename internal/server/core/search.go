@@ -13,7 +13,6 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
-	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/consumequeue"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/fetch"
@@ -100,10 +99,10 @@ func (c *Core) checkHasMessages(topic string, queueID *int) error {
 }
 
 // checkReadable returns an error if a list can't be limited to a topic. "" is all topics.
-func (c *Core) checkReadable(from Caller, topic string) error {
+func (c *Core) checkReadable(from Caller, topic string, selection Selection) error {
 	if topic == "" {
 		return nil
-	} else if err := from.mayOnTopic(topic, acl.Subscribe); err != nil {
+	} else if err := from.mayOnTopic(topic, selection.needs()); err != nil {
 		return err
 	}
 	return c.checkHasMessages(topic, nil)
@@ -112,7 +111,7 @@ func (c *Core) checkReadable(from Caller, topic string) error {
 func (c *Core) newSearch(from Caller, r SearchRequest, subject ...any) (*search, error) {
 	r.Topic, r.OldestFirst = strings.TrimSpace(r.Topic), r.OldestFirst || r.Follow
 	if r.Topic != "" {
-		if err := from.mayOnTopic(r.Topic, acl.Subscribe); err != nil {
+		if err := from.mayOnTopic(r.Topic, r.needs()); err != nil {
 			return nil, err
 		}
 	}
@@ -319,7 +318,7 @@ func (s *search) lookUp(ctx context.Context) (ended bool, err error) {
 			s.at = searchPosition{Topic: topic, From: s.fetcher.Log.Start(), To: max(s.at.End, s.fetcher.Log.Start()), End: s.at.End}
 		}
 		// In these two kinds of topic, each record says who may read it.
-		if !record.HoldsOthers(topic) && !strings.HasPrefix(topic, record.RetryPrefix) && s.from.mayOnTopic(topic, acl.Subscribe) != nil {
+		if !record.HoldsOthers(topic) && !strings.HasPrefix(topic, record.RetryPrefix) && s.from.mayOnTopic(topic, s.needs()) != nil {
 			continue
 		} else if s.full(ctx) {
 			return false, nil

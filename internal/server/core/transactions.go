@@ -100,9 +100,9 @@ func (c *Core) ResumeTransaction(ctx context.Context, from Caller, logOffset int
 	if c.IsReplica() {
 		return Pending{}, fault.New(ErrNotMaster, "the broker is a replica; resume the transaction at its master")
 	}
-	r, err := c.store.Lookup(from.reading(ctx), logOffset)
+	r, err := c.lookupTo(ctx, from, acl.Update, logOffset)
 	if err != nil {
-		return Pending{}, c.logDamage(err)
+		return Pending{}, err
 	}
 	return c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.transactions.Resume(ctx, r) })
 }

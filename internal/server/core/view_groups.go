@@ -231,7 +231,7 @@ func (c *Core) ListLag(ctx context.Context, from Caller, l LagListing) (Page[Lag
 		}
 	}
 	visible := func(row *LagRow) bool {
-		return (l.Topic == "" || row.Topic == l.Topic) && from.maySeeProgress(row.Group, row.Topic) == nil
+		return (l.Topic == "" || row.Topic == l.Topic) && from.mayOnOffsets(row.Group, row.Topic, acl.Get) == nil
 	}
 	if l.Group != "" {
 		g, err := c.inspectGroup(ctx, from, l.Group)
@@ -245,14 +245,6 @@ func (c *Core) ListLag(ctx context.Context, from Caller, l LagListing) (Page[Lag
 		return Page[LagRow]{}, err
 	}
 	return s.lag.page(from, l.Listing, visible)
-}
-
-// maySeeProgress returns an error if the caller may not see a group's offsets in a topic.
-func (from Caller) maySeeProgress(group, topic string) error {
-	if err := from.mayOnGroup(group, acl.Get); err != nil || isRetryOf(group, topic) {
-		return err
-	}
-	return from.mayOnTopic(topic, acl.Get)
 }
 
 var offsetColumns = columns[OffsetRow]{
@@ -272,7 +264,7 @@ type OffsetListing struct {
 
 // ListOffsets returns a page of a topic's queues, each with a group's progress in it.
 func (c *Core) ListOffsets(ctx context.Context, from Caller, l OffsetListing) (Page[OffsetRow], error) {
-	if err := from.maySeeProgress(l.Group, l.Topic); err != nil {
+	if err := from.mayOnOffsets(l.Group, l.Topic, acl.Get); err != nil {
 		return Page[OffsetRow]{}, err
 	}
 	g, err := c.inspectGroup(ctx, from, l.Group)

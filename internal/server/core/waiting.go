@@ -55,7 +55,7 @@ type timerList struct {
 // ListTimers does one step of listing the waiting messages.
 func (c *Core) ListTimers(ctx context.Context, from Caller, request TimersRequest) (list Timers, err error) {
 	l := timerList{topic: strings.TrimSpace(request.Topic), timers: []Timer{}}
-	if err := c.checkReadable(from, l.topic); err != nil {
+	if err := c.checkReadable(from, l.topic, request.Selection); err != nil {
 		return list, err
 	}
 	if l.scanner, err = c.newScanner(from, request.Selection, request.Paging, "timers", l.topic); err != nil {

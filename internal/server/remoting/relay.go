@@ -25,19 +25,9 @@ func relay(c call) (reply, error) {
 	if err := c.Invalid(); err != nil {
 		return reply{}, err
 	}
-	member, err := c.core.Consumer(c.from, group, id)
+	member, message, err := c.consumerToAsk(group, id)
 	if err != nil {
 		return reply{}, err
-	}
-	var message record.Record
-	if c.Code == wire.ConsumeDirectly {
-		_, offset, err := record.ParseID(c.Text("msgId"))
-		if err != nil {
-			return reply{}, err
-		}
-		if message, err = c.core.Lookup(c.Context(), c.from, offset); err != nil {
-			return reply{}, err
-		}
 	}
 	c.Release() // the response may have to come over this same connection
 	ctx, cancel := context.WithTimeout(c.Context(), relayTimeout)
@@ -55,6 +45,19 @@ func relay(c call) (reply, error) {
 		return reply{}, wire.Errorf(wire.ConsumerTimeout, "the consumer %s has not answered within %v", id, relayTimeout)
 	}
 	return answer, err
+}
+
+// consumerToAsk also returns the message that it is to consume, if any.
+func (c call) consumerToAsk(group, clientID string) (members.Member, record.Record, error) {
+	if c.Code != wire.ConsumeDirectly {
+		member, err := c.core.Consumer(c.from, group, clientID)
+		return member, nil, err
+	}
+	_, offset, err := record.ParseID(c.Text("msgId"))
+	if err != nil {
+		return members.Member{}, nil, err
+	}
+	return c.core.ConsumerFor(c.Context(), c.from, group, clientID, offset)
 }
 
 func (c call) askRemoting(ctx context.Context, consumer session, member members.Member, message record.Record) (reply, error) {
