@@ -33,16 +33,10 @@ func TestAnAccountSeesAndChangesOnlyTheMessagesThatItMay(t *testing.T) {
 
 	r.open("/timers")
 	r.wantOrders(1237, 1238, 1239)
-	r.click("Select order-1237")
-	r.follow("Recall selected")
-	r.follow("Recall")
-	st.WantEqual(t, "the outcomes", r.texts(outcomeCells), []string{"order-1237", "Failed"})
-	st.WantEqual(t, "the messages that wait", len(waitingIn(t, r.store)), 5)
-
-	r.open("/messages/send?topic=orders")
-	r.fill("Body", "m")
-	st.WantEqual(t, "the status of a send", r.follow("Send"), http.StatusForbidden)
-	st.WantEqual(t, "the body in the form", r.value("Body"), "m")
+	r.wantCount("[name=picked], [data-picks]", 0)
+	r.open("/messages?topic=orders")
+	r.wantNoText("main", "Send a message")
+	st.WantEqual(t, "the status of the form that sends", r.open("/messages/send?topic=orders"), http.StatusForbidden)
 }
 
 func TestAnAccountThatMayOnlySendIsToldThatItHas(t *testing.T) {

@@ -127,15 +127,33 @@ func (a *Account) Admin() error {
 	return fault.New(ErrUnauthorized, "this request needs an account with admin: true, which %s does not have", a.key)
 }
 
+// MayOnSome reports whether there is any topic, or any group, to which the account may do that.
+// need is Publish or Create.
+func (a *Account) MayOnSome(kind Type, need Action) bool {
+	switch {
+	case a.isUser() && !a.unchecked:
+		return slices.ContainsFunc(a.user.rules, func(r rule) bool {
+			example := Resource{kind, r.name}
+			if r.isPrefix {
+				example.Name += "\x00" // which no more specific entry can match
+			}
+			return r.Decision == Allow && r.matches(example, need, a.from) && a.user.may(example, need, a.from) == nil
+		})
+	case need == Publish:
+		return a.Producer() == nil
+	}
+	return a.Admin() == nil
+}
+
 // Creator returns an error if the account may create no topic or group, whatever its name.
 func (a *Account) Creator() error {
 	switch {
-	case !a.isUser() || a.unchecked:
+	case !a.isUser():
 		return a.Admin()
-	case slices.ContainsFunc(a.user.rules, func(r rule) bool { return r.Decision == Allow && r.actions&Create != 0 }):
+	case a.MayOnSome(TopicType, Create), a.MayOnSome(GroupType, Create):
 		return nil
 	}
-	return fault.New(ErrUnauthorized, "%s has no permission to create anything; grant Create with silo admin acl create", Subject(a.key))
+	return fault.New(ErrUnauthorized, "%s has no permission to create anything from %s; grant Create with silo admin acl create", Subject(a.key), a.from)
 }
 
 // Manager returns an error for an administrator of plain_acl.yml whose rights are limited. It

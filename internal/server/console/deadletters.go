@@ -32,18 +32,24 @@ func exportDeadLetters(r *request) error {
 }
 
 func (r *request) deadLetterScan(oldestFirst bool) *scan {
-	return r.newScan("dead-letters", func(selection core.Selection, paging core.Paging) (batch, error) {
+	mayResend := r.core.MayResend(r.from, r.text("group")) == nil
+	s := r.newScan("dead-letters", func(selection core.Selection, paging core.Paging) (batch, error) {
 		list, err := r.core.ListDeadLetters(r.ctx, r.from, core.DeadLettersRequest{
 			Group: r.text("group"), Topic: r.text("topic"), Selection: selection, OldestFirst: oldestFirst, Paging: paging,
 		})
-		b := batchOf(list.SearchResult, true)
+		b := batchOf(list.SearchResult, mayResend)
 		b.Total = &list.Total
 		return b, err
 	})
+	s.MayAct = mayResend
+	return s
 }
 
 func resendDeadLetters(r *request) error {
 	s, group := r.deadLetterScan(true), r.text("group")
+	if err := r.core.MayResend(r.from, group); err != nil {
+		return err
+	}
 	var caveats []string
 	if r.PostForm.Has("all") {
 		picked, problems, err := pickAll(s)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 )
@@ -19,7 +20,7 @@ func listGroups(r *request) error {
 		return err
 	}
 	l.Total = page.Total
-	return r.show("groups.html", "Consumer groups", map[string]any{"List": l, "Groups": page.Items, "Behind": behind, "MayCreate": r.mayCreate()})
+	return r.show("groups.html", "Consumer groups", map[string]any{"List": l, "Groups": page.Items, "Behind": behind, "MayCreate": r.mayOnSome(acl.GroupType, acl.Create)})
 }
 
 func (r *request) group() (core.GroupDetail, error) {
@@ -59,7 +60,7 @@ func groupChange(name string, f *settingsForm) core.GroupChange {
 }
 
 func newGroup(r *request) error {
-	if !r.mayCreate() {
+	if !r.mayOnSome(acl.GroupType, acl.Create) {
 		return r.refusal("create a consumer group")
 	}
 	g := catalog.NewGroup("")

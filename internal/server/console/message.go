@@ -39,7 +39,9 @@ type messagePage struct {
 	Body   shownBody
 	Badges map[string]badge
 	Group  string // the only one whose fate is asked for
-	DeadIn string // the group in whose list of dead letters it is
+	// These are set if the account may resend it to a group, or may recall it.
+	ResendTo  string
+	MayRecall bool
 }
 
 func showMessage(r *request) error {
@@ -52,11 +54,12 @@ func showMessage(r *request) error {
 		return err
 	}
 	page.Body = showBody(page.Message, r.text("as"))
-	if group, isDead := strings.CutPrefix(page.Message.Topic, record.DeadPrefix); isDead {
+	page.MayRecall = page.Held != nil && page.Held.Recallable && r.core.MayRecallTimers(r.from, page.Held.Topic) == nil
+	if group, isDead := strings.CutPrefix(page.Message.Topic, record.DeadPrefix); isDead && r.core.MayResend(r.from, group) == nil {
 		// After an error, the page merely lacks its button.
 		listed, _ := r.core.ListDeadLetters(r.ctx, r.from, core.DeadLettersRequest{Group: group, Selection: core.Selection{ID: page.Message.OffsetID}})
 		if len(listed.Messages) > 0 {
-			page.DeadIn = group
+			page.ResendTo = group
 		}
 	}
 	return r.show("message.html", "Message in "+page.Message.Topic, page)

@@ -77,7 +77,7 @@ func (r *request) messageScan() *scan {
 		found, err := r.core.Search(r.ctx, r.from, search)
 		return batchOf(found, false), err
 	})
-	s.Tail = tail
+	s.Tail, s.MayAct = tail, r.maySend()
 	return s
 }
 

@@ -27,7 +27,9 @@ type scan struct {
 	Kind  string // messages, timers, transactions or dead-letters: it selects the columns and the actions
 	Query url.Values
 	Tail  bool
-	step  func(core.Paging) (batch, error)
+	// MayAct is set if the list's action is offered: a send, a recall or a resend.
+	MayAct bool
+	step   func(core.Paging) (batch, error)
 
 	batch
 	// Mistakes has what is wrong with the search, by the name of its field, or else under "".

@@ -9,12 +9,24 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 )
 
 const sendTitle = "Send a message"
 
+// maySend reports whether the account may send to the topic of the URL or, without one, to any.
+func (r *request) maySend() bool {
+	if topic := r.text("topic"); topic != "" {
+		return r.core.MaySend(r.from, topic) == nil
+	}
+	return r.mayOnSome(acl.TopicType, acl.Publish)
+}
+
 func showSend(r *request) error {
+	if !r.mayOnSome(acl.TopicType, acl.Publish) {
+		return r.refusal("send a message")
+	}
 	page := map[string]any{"Form": r.Form}
 	if r.text("topic") == "" {
 		topics, err := r.largestTopics()
@@ -22,6 +34,8 @@ func showSend(r *request) error {
 			return err
 		}
 		page["Topics"] = topics
+	} else if err := r.core.MaySend(r.from, r.text("topic")); err != nil {
+		return err
 	}
 	return r.show("send.html", sendTitle, page)
 }

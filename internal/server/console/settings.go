@@ -7,6 +7,7 @@ import (
 	"net/url"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 )
 
@@ -96,5 +97,7 @@ func (r *request) refusal(action string) error {
 	return fault.New(core.ErrDenied, "this account may not %s", action)
 }
 
-// mayCreate reports whether it is worth offering to create a topic or a group.
-func (r *request) mayCreate() bool { return !r.core.IsReplica() && r.from.Account.Creator() == nil }
+// mayOnSome reports whether it is worth offering an action before its topic or group is chosen.
+func (r *request) mayOnSome(kind acl.Type, a acl.Action) bool {
+	return !r.core.IsReplica() && r.from.Account.MayOnSome(kind, a)
+}

@@ -1,19 +1,25 @@
 package console
 
-import "github.com/silo/silo/internal/server/core"
+import (
+	"github.com/silo/silo/internal/server/acl"
+	"github.com/silo/silo/internal/server/core"
+)
 
 func showTimers(r *request) error   { return r.showScan(r.timerScan(), "Timers") }
 func exportTimers(r *request) error { return r.export(r.timerScan(), "timers") }
 
 func (r *request) timerScan() *scan {
-	return r.newScan("timers", func(selection core.Selection, paging core.Paging) (batch, error) {
+	s := r.newScan("timers", func(selection core.Selection, paging core.Paging) (batch, error) {
 		list, err := r.core.ListTimers(r.ctx, r.from, core.TimersRequest{Topic: r.text("topic"), Selection: selection, Paging: paging})
 		b := batch{Step: list.Step, Total: list.Total}
 		for _, t := range list.Timers {
-			b.Rows = append(b.Rows, scanRow{Message: t.Message, Selectable: t.Recallable, DelayLevel: t.DelayLevel})
+			b.Rows = append(b.Rows, scanRow{Message: t.Message, Selectable: t.Recallable && r.core.MayRecallTimers(r.from, t.Message.Topic) == nil, DelayLevel: t.DelayLevel})
 		}
 		return b, err
 	})
+	topic := r.text("topic")
+	s.MayAct = r.mayOnSome(acl.TopicType, acl.Publish) && (topic == "" || r.core.MayRecallTimers(r.from, topic) == nil)
+	return s
 }
 
 func recallTimers(r *request) error {

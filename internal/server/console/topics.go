@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
 )
 
@@ -18,7 +19,7 @@ func listTopics(r *request) error {
 		return err
 	}
 	l.Total = page.Total
-	return r.show("topics.html", "Topics", map[string]any{"List": l, "Topics": page.Items, "All": all, "MayCreate": r.mayCreate()})
+	return r.show("topics.html", "Topics", map[string]any{"List": l, "Topics": page.Items, "All": all, "MayCreate": r.mayOnSome(acl.TopicType, acl.Create)})
 }
 
 func (r *request) topic() (core.TopicDetail, error) {
@@ -50,7 +51,7 @@ func showTopic(r *request) error {
 }
 
 func newTopic(r *request) error {
-	if !r.mayCreate() {
+	if !r.mayOnSome(acl.TopicType, acl.Create) {
 		return r.refusal("create a topic")
 	}
 	return r.show("topic-settings.html", "Create a topic", newSettingsForm("", "queues", core.DefaultQueues))

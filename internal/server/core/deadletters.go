@@ -79,15 +79,21 @@ type ResendRequest struct {
 	LogOffsets []int64 `json:"commitLogOffsets"`
 }
 
+// MayResend returns the error with which [Core.ResendDeadLetters] would refuse all of a group's dead letters.
+func (c *Core) MayResend(from Caller, group string) error {
+	if err := record.ValidateGroup(group); err != nil {
+		return err
+	} else if err := from.mayConsume(group, lease.DeadTopic(group)); err != nil {
+		return err
+	}
+	return c.checkSendable(lease.DeadTopic(group))
+}
+
 // ResendDeadLetters gives dead letters back to their group, and to no other, with all their
 // attempts. One record both stores the retry and takes the dead letter off the list.
 func (c *Core) ResendDeadLetters(ctx context.Context, from Caller, request ResendRequest) (MessageOutcomes, error) {
 	group := strings.TrimSpace(request.Group)
-	if err := record.ValidateGroup(group); err != nil {
-		return MessageOutcomes{}, err
-	} else if err := from.mayConsume(group, lease.DeadTopic(group)); err != nil {
-		return MessageOutcomes{}, err
-	} else if err := c.checkSendable(lease.DeadTopic(group)); err != nil {
+	if err := c.MayResend(from, group); err != nil {
 		return MessageOutcomes{}, err
 	}
 	g, err := c.findGroup(group)

@@ -31,6 +31,8 @@ var guardedMessages = map[string]guarded{
 		timed := c.as("root").send(inAnHour(s.queue, "m"))
 		return refusal(c.RecallTimers(c.t.Context(), c.from, core.RecallRequest{LogOffsets: []int64{timed.LogOffset}}))
 	}},
+	"MayRecallTimers": {needsTopic, func(c *client, s subject) error { return c.MayRecallTimers(c.from, s.queue.Topic) }},
+	"MayResend":       {needsGroup, func(c *client, s subject) error { return c.MayResend(c.from, s.group) }},
 	"TimerCounts": {needsAdmin, func(c *client, _ subject) error {
 		_, err := c.TimerCounts(c.t.Context(), c.from)
 		return err

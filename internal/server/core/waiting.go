@@ -176,13 +176,18 @@ func (c *Core) RecallTimers(ctx context.Context, from Caller, request RecallRequ
 		} else if !r.In(record.TimerQueue) {
 			return "", record.Span{}, fault.Invalid("the message is in %s, and so is not a timer", r.Queue())
 		}
-		// recallMessageEnable is for producers, and does not stop whoever may change the topic.
-		if err := c.mayRecall(from, to.Topic, from.mayOnTopic(to.Topic, acl.Update) == nil); err != nil {
+		if err := c.MayRecallTimers(from, to.Topic); err != nil {
 			return "", record.Span{}, err
 		}
 		span, err := c.store.Timers().RecallID(ctx, timer.ID(r))
 		return to.Topic, span, err
 	})
+}
+
+// MayRecallTimers returns the error with which [Core.RecallTimers] would refuse a topic's timers.
+// recallMessageEnable is for producers, and does not stop whoever may change the topic.
+func (c *Core) MayRecallTimers(from Caller, topic string) error {
+	return c.mayRecall(from, topic, from.mayOnTopic(topic, acl.Update) == nil)
 }
 
 // TimerCounts returns how many timers wait for each topic that has any. It reads the index of all timers.
