@@ -30,7 +30,7 @@ func (a *app) groupsCommand() *cobra.Command {
 one, and its lag: how many messages the queue holds from there on.
 
 A running broker saves its groups' offsets every few seconds, so the lag shown
-can be that much too high.
+can be that much too high. "silo admin lag" asks the broker itself.
 
 For a group that leases its messages, the lag leaves out those that it has
 acknowledged. LEASED counts the jobs being worked on, RETRYING those that have
@@ -49,6 +49,7 @@ failed and will come again, and DEAD the dead letters not yet sent again.`,
 			if err != nil {
 				return err
 			}
+			a.explainStaleOffsets()
 			return a.printPositions(store, slices.DeleteFunc(positions, func(p silo.Position) bool {
 				return group != "" && p.Group != group || topic != "" && p.Queue.Topic != topic && p.Queue.Topic != lease.RetryTopic(p.Group, topic)
 			}))
