@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -76,7 +77,6 @@ With access control, name an account in a --credentials file, which has the line
 func noun(command *cobra.Command, verbs ...*cobra.Command) *cobra.Command {
 	command.AddCommand(verbs...)
 	command.SuggestionsMinimumDistance = 2
-	command.FParseErrWhitelist.UnknownFlags = true // they are those of the subcommand that was meant
 	command.RunE = func(command *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			return command.Help()
@@ -86,6 +86,12 @@ func noun(command *cobra.Command, verbs ...*cobra.Command) *cobra.Command {
 		}
 		return usagef("unknown command %q", args[0])
 	}
+	command.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
+		if before := command.Flags().Args(); failed == command && len(before) > 0 {
+			return command.RunE(command, before) // the flag belongs to the subcommand that was meant
+		}
+		return err
+	})
 	return command
 }
 
@@ -114,21 +120,32 @@ func (m *adminApp) online(command *cobra.Command, run func(ctx context.Context, 
 func checkArguments(command *cobra.Command, args []string) (err error) {
 	usage, _, _ := strings.Cut(command.Use, " -")
 	names := strings.Fields(usage)[1:]
-	for i, name := range names {
-		if i < len(args) && args[i] == "" || i >= len(args) && !strings.HasPrefix(name, "[") {
-			return fmt.Errorf("%s is missing", strings.Trim(name, "[.]"))
-		}
-	}
-	if len(args) > len(names) && !strings.Contains(usage, "...") {
+	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+		return fmt.Errorf("%s is missing", strings.Trim(names[len(args)], "."))
+	} else if len(args) > len(names) && !strings.Contains(usage, "...") {
 		return fmt.Errorf("unexpected argument %q", args[len(names)])
 	}
-	// An unset shell variable must not widen a command to all brokers or messages.
+	for i, arg := range args {
+		name := strings.Trim(names[min(i, len(names)-1)], "[.]")
+		err = cmp.Or(err, checkValue(name, arg, name == "DIR"))
+	}
 	command.Flags().Visit(func(flag *pflag.Flag) {
-		if flag.Value.String() == "" {
-			err = fmt.Errorf("--%s is empty", flag.Name)
-		}
+		kind, _ := pflag.UnquoteUsage(flag)
+		err = cmp.Or(err, checkValue("--"+flag.Name, flag.Value.String(), kind == "FILE" || flag.Name == "body"))
 	})
 	return err
+}
+
+// checkValue refuses a blank value, since an unset shell variable must not widen a command to
+// all brokers or messages. Unless any bytes will do, it also refuses those that JSON would replace.
+func checkValue(name, value string, anyBytes bool) error {
+	switch {
+	case value == "", !anyBytes && strings.TrimSpace(value) == "":
+		return fmt.Errorf("%s is empty", name)
+	case !anyBytes && !utf8.ValidString(value):
+		return fmt.Errorf("%s is not UTF-8; check the encoding of the terminal or script", name)
+	}
+	return nil
 }
 
 // optional returns the argument of a command that takes one or none.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +63,8 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 	switch {
 	case len(found) > 0:
 		return found, nil
+	case m.failed && cmp.Or(noGroup, noTopic) != nil:
+		return nil, errNowhereElse
 	case noGroup != nil:
 		return nil, noGroup
 	case noTopic != nil:
@@ -69,6 +72,9 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 	}
 	return nil, exitStatus(exitFailed)
 }
+
+// errNowhereElse stands for "it does not exist" when a master that may have it has failed.
+var errNowhereElse = errors.New("no other master has it")
 
 func cantBeAsked(err error) bool {
 	return errors.Is(err, admin.ErrUnreachable) || errors.Is(err, admin.ErrRocketMQ) || errors.Is(err, admin.ErrOlderSilo)

@@ -24,8 +24,6 @@ type deadLetterJSON struct {
 	Message core.Message `json:"message"`
 }
 
-func (d deadLetterJSON) message() core.Message { return d.Message }
-
 // deadLetterFlags adds the flags that choose dead letters. The function returns the scan of a group's.
 func (m *adminApp) deadLetterFlags(flags *pflag.FlagSet) (*selector, func(group string) scan[deadLetterJSON]) {
 	choice := newSelector(flags).withTimes("given up")
@@ -42,7 +40,8 @@ func (m *adminApp) deadLetterFlags(flags *pflag.FlagSet) (*selector, func(group 
 				}
 				return letters, list.Step, err
 			},
-			order: func(d deadLetterJSON) int64 { return d.Message.StoreTimestamp },
+			message: func(d deadLetterJSON) core.Message { return d.Message },
+			order:   func(d deadLetterJSON) int64 { return d.Message.StoreTimestamp },
 		}
 	}
 }
@@ -61,15 +60,12 @@ groups have some, run: silo admin group list --dead-letters
 	choice, lettersOf := m.deadLetterFlags(command.Flags())
 	choice.withBodies()
 	return m.online(command, func(ctx context.Context, args []string) error {
-		return lettersOf(args[0]).print(ctx, m, messageListing[deadLetterJSON]{
-			listing: listing[deadLetterJSON]{
-				columns: []display.Column{left("ID"), left("TOPIC"), left("GIVEN UP")},
-				cells: func(d deadLetterJSON) []string {
-					return []string{d.Message.OffsetID, orDash(d.Topic), timestamp(d.Message.StoreTimestamp)}
-				},
-				none: "no dead letters",
+		return lettersOf(args[0]).print(ctx, m, listing[deadLetterJSON]{
+			columns: []display.Column{left("ID"), left("TOPIC"), left("GIVEN UP")},
+			cells: func(d deadLetterJSON) []string {
+				return []string{d.Message.OffsetID, orDash(d.Topic), timestamp(d.Message.StoreTimestamp)}
 			},
-			message: deadLetterJSON.message,
+			none: "no dead letters",
 		})
 	})
 }
@@ -115,7 +111,7 @@ choose them with the flags, or give --all. One that is resent leaves the list.
 	all := command.Flags().Bool("all", false, "resend all of the group's dead letters")
 	return m.online(m.destructive(command), func(ctx context.Context, args []string) error {
 		return action[deadLetterJSON]{
-			scan: lettersOf(args[0]), message: deadLetterJSON.message, ids: args[1:], all: *all,
+			scan: lettersOf(args[0]), ids: args[1:], all: *all,
 			noun: "dead letter", effect: "resend %s on %s, which the group then consumes again", done: "resent",
 			apply: func(ctx context.Context, b admin.Broker, logOffsets []int64) (core.MessageOutcomes, error) {
 				return admin.Call(ctx, m.client, b, api.ResendDeadLetters, core.ResendRequest{Group: args[0], LogOffsets: logOffsets})

@@ -43,7 +43,6 @@ var itemListing = listing[itemJSON]{
 // An action is done to some of the items of a scan.
 type action[T any] struct {
 	scan[T]
-	message func(T) core.Message
 	// ids are the items that the user has named. Without any, all is needed, or a condition.
 	ids []string
 	all bool

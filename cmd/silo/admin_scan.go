@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -91,6 +92,8 @@ type scan[T any] struct {
 	*selector
 	topic string // as for gather
 	step  func(context.Context, admin.Broker, core.Paging) ([]T, core.Step, error)
+	// message returns an item's message.
+	message func(T) core.Message
 	// order gives the key by which each broker's items ascend.
 	order func(T) int64
 }
@@ -107,6 +110,13 @@ func (s scan[T]) advance(ctx context.Context, m *adminApp, b admin.Broker, at *s
 	paging := s.paging(!m.json)
 	paging.Cursor = at.cursor
 	items, step, err := s.step(ctx, b, paging)
+	// Base64 makes a body larger than the frame that it came in. Ask for fewer, and at last for a preview.
+	for admin.TooLarge(err) && paging.Whole {
+		paging.Whole, paging.Limit = paging.Limit > 1, max(paging.Limit/4, 1)
+		if items, step, err = s.step(ctx, b, paging); !paging.Whole && len(items) > 0 {
+			step.Problems = append(step.Problems, fmt.Sprintf("a body is too large for a response, so only its start is printed; for all of it, run on the broker's machine: silo get DIR --id %s", s.message(items[0]).OffsetID))
+		}
+	}
 	*at = stream[T]{items: items, cursor: step.Cursor, problems: step.Problems, scanned: at.scanned + step.Scanned}
 	if step.Remaining != nil && step.Cursor != "" {
 		at.remaining = *step.Remaining
@@ -185,21 +195,16 @@ func (s *stream[T]) reportProblems(m *adminApp, b admin.Broker) {
 }
 
 // print runs the scan and prints its items.
-func (s scan[T]) print(ctx context.Context, m *adminApp, as messageListing[T]) error {
-	printed, err := s.run(ctx, m, func(b admin.Broker, item T) error { return as.printRow(m, b, item) })
+func (s scan[T]) print(ctx context.Context, m *adminApp, as listing[T]) error {
+	printed, err := s.run(ctx, m, func(b admin.Broker, item T) error { return s.printRow(m, as, b, item) })
 	if err == nil && printed == 0 && !m.json && !m.failed {
 		m.note("%s", as.none)
 	}
 	return err
 }
 
-// A messageListing is a listing whose rows end with a message's tag, keys and body.
-type messageListing[T any] struct {
-	listing[T]
-	message func(T) core.Message
-}
-
-func (l messageListing[T]) printRow(m *adminApp, b admin.Broker, item T) error {
+// printRow prints an item's row of a listing, followed by its message's tag, keys and body.
+func (s scan[T]) printRow(m *adminApp, l listing[T], b admin.Broker, item T) error {
 	if bare, isMessage := any(item).(core.Message); m.json && isMessage {
 		return m.printJoined(bare) // without the broker's fields, which silo put would refuse
 	} else if m.json {
@@ -208,7 +213,7 @@ func (l messageListing[T]) printRow(m *adminApp, b admin.Broker, item T) error {
 	if m.table == nil {
 		m.startTable(m.brokerColumn(slices.Concat(l.columns, []display.Column{left("TAG"), left("KEYS"), left("BODY")}))...)
 	}
-	message := l.message(item)
+	message := s.message(item)
 	cells := append(l.cells(item), orDash(message.Tag()), orDash(strings.Join(message.Keys(), " ")))
 	return m.rowWithBody(m.brokerCell(b, cells), inflate.Stored(append([]byte(message.Text()), message.Binary...)))
 }

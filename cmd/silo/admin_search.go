@@ -13,15 +13,12 @@ import (
 	"github.com/silo/silo/internal/server/core"
 )
 
-var foundListing = messageListing[core.Message]{
-	listing: listing[core.Message]{
-		columns: []display.Column{left("TOPIC"), right("QUEUE"), right("OFFSET"), left("STORED")},
-		cells: func(m core.Message) []string {
-			return []string{m.Topic, number(m.QueueID), number(m.QueueOffset), timestamp(m.StoreTimestamp)}
-		},
-		none: "no messages",
+var foundListing = listing[core.Message]{
+	columns: []display.Column{left("TOPIC"), right("QUEUE"), right("OFFSET"), left("STORED")},
+	cells: func(m core.Message) []string {
+		return []string{m.Topic, number(m.QueueID), number(m.QueueOffset), timestamp(m.StoreTimestamp)}
 	},
-	message: func(m core.Message) core.Message { return m },
+	none: "no messages",
 }
 
 // searchFor returns the scan for a request. It reads the request and the selector anew at each step.
@@ -34,6 +31,7 @@ func (m *adminApp) searchFor(request *core.SearchRequest, choice *selector) scan
 			result, err := admin.Call(ctx, m.client, b, api.Search, next)
 			return result.Messages, result.Step, err
 		},
+		message: func(found core.Message) core.Message { return found },
 		order: func(found core.Message) int64 {
 			if request.OldestFirst {
 				return found.StoreTimestamp
@@ -128,7 +126,7 @@ func (m *adminApp) follow(ctx context.Context, search scan[core.Message], stream
 			if ctx.Err() != nil {
 				break
 			}
-			printErr = foundListing.printRow(m, b, message)
+			printErr = search.printRow(m, foundListing, b, message)
 			printed++
 			if printErr != nil || printed == search.count {
 				stop()

@@ -104,6 +104,7 @@ func (m *adminApp) send(ctx context.Context, message core.NewMessage) error {
 		return err
 	}
 	var missing error
+	var mayExist bool
 	for i, b := range masters {
 		sent, err := admin.Call(ctx, m.client, b, api.SendMessage, message)
 		switch {
@@ -113,10 +114,14 @@ func (m *adminApp) send(ctx context.Context, message core.NewMessage) error {
 			missing = fmt.Errorf("%w\nto create it, run: silo admin topic create %s", err, display.ShellWord(message.Topic))
 		case cantBeAsked(err) && i+1 < len(masters):
 			m.note("%s is passed over: %v", b, err)
+			mayExist = mayExist || !m.client.Lacks(ctx, b, message.Topic)
 		default:
 			m.fail(b, err)
 			return nil
 		}
+	}
+	if mayExist {
+		return errNowhereElse
 	}
 	return missing
 }

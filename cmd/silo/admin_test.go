@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
@@ -126,6 +127,16 @@ func bury(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Check(job.Retry(ctx, 0))
 			break
 		}
+	}
+}
+
+// binary NAME SIZE... puts bodies of those sizes, which are not text, into the topic orders.
+func putBinary(ts *testscript.TestScript, _ bool, args []string) {
+	for _, arg := range args[1:] {
+		size, err := strconv.Atoi(arg)
+		ts.Check(err)
+		_, err = brokers(ts)[args[0]].Store().Put(context.Background(), silo.Message{Queue: st.Orders, Body: bytes.Repeat([]byte{0xff}, size)})
+		ts.Check(err)
 	}
 }
 

@@ -28,12 +28,11 @@ func (m *adminApp) timerFlags(flags *pflag.FlagSet) (*selector, func() scan[core
 				list, err := admin.Call(ctx, m.client, b, api.ListTimers, core.TimersRequest{Topic: *topic, Selection: choice.Selection, Paging: paging})
 				return list.Timers, list.Step, err
 			},
-			order: func(t core.Timer) int64 { return t.Message.DeliverAt },
+			message: func(t core.Timer) core.Message { return t.Message },
+			order:   func(t core.Timer) int64 { return t.Message.DeliverAt },
 		}
 	}
 }
-
-func timerMessage(t core.Timer) core.Message { return t.Message }
 
 func (m *adminApp) timerListCommand() *cobra.Command {
 	command := &cobra.Command{
@@ -46,19 +45,16 @@ func (m *adminApp) timerListCommand() *cobra.Command {
 	choice, timers := m.timerFlags(command.Flags())
 	choice.withBodies()
 	return m.online(command, func(ctx context.Context, _ []string) error {
-		return timers().print(ctx, m, messageListing[core.Timer]{
-			listing: listing[core.Timer]{
-				columns: []display.Column{left("ID"), left("TOPIC"), left("DUE"), left("KIND")},
-				cells: func(t core.Timer) []string {
-					kind := "timer"
-					if t.DelayLevel > 0 {
-						kind = "level " + number(t.DelayLevel)
-					}
-					return []string{t.Message.OffsetID, t.Message.Topic, timestamp(t.Message.DeliverAt), kind}
-				},
-				none: "no waiting messages",
+		return timers().print(ctx, m, listing[core.Timer]{
+			columns: []display.Column{left("ID"), left("TOPIC"), left("DUE"), left("KIND")},
+			cells: func(t core.Timer) []string {
+				kind := "timer"
+				if t.DelayLevel > 0 {
+					kind = "level " + number(t.DelayLevel)
+				}
+				return []string{t.Message.OffsetID, t.Message.Topic, timestamp(t.Message.DeliverAt), kind}
 			},
-			message: timerMessage,
+			none: "no waiting messages",
 		})
 	})
 }
@@ -79,7 +75,7 @@ flags, or give --all. A message with a delay level, and a group's retry, can't b
 	all := command.Flags().Bool("all", false, "recall the timers of all topics")
 	return m.online(m.destructive(command), func(ctx context.Context, args []string) error {
 		return action[core.Timer]{
-			scan: timers(), message: timerMessage, ids: args, all: *all, unfit: func(t core.Timer) bool { return !t.Recallable },
+			scan: timers(), ids: args, all: *all, unfit: func(t core.Timer) bool { return !t.Recallable },
 			noun: "timer", effect: "recall %s on %s, whose messages are then never delivered", done: "recalled",
 			apply: func(ctx context.Context, b admin.Broker, logOffsets []int64) (core.MessageOutcomes, error) {
 				return admin.Call(ctx, m.client, b, api.RecallTimers, core.RecallRequest{LogOffsets: logOffsets})

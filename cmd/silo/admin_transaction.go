@@ -35,19 +35,17 @@ ONLINE counts the producers of the group that the broker can send a check-back t
 				list, err := admin.Call(ctx, m.client, b, api.ListTransactions, next)
 				return list.Transactions, list.Step, err
 			},
-			order: func(t core.OpenTransaction) int64 { return t.PreparedAt },
+			message: func(t core.OpenTransaction) core.Message { return t.Message },
+			order:   func(t core.OpenTransaction) int64 { return t.PreparedAt },
 		}.print(ctx, m, transactionListing)
 	})
 	return noun(&cobra.Command{Use: "transaction", Aliases: []string{"transactions"}, Short: "List the open transactions"}, command)
 }
 
-var transactionListing = messageListing[core.OpenTransaction]{
-	listing: listing[core.OpenTransaction]{
-		columns: []display.Column{left("ID"), left("TOPIC"), left("PRODUCER GROUP"), right("ONLINE"), right("AGE"), right("CHECK-BACKS")},
-		cells: func(t core.OpenTransaction) []string {
-			return []string{t.Message.OffsetID, t.Topic, t.ProducerGroup, number(t.Producers), seconds(t.AgeMillis / 1000), number(t.CheckBacks)}
-		},
-		none: "no open transactions",
+var transactionListing = listing[core.OpenTransaction]{
+	columns: []display.Column{left("ID"), left("TOPIC"), left("PRODUCER GROUP"), right("ONLINE"), right("AGE"), right("CHECK-BACKS")},
+	cells: func(t core.OpenTransaction) []string {
+		return []string{t.Message.OffsetID, t.Topic, t.ProducerGroup, number(t.Producers), seconds(t.AgeMillis / 1000), number(t.CheckBacks)}
 	},
-	message: func(t core.OpenTransaction) core.Message { return t.Message },
+	none: "no open transactions",
 }

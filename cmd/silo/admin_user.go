@@ -38,7 +38,9 @@ func (m *adminApp) users(ctx context.Context) ([]placed[acl.User], error) {
 func (m *adminApp) user(ctx context.Context, name string) ([]placed[acl.User], error) {
 	users, err := m.users(ctx)
 	users = slices.DeleteFunc(users, func(u placed[acl.User]) bool { return u.value.Name != name })
-	if err == nil && len(users) == 0 {
+	if err == nil && len(users) == 0 && m.failed {
+		return nil, errNowhereElse
+	} else if err == nil && len(users) == 0 {
 		return nil, fmt.Errorf("there is no user %q\nto see the users, run: silo admin user list", name)
 	}
 	return users, err
@@ -133,17 +135,7 @@ func askPassword(ctx context.Context) (string, error) {
 	var typed [2][]byte
 	for i, prompt := range []string{"New password: ", "The same again: "} {
 		fmt.Fprint(os.Stderr, prompt)
-		done := make(chan error, 1)
-		go func() { // a read can't be interrupted, and ends with the process
-			var err error
-			typed[i], err = term.ReadPassword(terminal)
-			done <- err
-		}()
-		select {
-		case err = <-done:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
+		typed[i], err = interruptible(ctx, func() ([]byte, error) { return term.ReadPassword(terminal) })
 		fmt.Fprintln(os.Stderr)
 		if err != nil {
 			return "", err

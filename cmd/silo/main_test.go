@@ -33,7 +33,7 @@ func TestScripts(t *testing.T) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "flip": flip, "work": work,
-			"broker": startBroker, "halt": halt, "stranger": stranger, "await": await, "ask": ask, "bury": bury,
+			"broker": startBroker, "halt": halt, "stranger": stranger, "await": await, "ask": ask, "bury": bury, "binary": putBinary,
 		},
 	})
 }

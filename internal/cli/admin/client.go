@@ -72,6 +72,12 @@ func Refused(err error) bool {
 	return answered
 }
 
+// TooLarge reports whether an operation has failed only because its result does not fit a frame.
+func TooLarge(err error) bool {
+	refusal, answered := errors.AsType[*wire.Error](err)
+	return answered && refusal.Code == wire.TooLarge
+}
+
 // Ask sends a signed request to a broker or name server, and returns the response if it is a
 // success. The error for any other response wraps a [wire.Error].
 func (c *Client) Ask(ctx context.Context, addr string, request wire.Command) (*wire.Command, error) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/silo/silo/internal/server/api"
+	"github.com/silo/silo/internal/server/remoting/wire"
 )
 
 // OperationField names the operation of package api that a [wire.Operation] asks for. The
@@ -26,6 +27,9 @@ func operation(c call, name string) (reply, error) {
 			return reply{}, err
 		}
 		encoded, err := json.Marshal(result)
+		if len(encoded) > wire.MaxResponseBytes {
+			return reply{}, wire.Errorf(wire.TooLarge, "the result has %d bytes, which is more than a frame holds; ask for less at once", len(encoded))
+		}
 		return reply{Body: encoded}, err
 	}
 	// A large body is a message to send, or a list of items. It is handled in line as a send

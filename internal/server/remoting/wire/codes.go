@@ -134,6 +134,9 @@ const Operation Code = 28082
 // Exists is Silo's own response, to an [Operation] that would create what is there already.
 const Exists Code = 28083
 
+// TooLarge is Silo's own response, to an [Operation] whose result does not fit a frame.
+const TooLarge Code = 28084
+
 // Requests about the users and policies of ACL 2.0.
 const (
 	CreateUser Code = 3001
