@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,9 +40,13 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 	if err != nil {
 		return nil, err
 	}
+	answers := admin.Each(masters, ask)
+	if ctx.Err() != nil { // the command must not go on with some of the answers
+		return nil, ctx.Err()
+	}
 	var found []placed[T]
 	var noTopic, noGroup error
-	for _, answer := range admin.Each(masters, ask) {
+	for _, answer := range answers {
 		switch b, err := answer.From, answer.Err; {
 		case err == nil:
 			found = append(found, placed[T]{b, answer.Value})
@@ -63,8 +66,10 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 	switch {
 	case len(found) > 0:
 		return found, nil
-	case m.failed && cmp.Or(noGroup, noTopic) != nil:
-		return nil, errNowhereElse
+	case noGroup != nil && m.failed:
+		return nil, nowhereElse("group")
+	case noTopic != nil && m.failed:
+		return nil, nowhereElse("topic")
 	case noGroup != nil:
 		return nil, noGroup
 	case noTopic != nil:
@@ -73,8 +78,8 @@ func gather[T any](ctx context.Context, m *adminApp, topic string, ask func(admi
 	return nil, exitStatus(exitFailed)
 }
 
-// errNowhereElse stands for "it does not exist" when a master that may have it has failed.
-var errNowhereElse = errors.New("no other master has it")
+// nowhereElse stands for "it does not exist" when a master that may have it has failed.
+func nowhereElse(kind string) error { return fmt.Errorf("no other master has that %s", kind) }
 
 func cantBeAsked(err error) bool {
 	return errors.Is(err, admin.ErrUnreachable) || errors.Is(err, admin.ErrRocketMQ) || errors.Is(err, admin.ErrOlderSilo)

@@ -98,7 +98,7 @@ func (m *adminApp) dlqResendCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "resend GROUP [ID...]",
 		Short: "Give dead letters back to their group",
-		Long: `Give dead letters back to their group, and to no other, with all their attempts.
+		Long: `Give dead letters back to their group, and to no other. Their attempts start again.
 Name them by the IDs of "silo admin dlq list" or by their clients' ids (UNIQ_KEY),
 choose them with the flags, or give --all. One that is resent leaves the list.
 

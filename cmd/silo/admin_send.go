@@ -121,7 +121,7 @@ func (m *adminApp) send(ctx context.Context, message core.NewMessage) error {
 		}
 	}
 	if mayExist {
-		return errNowhereElse
+		return nowhereElse("topic")
 	}
 	return missing
 }

@@ -142,15 +142,22 @@ func putBinary(ts *testscript.TestScript, _ bool, args []string) {
 
 // stranger KIND NAME [TOPIC] registers a master that silo admin can't work with, and puts its
 // address in $NAME. The kinds rocketmq and older answer as those do, and at down nothing listens.
+// The kind silent never answers, and creates the file asked at a request.
 func stranger(ts *testscript.TestScript, _ bool, args []string) {
-	kind, name := args[0], args[1]
+	kind, name, asked := args[0], args[1], ts.MkAbs("asked")
 	var addr string
 	if kind == "down" {
 		addr = deadAddress(ts)
 	} else {
 		refusal := map[string]string{"rocketmq": " request type %d not supported", "older": "Silo does not support this request (request code %d)"}[kind]
 		server := wire.NewServer(wire.Config{Handler: func(r *wire.Request) (wire.Reply, error) {
-			if r.Code != wire.BrokerStatus {
+			if kind == "silent" {
+				return r.Throttle(func() (wire.Reply, error) {
+					err := os.WriteFile(asked, []byte("asked"), 0o600)
+					<-r.Context().Done()
+					return wire.Reply{}, err
+				})
+			} else if r.Code != wire.BrokerStatus {
 				return wire.Reply{}, wire.Errorf(wire.NotSupported, refusal, r.Code)
 			}
 			return wire.Reply{Body: []byte(`{"table":{"brokerVersionDesc":"V5_5_0","putTps":"12.5 3.0 1.0","commitLogMaxOffset":"700"}}`)}, nil

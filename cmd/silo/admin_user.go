@@ -39,7 +39,7 @@ func (m *adminApp) user(ctx context.Context, name string) ([]placed[acl.User], e
 	users, err := m.users(ctx)
 	users = slices.DeleteFunc(users, func(u placed[acl.User]) bool { return u.value.Name != name })
 	if err == nil && len(users) == 0 && m.failed {
-		return nil, errNowhereElse
+		return nil, nowhereElse("user")
 	} else if err == nil && len(users) == 0 {
 		return nil, fmt.Errorf("there is no user %q\nto see the users, run: silo admin user list", name)
 	}

@@ -50,7 +50,7 @@ func (c *Client) ClearRoutes(ctx context.Context, topic string, deleted []Broker
 	}
 	for _, b := range masters(all) {
 		if clusters[b.Cluster] && !slices.Contains(deleted, b) && routed(b) {
-			c.config.Warn("%s keeps the topic, so the routes of %s were not cleared; a name server of RocketMQ's goes on listing the deleted queues until their broker stops", b.Name, b.Cluster)
+			c.config.Warn("%s may keep the topic, so the routes of %s were not cleared; a name server of RocketMQ's goes on listing the deleted queues until their broker stops", b.Name, b.Cluster)
 			delete(clusters, b.Cluster)
 		}
 	}
