@@ -44,15 +44,16 @@ func brokerStatus(c call) (reply, error) {
 		"timerEnqueueTps": decimal(status.TimersSet[meter.TenSeconds].Rate()), "timerDequeueTps": decimal(status.TimersFired[meter.TenSeconds].Rate()),
 
 		"commitLogMinOffset": stats.LogStart, "commitLogMaxOffset": stats.Appended, "earliestMessageTimeStamp": earliest,
-		"commitLogDiskRatio":    decimal(ratio(stats.DiskUsed, stats.DiskUsed+stats.DiskFree)),
-		"consumeQueueDiskRatio": decimal(ratio(stats.QueueDisk.Used, stats.QueueDisk.Used+stats.QueueDisk.Free)),
-		"commitLogDirCapacity":  fmt.Sprintf("Total : %s, Free : %s.", humanize.IBytes(uint64(stats.DiskUsed+stats.DiskFree)), humanize.IBytes(uint64(stats.DiskFree))),
+		"commitLogDiskRatio":     decimal(ratio(stats.DiskUsed, stats.DiskUsed+stats.DiskFree)),
+		"consumeQueueDiskRatio":  decimal(ratio(stats.QueueDisk.Used, stats.QueueDisk.Used+stats.QueueDisk.Free)),
+		"commitLogDirCapacity":   fmt.Sprintf("Total : %s, Free : %s.", humanize.IBytes(uint64(stats.DiskUsed+stats.DiskFree)), humanize.IBytes(uint64(stats.DiskFree))),
+		"pageCacheLockTimeMills": stats.LockWait.Milliseconds(),
 		// A put writes its queue entry itself, so nothing waits to be dispatched.
 		"dispatchBehindBytes": 0, "dispatchMaxBuffer": 0, "remainHowManyDataToFlush": stats.Appended - stats.Synced,
 
 		"sendThreadPoolQueueSize": 0, "sendThreadPoolQueueHeadWaitTimeMills": 0,
 		"ackThreadPoolQueueSize": 0, "ackThreadPoolQueueHeadWaitTimeMills": 0,
-		"pullThreadPoolQueueSize": 0, "pullThreadPoolQueueHeadWaitTimeMills": 0, "pageCacheLockTimeMills": 0,
+		"pullThreadPoolQueueSize": 0, "pullThreadPoolQueueHeadWaitTimeMills": 0,
 
 		"siloReplicas": len(stats.Replication.Replicas), "siloFollowingMaster": stats.Replication.Following,
 		"siloConnections": status.Connections, "siloParkedPulls": status.ParkedPulls,

@@ -34,6 +34,8 @@ type Stats struct {
 	FailedPuts                            int64
 	PutsByTopic, GetsByTopic, GetsByGroup map[string]Traffic
 	PutTimes, GetTimes, SyncTimes         meter.Histogram
+	// LockWait is how long these figures had to wait for the append lock, as a put would have.
+	LockWait time.Duration
 
 	Replication ReplicationStats
 	WriteError  error
@@ -89,7 +91,10 @@ func (e *Engine) writerStats() Stats {
 	if d := e.dispatcher; d == nil {
 		now, stats.WriteError = e.surveyed.Found, fault.ErrReadOnly
 	} else {
-		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: d.Tip().Time, IndexFiles: len(e.index.Files())}
+		began := time.Now()
+		tip := d.Tip()
+		stats.LockWait = time.Since(began)
+		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: tip.Time, IndexFiles: len(e.index.Files())}
 		stats.Appended, stats.WriteError = d.Writer.Appended(), d.Err()
 		stats.SyncTimes = d.Writer.SyncTimes.Histogram()
 		stats.Replication = e.replicationStats()
