@@ -19,6 +19,7 @@ type cleaning struct {
 	hours  []int
 	// The watermarks, in percent of the disk.
 	early, force, full int
+	lowered            int // what resolveWatermarks has taken off force
 	mayForce           bool
 	maxBytes           int64 // only a Go program can set it
 	// independent is for a broker without a file: no watermark sets off another, and early and full may be 0, for none.
@@ -59,6 +60,7 @@ func (c *Config) resolveWatermarks() {
 	if marks := &c.cleaning; !marks.independent && marks.force > rocketMQMax && marks.force >= marks.full {
 		given := marks.force
 		marks.force = max(rocketMQMax, marks.full-margin)
+		marks.lowered = given - marks.force
 		c.logger.Warn(fmt.Sprintf("diskSpaceCleanForciblyRatio=%d counts as %d; to go higher, set diskSpaceWarningLevelRatio above it", given, marks.force))
 	}
 }

@@ -2,6 +2,7 @@ package brokerconf
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -26,7 +27,7 @@ const (
 // Override is a value that a request has set, which takes the place of broker.conf's.
 type Override struct {
 	Value string `json:"value"`
-	// FileValue is what broker.conf said at the time, or "". If it comes to say something else, that wins.
+	// FileValue is what broker.conf had last said at the time, or "". If it comes to say something else, that wins.
 	FileValue string `json:"fileValue"`
 	By        string `json:"by"`
 	Millis    int64  `json:"time"`
@@ -87,6 +88,7 @@ func (c *Config) fileValue(key string) string {
 
 func (r *Running) with(file *Config, overrides map[string]Override) (*Running, error) {
 	next := &Running{Overrides: overrides, Since: time.Now(), started: r.started, fixed: r.fixed, file: file, current: *file}
+	next.current.cleaning.force += file.cleaning.lowered // an override may have removed the reason
 	for key, o := range overrides {
 		if changeable[key] == nil {
 			return nil, fault.New(fault.ErrUnsupported, "this version of Silo can't override %.100q", key)
@@ -127,7 +129,7 @@ func (r *Running) WithRequest(values map[string]string, reset []string, by strin
 		} else if value := scratch.value(key); value == r.file.value(key) {
 			delete(overrides, key)
 		} else if value != overrides[key].Value {
-			overrides[key] = Override{Value: value, FileValue: r.file.fileValue(key), By: by, Millis: time.Now().UnixMilli()}
+			overrides[key] = Override{Value: value, FileValue: cmp.Or(r.file.fileValue(key), overrides[key].FileValue), By: by, Millis: time.Now().UnixMilli()}
 		}
 	}
 	if len(refusals) > maxRefusals {

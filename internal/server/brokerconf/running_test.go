@@ -147,3 +147,20 @@ func TestOnlyANewValueInTheFileEndsAnOverride(t *testing.T) {
 		st.WantEqual(t, "whether listenPort awaits a restart", slices.Contains(next.AwaitingRestart(), "listenPort"), true)
 	}
 }
+
+func TestAnOverrideThatIsChangedWithoutTheFileOutlastsItsReturn(t *testing.T) {
+	file := fileOf(t, "fileReservedTime=48")
+	r, err := NewRunning(WithoutFile(silo.Options{}, discard), nil, changed(t, runningOn(t, file), "fileReservedTime=720").Overrides)
+	st.Must(t, err)
+	r, err = NewRunning(file, nil, changed(t, r, "fileReservedTime=1000").Overrides)
+	st.Must(t, err)
+	st.WantEqual(t, "the hours", r.Setting("fileReservedTime").Value, "1000")
+}
+
+func TestAnOverrideActsOnTheWatermarksAsALineOfTheFileWould(t *testing.T) {
+	const force, full = "diskSpaceCleanForciblyRatio=92\n", "diskSpaceWarningLevelRatio=95\n"
+	r := runningOn(t, fileOf(t, force))
+	st.WantEqual(t, "the watermark below the default guard", r.Setting("diskSpaceCleanForciblyRatio").Value, "85")
+	rule, _ := changed(t, r, full).Retention()
+	st.WantEqual(t, "the watermark", rule.ForcePercent, 92)
+}
