@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/offsets"
@@ -13,7 +14,7 @@ import (
 // Clone is a request to give one group the offsets of another.
 type Clone struct {
 	Source, Destination string
-	// Topic is "" for all topics in which the source has offsets.
+	// Topic is "" for all topics in which the source has offsets, except those of its retries and dead letters.
 	Topic string
 	// Offline includes the topics that the source's consumers no longer subscribe to.
 	Offline bool
@@ -42,7 +43,8 @@ func (c *Core) CloneOffsets(ctx context.Context, from Caller, clone Clone) error
 	positions = slices.DeleteFunc(positions, func(p engine.Position) bool {
 		_, exists := c.topics.Get(p.Queue.Topic)
 		_, subscribed := consumer.Subscription(p.Queue.Topic)
-		return !exists || p.Group != clone.Source || online && !subscribed && !clone.Offline
+		own := p.Queue.Topic == record.DeadPrefix+clone.Source || isRetryOf(clone.Source, p.Queue.Topic)
+		return !exists || own && clone.Topic == "" || p.Group != clone.Source || online && !subscribed && !clone.Offline
 	})
 	for _, p := range positions {
 		if err := from.mayOnTopic(p.Queue.Topic, acl.Update); err != nil {

@@ -44,7 +44,7 @@ func (c *Core) ListDeadLetters(ctx context.Context, from Caller, request DeadLet
 	if _, listed := c.groups.Get(group); !listed && len(extents) == 0 {
 		return list, noGroup(group)
 	}
-	s.keeps = func(r record.Record) bool { return topic == "" || originalTopic(r, group) == topic }
+	s.keeps = func(r record.Record) bool { return topic == "" || originalTopic(r) == topic }
 	s.excluded = map[int]record.Spans{}
 	for _, extent := range extents {
 		if s.excluded[extent.Queue.ID], err = c.store.Leases().Resent(ctx, group, extent.Queue.ID); err != nil {
@@ -63,11 +63,19 @@ func (c *Core) deadLetterCount(ctx context.Context, group string) (int64, error)
 	return c.store.Leases().CountDead(ctx, group)
 }
 
-// originalTopic returns the topic that a group's dead letter has come from, or "". If RocketMQ
-// has made it of the retry of a pop, it names that retry topic, in one of two spellings.
-func originalTopic(r record.Record, group string) string {
-	named := string(r.Properties().Get(PropertyRetryTopic))
-	if rest, found := strings.CutPrefix(named, record.RetryPrefix+group); found && rest != "" && strings.ContainsAny(rest[:1], "_+") {
+// originalTopic returns the topic that a retry or a dead letter has come from, or "".
+func originalTopic(r record.Record) string {
+	return topicNamedBy(string(r.Topic()), string(r.Properties().Get(PropertyRetryTopic)))
+}
+
+// topicNamedBy reads the RETRY_TOPIC of a message in a topic. If RocketMQ has made a dead letter
+// of the retry of a pop, it names that retry topic, in one of two spellings.
+func topicNamedBy(topic, named string) string {
+	if !record.IsRetryOrDead(topic) {
+		return ""
+	}
+	group, isDead := strings.CutPrefix(topic, record.DeadPrefix)
+	if rest, found := strings.CutPrefix(named, record.RetryPrefix+group); isDead && found && rest != "" && strings.ContainsAny(rest[:1], "_+") {
 		return rest[1:]
 	}
 	return named
@@ -100,11 +108,12 @@ func (c *Core) ResendDeadLetters(ctx context.Context, from Caller, request Resen
 	if err != nil {
 		return MessageOutcomes{}, err
 	}
+	defer c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == lease.DeadTopic(group) })
 	return c.actOnEach(ctx, from, "dead letters are resent", request.LogOffsets, c.store.Leases().Acknowledge, func(ctx context.Context, r record.Record) (string, record.Span, error) {
 		if string(r.Topic()) != lease.DeadTopic(group) {
 			return "", record.Span{}, fault.Invalid("the message is in %s, and so is not a dead letter of group %s", r.Queue(), group)
 		}
-		topic := originalTopic(r, group)
+		topic := originalTopic(r)
 		to, err := c.resendQueue(ctx, from, g, topic, r)
 		if err != nil {
 			return "", record.Span{}, err
@@ -148,10 +157,11 @@ func (c *Core) resendQueue(ctx context.Context, from Caller, g catalog.Group, to
 // wasLeased reports whether a group had leased or popped the message of a dead letter.
 func (c *Core) wasLeased(dead record.Record, g catalog.Group, topic string) bool {
 	p := dead.Properties()
-	if string(p.Get(record.PropertyOriginGroup)) == g.Name || p.Get(record.PropertyFirstPop) != nil || string(p.Get(PropertyRetryTopic)) != topic {
+	if p.Get(record.PropertyFirstPop) != nil || string(p.Get(PropertyRetryTopic)) != topic {
 		return true
 	}
-	// RocketMQ retries an ordered pop in place, which leaves no mark. A group that pulls has this offset.
+	// RocketMQ retries an ordered pop in place, which leaves no mark. And it keeps the group's name
+	// in the copies of any dead letter that was resent here. But a group that pulls has this offset.
 	_, pulls, _ := c.store.Offsets().Get(g.Name, record.Queue{Topic: record.RetryPrefix + g.Name})
-	return g.Ordered && !pulls
+	return !pulls && (g.Ordered || string(p.Get(record.PropertyOriginGroup)) == g.Name)
 }

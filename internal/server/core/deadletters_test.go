@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
@@ -115,6 +116,7 @@ func TestADeadLetterGoesWhereTheGroupsClientsLook(t *testing.T) {
 		}
 	}
 	pops := func(c *client) { c.wantPopped(popOf("g")) }
+	pulled := func(c *client) { st.Must(c.t, c.Store.Commit(c.t.Context(), "g", silo.Queue(retries), 0)) }
 	popMode := func(c *client) {
 		st.Must(c.t, c.SetRequestMode(c.from, core.ModeEntry{Group: "g", Topic: orders.Topic, Mode: "POP"}))
 	}
@@ -127,6 +129,7 @@ func TestADeadLetterGoesWhereTheGroupsClientsLook(t *testing.T) {
 		"RocketMQ's, of a send-back":     {properties: plain, want: retries.Topic},
 		"RocketMQ's, of a pop's retry":   {properties: []string{"RETRY_TOPIC", "%RETRY%g_orders"}, want: sharedRetries.Topic},
 		"in the second spelling":         {properties: []string{"RETRY_TOPIC", "%RETRY%g+orders"}, want: sharedRetries.Topic},
+		"RocketMQ's, of one resent here": {properties: leased, before: []func(*client){pulled}, want: retries.Topic},
 		"the group has moved to gRPC":    {properties: plain, before: []func(*client){pops}, want: sharedRetries.Topic},
 		"the group has gone back":        {properties: leased, before: []func(*client){pops, classic("")}, want: retries.Topic},
 		"classic clients that pop":       {properties: leased, before: []func(*client){popMode, pops, classic("")}, want: sharedRetries.Topic},
@@ -236,5 +239,52 @@ func TestAReplicaRefusesAnOperatorsWrites(t *testing.T) {
 		st.WantError(t, st.ErrorOf(c.ListTransactions(ctx, c.from, core.TransactionsRequest{})), core.ErrNotMaster, "ask the master")
 		st.Must(t, st.ErrorOf(c.ListTimers(ctx, c.from, core.TimersRequest{})))
 		c.wantSearch(inOrders(core.Selection{}))
+	})
+}
+
+func TestRemovingAGroupKeepsTheRetriesOfAnotherThatHasNotLeasedYet(t *testing.T) {
+	// Either is what a group that has popped from RocketMQ can have before its consumers are back.
+	for name, makeRetry := range map[string]func(*client){
+		"resent": func(c *client) {
+			c.putAll(1, func(int) engine.Message { return message(deadLetters, "m", "RETRY_TOPIC", sharedRetries.Topic) })
+			c.resend(c.wantDead("g", "m")[0])
+		},
+		"inherited": func(c *client) {
+			c.putAll(1, func(int) engine.Message { return message(sharedRetries, "m", "1ST_POP_TIME", "1") })
+			st.Must(c.t, c.Store.Commit(c.t.Context(), "g", silo.Queue(sharedRetries), 0))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+				makeRetry(c)
+				c = c.restart()
+				st.Must(t, c.createGroup("g_orders"))
+				wantWarning(t, resultOf(c, c.RemoveGroup, core.GroupName{Group: "g_orders"}).Warning, "1 retries of the group g")
+				c.wantPopped(popOf("g"), "m")
+			})
+		})
+	}
+}
+
+func TestARefusedResendLeavesTheFormatVersion(t *testing.T) {
+	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+		letters := c.sendDead("dismissed")
+		resultOf(c, c.MoveOffsets, core.Move{Group: "g", Topic: deadLetters.Topic, To: core.ToEnd})
+		all, err := c.tryResend(letters...)
+		st.Must(t, err)
+		wantProblem(t, all.Outcomes[0], "already been sent again")
+		st.WantEqual(t, "whether the log has leases", engine.Of(c.Store).State().Uses[record.Leases].Used, false)
+	})
+}
+
+func TestACloneLeavesOutTheSourcesRetriesAndDeadLetters(t *testing.T) {
+	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+		c.resend(c.sendDead("a", "b")[0])
+		c.commit("g", 2)
+		st.Must(t, c.tryCommit("g", retries, 0))
+		st.Must(t, c.CloneOffsets(t.Context(), c.from, core.Clone{Source: "g", Destination: "h"}))
+		topics, err := c.TopicsOf(t.Context(), c.from, "h")
+		st.Must(t, err)
+		st.WantEqual(t, "the clone's topics", topics, []string{orders.Topic})
 	})
 }

@@ -58,9 +58,7 @@ type tracing struct {
 	// key finds the message's copies, and origins are the ids by which they can name it.
 	key     string
 	origins []string
-	// topic is the one that the groups subscribe to, even if the message is a copy.
-	topic string
-	// waiting is the latest retry in a timer or a delay level, by its destination.
+	// waiting is the latest retry in a timer or a delay level, by its group.
 	waiting map[string]messageCopy
 }
 
@@ -75,17 +73,14 @@ type messageCopy struct {
 // fates returns a message's fates in the groups that the caller may see, or in one of them.
 func (c *Core) fates(ctx context.Context, from Caller, r record.Record, only string) (fates []Fate, more int, err error) {
 	fates = []Fate{}
-	topic, p := string(r.Topic()), r.Properties()
+	p := r.Properties()
 	groups, err := c.groupsThatGet(r)
 	if err != nil {
 		return fates, 0, err
 	}
 	groups = slices.DeleteFunc(groups, func(group string) bool { return only != "" && group != only || from.mayInspectGroup(group) != nil })
 
-	t := tracing{Core: c, message: r, topic: topic, waiting: map[string]messageCopy{}}
-	if record.IsRetryOrDead(topic) {
-		t.topic = cmp.Or(string(p.Get(PropertyRetryTopic)), topic)
-	}
+	t := tracing{Core: c, message: r, waiting: map[string]messageCopy{}}
 	origin, id := string(p.Get(propertyOriginID)), placeOf(r).OffsetID
 	t.key = cmp.Or(string(p.Get(record.PropertyUniqueKey)), origin, id) // a lease's timer gets such a key if it has none
 	// RocketMQ's retry of a pop names no origin, and an orderly consumer names it by the key.
@@ -114,21 +109,35 @@ func (c *Core) fates(ctx context.Context, from Caller, r record.Record, only str
 // groupsThatGet returns the sorted groups that consume a message's topic, or whose copy it is.
 func (c *Core) groupsThatGet(r record.Record) ([]string, error) {
 	topic := string(r.Topic())
-	if owner, leased := leaseOf(r, topic); leased {
-		return []string{owner.Group}, nil
+	owner := groupOfCopy(r, topic)
+	if owner != "" && strings.HasPrefix(topic, record.RetryPrefix) { // another group with that topic passes it over
+		return []string{owner}, nil
 	}
 	positions, err := c.store.Offsets().Find(offsets.Choice{Topic: topic})
 	groups := c.members.Subscribers(topic)
 	for _, p := range positions {
 		groups = append(groups, p.Group)
 	}
-	if group, isDead := strings.CutPrefix(topic, record.DeadPrefix); isDead {
-		groups = append(groups, group)
-	} else if group, isRetry := strings.CutPrefix(topic, record.RetryPrefix); isRetry && r.Properties().Get(record.PropertyFirstPop) == nil {
-		groups = append(groups, group)
+	if owner != "" {
+		groups = append(groups, owner)
 	}
 	slices.Sort(groups)
 	return slices.Compact(groups), err
+}
+
+// groupOfCopy returns whose retry or dead letter a record is, or "". topic is the topic that the
+// record is in, or waits for.
+func groupOfCopy(r record.Record, topic string) string {
+	if owner, leased := leaseOf(r, topic); leased {
+		return owner.Group
+	} else if group, isDead := strings.CutPrefix(topic, record.DeadPrefix); isDead {
+		return group
+	}
+	// RocketMQ's retry of a pop may name neither its group nor its topic.
+	if group, isRetry := strings.CutPrefix(topic, record.RetryPrefix); isRetry && r.Properties().Get(record.PropertyFirstPop) == nil {
+		return group
+	}
+	return ""
 }
 
 // copyOf returns the zero messageCopy unless a record with the message's key is a copy of it.
@@ -145,12 +154,13 @@ func (t *tracing) findWaiting(ctx context.Context) error {
 	for _, holder := range []string{record.ScheduleTopic, record.TimerTopic} {
 		if err := t.eachCopy(ctx, t.message, holder, t.key, func(r record.Record) bool {
 			to, _ := r.Destination()
-			if found := t.copyOf(r); found.logOffset > t.waiting[to.Topic].logOffset {
+			group, found := groupOfCopy(r, to.Topic), t.copyOf(r)
+			if found.logOffset > t.waiting[group].logOffset && found.logOffset >= t.store.State().DeletedBefore(to.Topic) {
 				found.due = timer.Due(r)
 				if holder == record.ScheduleTopic {
 					found.due = r.StoreTime() + levels[min(r.QueueID(), len(levels)-1)].Milliseconds()
 				}
-				t.waiting[to.Topic] = found
+				t.waiting[group] = found
 			}
 			return true
 		}); err != nil {
@@ -162,17 +172,21 @@ func (t *tracing) findWaiting(ctx context.Context) error {
 
 // latestCopy returns the group's latest retry or dead letter of the message.
 func (t *tracing) latestCopy(ctx context.Context, group string) (latest messageCopy, err error) {
-	for _, topic := range []string{record.RetryPrefix + group, lease.RetryTopic(group, t.topic), lease.DeadTopic(group)} {
-		if waiting := t.waiting[topic]; waiting.logOffset > latest.logOffset {
-			if ended, err := t.hasEnded(ctx, waiting); err != nil {
-				return latest, err
-			} else if !ended {
-				latest = waiting
-			}
+	if waiting, found := t.waiting[group]; found {
+		if ended, err := t.hasEnded(ctx, waiting); err != nil {
+			return latest, err
+		} else if !ended {
+			latest = waiting
 		}
+	}
+	subscribed := string(t.message.Topic())
+	if groupOfCopy(t.message, subscribed) == group {
+		subscribed = originalTopic(t.message)
+	}
+	for _, topic := range []string{record.RetryPrefix + group, lease.RetryTopic(group, subscribed), lease.DeadTopic(group)} {
 		if err := t.eachCopy(ctx, t.message, topic, t.key, func(r record.Record) bool {
 			found := t.copyOf(r)
-			if owner, leased := leaseOf(r, topic); leased && owner.Group != group || found == (messageCopy{}) {
+			if cmp.Or(groupOfCopy(r, topic), group) != group || found == (messageCopy{}) {
 				return true
 			} else if found.logOffset > latest.logOffset {
 				latest = found

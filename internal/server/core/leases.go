@@ -10,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/lease"
 	"github.com/silo/silo/internal/store/offsets"
 )
 
@@ -50,7 +51,11 @@ func (c *Core) checkHoldsNoJobs(ctx context.Context, topic string) error {
 	}
 	positions, err := c.store.Positions(ctx, offsets.Choice{Topic: topic})
 	for _, p := range positions {
-		if jobs := p.Leased + p.Retrying; jobs > 0 {
+		jobs := p.Leased + p.Retrying
+		if !p.Leases && strings.HasPrefix(topic, lease.RetryTopic(p.Group, "")) {
+			jobs = p.Lag // the group has popped from RocketMQ, and not yet from here
+		}
+		if jobs > 0 {
 			return fault.Invalid("the topic %s holds %d retries of the group %s, which leases its messages; let it finish them, or first delete that group with its offsets", topic, jobs, p.Group)
 		}
 	}

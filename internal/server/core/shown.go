@@ -72,10 +72,7 @@ func (m Message) UniqueKey() string { return m.Properties[record.PropertyUniqueK
 
 // OriginalTopic returns the topic that a retry or a dead letter has come from, or "".
 func (m Message) OriginalTopic() string {
-	if !record.IsRetryOrDead(m.Topic) {
-		return ""
-	}
-	return m.Properties[PropertyRetryTopic]
+	return topicNamedBy(m.Topic, m.Properties[PropertyRetryTopic])
 }
 
 func placeOf(r record.Record) Place {

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -64,16 +65,15 @@ func (s *Service) Resend(ctx context.Context, group string, r record.Record) err
 func (s *Service) ResendTo(ctx context.Context, r record.Record, group, topic string, to record.Queue) (span record.Span, err error) {
 	id := r.QueueID()
 	err = s.locked(ctx, func() (err error) {
-		sub := s.subscription(deadLetters(group))
-		if err := s.begin(ctx, sub, id); err != nil {
-			return err
-		}
-		if c := sub.Cursors[id]; c == nil || r.LogOffset() < c.Deleted || c.settled(r.QueueOffset()) {
-			return fault.New(fault.ErrNotFound, "dead letter %d of group %s has already been sent again, or is gone", r.QueueOffset(), group)
+		// The refusals come before the cursor's first record, which raises the store's format version.
+		letters, owner := deadLetters(group), name{group, topic}
+		gone := fault.New(fault.ErrNotFound, "dead letter %d of group %s has already been sent again, or is gone", r.QueueOffset(), group)
+		if c, err := s.peek(letters, id); err != nil || c.settled(r.QueueOffset()) {
+			return cmp.Or(err, gone)
 		}
 		// Only a dead letter of queue 0 can be named by its copy. For any other an op follows the
 		// copy, so a crash between the two leaves the dead letter in the list, and loses nothing.
-		retry := &replacement{Draft: s.retryDraft(r, name{group, topic}, deadQueue, 0, false), settles: id == 0}
+		retry := &replacement{Draft: s.retryDraft(r, owner, deadQueue, 0, false), settles: id == 0}
 		retry.Queue = to
 		if retry.settles {
 			retry.Properties = retry.Properties.AddSettles(deadQueue, r.QueueOffset())
@@ -81,7 +81,17 @@ func (s *Service) ResendTo(ctx context.Context, r record.Record, group, topic st
 		if !retry.Fits(s.Room()) {
 			return fault.Invalid("the dead letter has no room for the properties of a retry; send its message to its topic instead")
 		}
+		sub := s.subscription(letters)
+		if err := s.begin(ctx, sub, id); err != nil {
+			return err
+		} else if c := sub.Cursors[id]; c == nil || r.LogOffset() < c.Deleted {
+			return gone
+		}
 		span, err = s.logWith(ctx, sub, retry, op{opSettle, id, r.QueueOffset(), 1})
+		if err == nil && to == owner.queue(retryQueue) {
+			// Only a cursor shows whose retry it is. If this fails, the group's next receiver begins one.
+			_ = s.begin(ctx, s.subscription(owner), retryQueue)
+		}
 		return err
 	})
 	return span, err

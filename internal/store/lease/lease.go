@@ -284,7 +284,7 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 		// The offsets go first. If that is all that happens, the cursors bring them back.
 		err := s.Offsets.Forget(offsets.Choice{Group: group})
 		owned = s.follower.Owned() && s.follower.Used()
-		// There can be retries without a cursor: after a Resend, or if a retry has waited longer than the log keeps records.
+		// There can be retries without a cursor, as when one has waited longer than the log keeps records.
 		for _, queue := range s.Queues.All() {
 			if topic, found := strings.CutPrefix(queue.Name.Topic, RetryTopic(group, "")); found && owned {
 				s.subscription(name{group, topic})
