@@ -254,9 +254,6 @@ func (c *Core) findDelivery(ctx context.Context, r record.Record, held *Held, de
 
 func (c *Core) describeHalf(ctx context.Context, r record.Record, held *Held) error {
 	outcome, err := c.transactions.OutcomeOf(ctx, r)
-	if string(r.Topic()) == record.DiscardTopic && outcome.State != transaction.Committed {
-		outcome = transaction.Outcome{State: transaction.Discarded, LogOffset: r.LogOffset()}
-	}
 	switch outcome.State {
 	case transaction.IsOpen:
 		held.State, held.Detail = HeldWaiting, fmt.Sprintf("Its transaction is open. Check-backs so far: %d.", outcome.Checks)

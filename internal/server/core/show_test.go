@@ -192,3 +192,66 @@ func TestATimerIsFollowedThroughItsRolledCopies(t *testing.T) {
 		}
 	})
 }
+
+func TestGroupsThatShareARetryTopicKeepTheirOwnFates(t *testing.T) {
+	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+		leased, pulled := c.send(message(orders, "fails in g")).LogOffset, c.send(message(orders, "fails in g_orders")).LogOffset
+		c.fail(time.Second)
+		st.Must(t, c.lease(2).Ack(t.Context()))
+		c.commit("g_orders", 2)
+		st.Must(t, c.retry("g_orders", pulled, soon))
+		c.wantFates(leased, "g retrying #2 rmq_sys_wheel_timer", "g_orders consumed")
+		c.wantFates(pulled, "g acknowledged", "g_orders retrying #2 SCHEDULE_TOPIC_XXXX")
+		pass(5 * time.Second)
+		c.wantFates(leased, "g retrying #2 %RETRY%g_orders", "g_orders consumed")
+		c.wantFates(pulled, "g acknowledged", "g_orders retrying #2 %RETRY%g_orders")
+	})
+}
+
+func TestARetryThatWasDeletedWithItsGroupIsNotReported(t *testing.T) {
+	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+		offset := c.send(message(orders, "m")).LogOffset
+		st.Must(t, c.retry("g", offset, soon))
+		resultOf(c, c.RemoveGroup, core.GroupName{Group: "g"})
+		c.commit("g", 0)
+		c.wantFates(offset, "g notReached")
+	})
+}
+
+func TestADeadLetterIsFollowedInItsGroupAndInOneThatConsumesIt(t *testing.T) {
+	simulated(t, coretest.Setup{}, func(t *testing.T, c *client) {
+		// This is how RocketMQ stores one that was a retry of a pop.
+		c.putAll(1, func(int) engine.Message {
+			return message(deadLetters, "m", "RETRY_TOPIC", sharedRetries.Topic, "UNIQ_KEY", "k", "ORIGIN_MESSAGE_ID", "k")
+		})
+		dead := c.wantDead("g", "m")[0]
+		st.WantEqual(t, "its original topic", c.show(dead).Message.OriginalTopic(), orders.Topic)
+		for job, err := range c.Store.Receive(t.Context(), "h", deadLetters.Topic, nil) {
+			st.Must(t, err)
+			st.Must(t, job.Retry(t.Context(), time.Hour))
+			break
+		}
+		c.resend(dead)
+		c.wantFates(dead, "g retrying #1 %RETRY%g_orders", "h retrying #2 rmq_sys_wheel_timer")
+	})
+}
+
+func TestADiscardedTransactionIsFollowedOnceItIsResumed(t *testing.T) {
+	for _, commit := range []bool{false, true} {
+		simulated(t, coretest.Setup{Conf: []string{"transactionCheckMax=0"}}, func(t *testing.T, c *client) {
+			c.send(half(message(orders, "m")))
+			pass(2 * time.Minute)
+			discarded := c.step(core.SearchRequest{Topic: record.DiscardTopic}).Messages[0].LogOffset
+			c.wantHeld(discarded, "discarded "+record.DiscardTopic)
+			st.Must(t, acknowledged(c.ResumeTransaction(t.Context(), c.from, discarded)))
+			c.wantHeld(discarded, "waiting")
+			again := resultOf(c, c.ListTransactions, core.TransactionsRequest{}).Transactions[0].Message
+			st.Must(t, c.end(engine.Receipt{QueueOffset: again.QueueOffset, LogOffset: again.LogOffset}, commit))
+			if commit {
+				c.wantHeld(discarded, "committed orders")
+			} else {
+				c.wantHeld(again.LogOffset, "rolledBack")
+			}
+		})
+	}
+}

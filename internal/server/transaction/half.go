@@ -50,10 +50,19 @@ func halfOf(r record.Record) Half {
 	if property(r, propertyFirst) != "" {
 		half.Record = firstPlace(r).encode(draftOf(r))
 	}
-	if id, err := strconv.Atoi(property(r, record.PropertyRealQueue)); err == nil && r.In(halfQueue) {
-		half.Destination = record.Queue{Topic: property(r, record.PropertyRealTopic), ID: id}
+	if r.In(halfQueue) {
+		half.Destination = destinationOf(r)
 	}
 	return half
+}
+
+// destinationOf returns the zero Queue if a half message, or a discarded one, names none.
+func destinationOf(r record.Record) record.Queue {
+	id, err := strconv.Atoi(property(r, record.PropertyRealQueue))
+	if err != nil {
+		return record.Queue{}
+	}
+	return record.Queue{Topic: property(r, record.PropertyRealTopic), ID: id}
 }
 
 // copyOf returns the renewed copy of a half message. It does not set

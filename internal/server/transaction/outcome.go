@@ -54,12 +54,16 @@ type Outcome struct {
 	LogOffset int64
 }
 
-// OutcomeOf returns what has become of the transaction of a half message.
+// OutcomeOf returns what has become of the transaction of a half message, or of a discarded one.
 func (s *Service) OutcomeOf(ctx context.Context, r record.Record) (Outcome, error) {
 	half := halfOf(r)
+	id := identify(half.Record)
 	s.mu.Lock()
-	leading, now := s.leading, Outcome{}
-	if e := s.table.entryOf(half); e != nil {
+	leading, now, e := s.leading, Outcome{}, s.table.entryOf(half)
+	if r.In(discardQueue) {
+		half, e = Half{r, destinationOf(r)}, s.table.copies[id]
+	}
+	if e != nil {
 		now = Outcome{State: IsOpen, Checks: e.checks}
 	}
 	s.mu.Unlock()
@@ -71,20 +75,23 @@ func (s *Service) OutcomeOf(ctx context.Context, r record.Record) (Outcome, erro
 			return Outcome{}, err
 		}
 	}
-	id := identify(half.Record)
 	for _, end := range []struct {
 		state State
 		topic string
 	}{{Committed, half.Destination.Topic}, {Discarded, discardQueue.Topic}} {
 		found, err := s.search(ctx, end.topic, id, func(other record.Record) bool {
 			now = Outcome{State: end.state, LogOffset: other.LogOffset()}
-			return identify(other) == id && (end.state == Discarded || isCommit(other))
+			// A half message that follows the discarded one has resumed the transaction.
+			return identify(other) == id && (isCommit(other) && end.state == Committed || other.LogOffset() >= r.LogOffset() && end.state == Discarded)
 		})
 		if err != nil {
 			return Outcome{}, err
 		} else if found {
 			return now, nil
 		}
+	}
+	if r.In(discardQueue) {
+		return Outcome{State: Discarded, LogOffset: r.LogOffset()}, nil
 	}
 	// Without a key, or after its topic's deletion, a commit would not have been found.
 	if leading && id.uniqueKey != "" && half.Record.LogOffset() >= s.engine.State().DeletedBefore(half.Destination.Topic) {

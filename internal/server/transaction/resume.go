@@ -2,7 +2,6 @@ package transaction
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/record"
@@ -15,12 +14,11 @@ import (
 // The new half message has the form of RocketMQ's copies, so that a late commit of the
 // original finds it, also after a restart, and the message is still delivered only once.
 func (s *Service) Resume(ctx context.Context, r record.Record) (engine.Pending, error) {
-	queueID, err := strconv.Atoi(property(r, record.PropertyRealQueue))
-	half, id := Half{r, record.Queue{Topic: property(r, record.PropertyRealTopic), ID: queueID}}, identify(r)
+	half, id := Half{r, destinationOf(r)}, identify(r)
 	switch {
 	case !r.In(discardQueue):
 		return engine.Pending{}, fault.Invalid("the message is in the topic %s, and so is no discarded transaction; give the id of a message in %s", r.Topic(), discardQueue.Topic)
-	case err != nil || half.Destination.Topic == "" || id.uniqueKey == "":
+	case half.Destination.Topic == "" || id.uniqueKey == "":
 		return engine.Pending{}, fault.Invalid("the discarded message lacks its destination or its unique key; send it again instead")
 	case r.LogOffset() < s.engine.State().DeletedBefore(half.Destination.Topic):
 		return engine.Pending{}, fault.Invalid("the transaction's topic %.255s has been deleted since it was discarded", half.Destination.Topic)
