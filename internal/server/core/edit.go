@@ -230,7 +230,7 @@ func (c *Core) RemoveGroup(ctx context.Context, from Caller, name GroupName) (Ch
 	if held := c.store.Range(record.Queue{Topic: record.DeadPrefix + group}); held.Max > held.Min {
 		warnings = append(warnings, "its dead letters are kept in the topic "+record.DeadPrefix+group)
 	}
-	if clients, _ := c.members.Census(group); clients > 0 {
+	if clients, _, _ := c.members.Census(group); clients > 0 {
 		warnings = append(warnings, "its consumers are still online, and may create it again")
 	}
 	if len(warnings) == 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/fetch"
+	"github.com/silo/silo/internal/store/meter"
 )
 
 // Backlog is how far a group is behind, and why.
@@ -65,6 +66,7 @@ type consumption struct {
 	positions []engine.Position // sorted by queue
 	consumer  members.Consumer
 	clients   int
+	online    time.Time // since when it has had clients
 	disagrees bool
 	dead      int64
 }
@@ -72,7 +74,7 @@ type consumption struct {
 func (c *Core) consumptionOf(ctx context.Context, group string, positions []engine.Position) (g *consumption, err error) {
 	g = &consumption{name: group, settings: c.settingsOf(group), positions: positions}
 	g.consumer, _ = c.members.Consumer(group)
-	g.clients, g.disagrees = c.members.Census(group)
+	g.clients, g.online, g.disagrees = c.members.Census(group)
 	g.dead, err = c.deadLetterCount(ctx, group)
 	return g, err
 }
@@ -229,6 +231,7 @@ func (c *Core) diagnose(g *consumption, t catalog.Topic, row *LagRow) (Cause, st
 	active := g.clients > 0 || row.Leased > 0 || row.GetRate > 0 // the library's receivers send no heartbeats
 	_, subscribed := g.consumer.Subscription(row.Topic)
 	putRate, _ := c.rates.topic(row.Topic)
+	idle := c.rates.rate(Series{Consumed, row.Topic, g.name}, meter.Minute) == 0 // a slow consumer pulls seldom
 	switch oldest, listed := row.Oldest, t.Name != ""; {
 	case !g.settings.MayConsume:
 		return Forbidden, "The group is disabled. Enable it in its settings."
@@ -246,7 +249,7 @@ func (c *Core) diagnose(g *consumption, t catalog.Topic, row *LagRow) (Cause, st
 		return "", ""
 	case len(g.consumer.Subscriptions) > 0 && !subscribed && !isRetryOf(g.name, row.Topic) && row.GetRate == 0:
 		return Unsubscribed, "It has offsets in a topic that its members no longer subscribe to."
-	case oldest.unmoved >= stuckAfter || row.GetRate == 0 && row.LagSeconds >= int64(stuckAfter/time.Second):
+	case time.Since(g.online) >= stuckAfter && (oldest.unmoved >= stuckAfter || idle && row.LagSeconds >= int64(stuckAfter/time.Second)):
 		return Stuck, fmt.Sprintf("It does not get past offset %d of queue %d. A consumer hangs, or keeps failing on that message.", oldest.Next, oldest.ID)
 	case row.GetRate == 0:
 		return Slow, "Its consumers have taken nothing lately. Check their logs."

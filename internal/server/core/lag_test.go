@@ -150,3 +150,18 @@ func TestALeasingGroupShowsWhatItHoldsAndHasGivenUp(t *testing.T) {
 	st.WantEqual(t, "whether it leases", g.Leases, true)
 	st.WantEqual(t, "the groups with dead letters", resultOf(c, c.ListGroups, core.GroupListing{DeadLetters: true}).Total, 1)
 }
+
+func TestAGroupThatHasJustStartedOrPullsSeldomIsNotStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := startWithMessages(t)
+		c.commit("g", 0)
+		c.wantCause(core.Offline, "")
+		pass(time.Hour)
+		c.join("one")
+		c.wantCause(core.Slow, "nothing lately")
+		pass(40 * time.Second)
+		c.pull(committing(pullOf("g", orders, 1), 1))
+		pass(30 * time.Second)
+		c.wantCause(core.Slow, "nothing lately")
+	})
+}

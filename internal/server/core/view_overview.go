@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // Overview is the state of a broker at a glance.
@@ -92,8 +94,8 @@ type Disk struct {
 	FullPercent int `json:"fullPercent"`
 }
 
-// Percent returns how full the disk is.
-func (d Disk) Percent() int { return int(100 * d.Used / max(d.Used+d.Free, 1)) }
+// Percent returns how full the disk is, as retention and the disk guard count it.
+func (d Disk) Percent() int { return vfs.Space{Used: d.Used, Free: d.Free}.Percent() }
 
 // Retention is when messages expire. A zero setting is off.
 type Retention struct {
@@ -209,8 +211,13 @@ func recoveryOf(report engine.Report) Recovery {
 	return r
 }
 
-// nearlyFullPercent is from where on a disk is worth a warning, if no setting acts earlier.
-const nearlyFullPercent = 85
+// nearlyFull returns the percentage from which a disk is worth a warning. That must come before
+// messages are deleted early or refused.
+func nearlyFull(o *Overview) int {
+	const withoutLimit, margin = 90, 5
+	force, full := o.Retention.ForcePercent, o.Disk.FullPercent
+	return cmp.Or(min(force, full), force, full, withoutLimit) - margin
+}
 
 func (c *Core) problems(o *Overview, stats *engine.Stats) []Problem {
 	problems := []Problem{}
@@ -226,7 +233,7 @@ func (c *Core) problems(o *Overview, stats *engine.Stats) []Problem {
 	add(c.damageLoggedAt.Load() > 0, true, "A read has met damage in the store, which the log names. Stop the broker, and run silo repair.")
 	add(stats.ForcedBytes > 0, true, "The disk was so full that messages were removed before their time. Free space, or shorten the retention.")
 	add(stats.Undeliverable > 0, false, "%d delayed, timed or leased messages could not be delivered. The log says why.", stats.Undeliverable)
-	add(o.Disk.Percent() >= nearlyFullPercent && health == nil, false, "The disk is %d%% full. Free space, or shorten the retention.", o.Disk.Percent())
+	add(o.Disk.Percent() >= nearlyFull(o) && health == nil, false, "The disk is %d%% full. Free space, or shorten the retention.", o.Disk.Percent())
 	add(role != engine.RoleReplica && c.Live().Permission&catalog.Write == 0, false, "The broker refuses sends, because brokerPermission is %d.", c.Live().Permission)
 	return problems
 }

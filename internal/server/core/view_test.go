@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/silo/silo/internal/test/coretest"
 	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
+	"github.com/silo/silo/internal/vfs"
 )
 
 func (c *client) topicNames(l core.TopicListing) string {
@@ -74,6 +76,13 @@ func TestALargeBrokerReusesItsTallyUntilItIsOldOrAnOperatorActs(t *testing.T) {
 		sendAndWant(3)
 		resultOf(c, c.CreateGroup, core.GroupChange{Group: "new"})
 		sendAndWant(4)
+
+		st.Must(t, c.updateTopic(retries.Topic, 1))
+		letters := c.sendDead("a")
+		pass(time.Second)
+		st.WantEqual(t, "the dead letters", resultOf(c, c.Overview, core.OverviewRequest{}).DeadLetters, 1)
+		c.resend(letters[0])
+		st.WantEqual(t, "the dead letters", resultOf(c, c.Overview, core.OverviewRequest{}).DeadLetters, 0)
 	})
 }
 
@@ -111,4 +120,16 @@ func TestTheOverviewNamesWhatNeedsAnOperator(t *testing.T) {
 	}
 	wantProblems("stores no messages", "No replica")
 	_ = c.Stop() // it can't stop cleanly on that disk
+}
+
+func TestTheOverviewWarnsOfTheDiskBeforeMessagesAreDeletedEarly(t *testing.T) {
+	disk := simfs.New(1)
+	disk.SetCapacity(16 << 20)
+	c := startWith(t, coretest.Setup{FS: disk.Start(nil), Conf: []string{"diskSpaceCleanForciblyRatio=60"}})
+	space, err := c.Setup.FS.Space(c.Setup.Dir)
+	st.Must(t, err)
+	st.Must(t, vfs.Replace(c.Setup.FS, filepath.Join(c.Setup.Dir, "other"), make([]byte, 16<<20*58/100-space.Used)))
+	st.WantEqual(t, "the problems", resultOf(c, c.Overview, core.OverviewRequest{}).Problems, []core.Problem{})
+	st.Must(t, c.changeSettings("cleanFileForciblyEnable=true"))
+	wantWarning(t, fmt.Sprint(resultOf(c, c.Overview, core.OverviewRequest{}).Problems), "% full")
 }

@@ -58,7 +58,8 @@ func ConsumerGroup(name string) Group { return Group{Name: name, Consumes: true}
 
 type group struct {
 	members  map[Session]Member
-	consumer Consumer // its subscriptions are sorted by topic, and never changed in place
+	since    time.Time // it has had members from then on
+	consumer Consumer  // its subscriptions are sorted by topic, and never changed in place
 	// A group of consumers that lease may have thousands of members, so neither
 	// joining nor leaving may visit them all.
 	byID   map[string][]Session
@@ -180,7 +181,7 @@ func (r *Registry) join(key Group, m Member) (g *group, joined bool, err error) 
 	joined = !r.ofSession[m.Session][key]
 	if joined {
 		if r.groups[key] == nil {
-			r.groups[key] = &group{members: map[Session]Member{}, byID: map[string][]Session{}, owners: map[Session]bool{}}
+			r.groups[key] = &group{members: map[Session]Member{}, since: time.Now(), byID: map[string][]Session{}, owners: map[Session]bool{}}
 		}
 		if r.ofSession[m.Session] == nil {
 			r.ofSession[m.Session] = map[Group]bool{}
@@ -325,13 +326,14 @@ func (r *Registry) Clients(key Group) []Member {
 	return slices.CompactFunc(r.Members(key), func(a, b Member) bool { return a.ClientID == b.ClientID })
 }
 
-// Census counts a consumer group's clients, and reports whether their subscriptions differ.
-func (r *Registry) Census(name string) (clients int, disagree bool) {
+// Census counts a consumer group's clients, and reports since when it has had some, and whether
+// their subscriptions differ.
+func (r *Registry) Census(name string) (clients int, since time.Time, disagree bool) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	g := r.groups[ConsumerGroup(name)]
 	if g == nil {
-		return 0, false
+		return 0, since, false
 	}
 	var first string
 	for _, sessions := range g.byID {
@@ -340,7 +342,7 @@ func (r *Registry) Census(name string) (clients int, disagree bool) {
 		first = cmp.Or(first, subscribed)
 		disagree = disagree || subscribed != "" && subscribed != first
 	}
-	return len(g.byID), disagree
+	return len(g.byID), g.since, disagree
 }
 
 // Consumer returns how a group consumes, if it has members. The caller must not
