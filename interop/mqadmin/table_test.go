@@ -72,7 +72,9 @@ var table = []row{
 	run("cloneGroupOffset -s audit -d copy -t orders", "clone group offset success. srcGroup[audit], destGroup=[copy], topic[orders]"),
 	run("consumerProgress -g copy -t orders", progress(1, 1)...),
 	run("skipAccumulatedMessage -g audit -t orders", "broker-a 0 3", "broker-a 1 2"),
+	run("consumerProgress -g audit", progress(3, 2)...),
 	run("resetOffsetByTime -g audit -t orders -s 0", "broker-a 0 0", "broker-a 1 0"),
+	run("consumerProgress -g audit", progress(0, 0)...),
 
 	// Changing topics and groups
 	run("updateTopic -b $A -t ledger -r 3 -w 3", "create topic to $A success."),
@@ -82,6 +84,7 @@ var table = []row{
 	run("deleteTopic -c DefaultCluster -t ledger", "delete topic [ledger] from cluster [DefaultCluster] success."),
 	run("topicList", "listed").without("ledger"),
 	run("updateSubGroup -b $A -g made -r 3", "create subscription group to $A success."),
+	run("getConsumerConfig -g made", "groupName = made", "retryMaxTimes = 3"),
 	run("updateSubGroupList -b $A -f $GROUPLIST", "submit batch of group config to $A success~"),
 	run("setConsumeMode -b $A -t listed -g listed -m POP", "set consume mode to $A success."),
 	run("deleteSubGroup -b $A -g made", "delete subscription group [made] from broker [$A] success."),
@@ -110,6 +113,7 @@ var table = []row{
 	run("copyUser -f $A -t $OTHER", "copy user of ann from $A to $OTHER success."),
 	run("copyAcl -f $A -t $OTHER", "copy acl of User:ann from $A to $OTHER success."),
 	run("deleteAcl -b $A -s User:ann", "delete acl to $A success."),
+	run("listAcl -b $A").without("User:ann"),
 	run("deleteUser -b $A -u ann", "delete user to $A success."),
 	run("listUser -b $A").without("ann"),
 	run("listUser -b $OTHER", "ann ~ Normal disable"),
