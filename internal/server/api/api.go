@@ -97,6 +97,8 @@ func define[Request, Result any](name string, writes bool, m method[Request, Res
 func decode(text []byte, request any) error {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil
+	} else if countValues(text) > maxValues {
+		return fault.Invalid("it has over %d values", maxValues)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
@@ -107,6 +109,26 @@ func decode(text []byte, request any) error {
 		return fault.Invalid("more follows its JSON object")
 	}
 	return nil
+}
+
+// maxValues bounds a request's lists and maps, which take many times their size in memory. It
+// is more than a message can have keys or properties.
+const maxValues = 20_000
+
+// countValues counts the commas outside the strings of a JSON text.
+func countValues(text []byte) (values int) {
+	quoted := false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case c == ',' && !quoted:
+			values++
+		}
+	}
+	return values
 }
 
 // Find returns the operation of a name.

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/silo/silo/internal/fault"
@@ -22,6 +23,8 @@ func TestARequestIsTakenWholeOrNotAtAll(t *testing.T) {
 	st.WantError(t, st.ErrorOf(call("makeTopic", `{}`)), fault.ErrUnsupported, "makeTopic")
 	st.WantError(t, st.ErrorOf(call("createTopic", `{"topic":"a","queus":1}`)), fault.ErrInvalid, "queus")
 	st.WantError(t, st.ErrorOf(call("createTopic", `{"topic":"b"} {"topic":"c"}`)), fault.ErrInvalid, "more follows")
+	st.WantError(t, st.ErrorOf(call("sendMessage", `{"topic":"orders","body":"\\","keys":[`+strings.Repeat(`"",`, 1<<16)+`""]}`)), fault.ErrInvalid, "values")
+	st.Must(t, st.ErrorOf(call("sendMessage", `{"topic":"orders","body":"\"`+strings.Repeat(",", 1<<16)+`"}`)))
 	st.Must(t, st.ErrorOf(call("createTopic", `{"topic":"d"}`+"\r\n")))
 
 	topics, err := call("listTopics", "")

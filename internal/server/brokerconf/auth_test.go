@@ -47,13 +47,14 @@ func TestTheKeysOfACL2(t *testing.T) {
 
 func TestBadKeysOfACL2StopOnlyABrokerThatAuthenticates(t *testing.T) {
 	for line, words := range map[string]string{
-		`initAuthenticationUser={"username":"root","password":"hush"} # mine`: "no comment",
-		`initAuthenticationUser={"username":"root","pasword":"hush"}`:         `"password":"PASSWORD"`,
-		`innerClientAuthenticationCredentials=inner:hush`:                     `"secretKey":"PASSWORD"`,
-		"authenticationProvider=com.example.Ldap":                             "authenticationProvider=com.example.Ldap",
-		"authorizationWhitelist=10,3001":                                      "none of 3001",
-		"authorizationWhitelist=28082":                                        "28000",
-		"authenticationWhitelist=apache.rocketmq.v2.QueryRouteRequest":        "request codes",
+		`initAuthenticationUser={"username":"root","password":"hush"} # mine`:  "no comment",
+		`initAuthenticationUser={"username":"root","pasword":"hush"}`:          `"password":"PASSWORD"`,
+		`innerClientAuthenticationCredentials=inner:hush`:                      `"secretKey":"PASSWORD"`,
+		"authenticationProvider=com.example.Ldap":                              "authenticationProvider=com.example.Ldap",
+		"authorizationWhitelist=10,3001":                                       "none of 3001",
+		`authorizationWhitelist=10 initAuthenticationUser={"password":"hush"}`: "request codes",
+		"authorizationWhitelist=28082":                                         "28000",
+		"authenticationWhitelist=apache.rocketmq.v2.QueryRouteRequest":         "request codes",
 	} {
 		if config, _ := readAuth(t, authenticates+line); !strings.Contains(fmt.Sprint(config.Unserved), words) {
 			t.Errorf("%s: got %v, want %s", line, config.Unserved, words)

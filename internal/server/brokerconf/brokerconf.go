@@ -172,7 +172,8 @@ type setting struct {
 func (s setting) location() string { return fmt.Sprintf("%s line %d", s.path, s.line) }
 
 func (s setting) String() string {
-	if slices.Contains(secretKeys, s.key) {
+	// A value has such a key in it if two lines have run together.
+	if slices.ContainsFunc(secretKeys, func(secret string) bool { return strings.Contains(s.key+s.value, secret) }) {
 		return s.location() + ": " + s.key
 	}
 	if s.path == "" { // it is from a request

@@ -72,6 +72,7 @@ func TestTheFormThatSendsNamesEachMistake(t *testing.T) {
 	} {
 		s.post("/messages/send", fields+"&topic=orders&body=m").want(http.StatusBadRequest, want) // a field's first value counts
 	}
+	s.post("/messages/send", "topic=orders&body=m&keys="+strings.Repeat("k+", 1<<16)).want(http.StatusBadRequest, "shorten them")
 	st.WantEqual(t, "the end of the log", s.Store.Stats().Appended, 0)
 
 	s.post("/messages/send", url.Values{"topic": {"orders"}, "queue": {"0"}, "encoding": {"base64"}, "body": {"AP8Q\r\nAA==\r\n"}}.Encode()).wantRedirect("/messages/0")

@@ -15,6 +15,9 @@ import (
 
 const sendTitle = "Send a message"
 
+// maxPropertiesBytes is more than a message can have, and bounds the memory for splitting them.
+const maxPropertiesBytes = 64 << 10
+
 // maySend reports whether the account may send to the topic of the URL or, without one, to any.
 func (r *request) maySend() bool {
 	if topic := r.text("topic"); topic != "" {
@@ -61,6 +64,9 @@ func sendMessage(r *request) error {
 
 // newMessage reads the form.
 func (r *request) newMessage() (m core.NewMessage, err error) {
+	if len(r.text("keys"))+len(r.text("properties")) > maxPropertiesBytes {
+		return m, fault.Invalid("the keys and properties take over %d bytes; shorten them", maxPropertiesBytes)
+	}
 	m = core.NewMessage{Topic: r.text("topic"), Tag: r.text("tag"), Keys: strings.Fields(r.text("keys")), MessageGroup: r.text("messageGroup")}
 	if m.Topic == "" {
 		return m, fault.Invalid("give the topic to send to")
@@ -105,13 +111,17 @@ func parseProperties(text string) (map[string]string, error) {
 }
 
 func parseBody(text, encoding string) (body []byte, err error) {
-	switch packed := strings.Join(strings.Fields(text), ""); encoding {
+	var packed strings.Builder
+	for word := range strings.FieldsSeq(text) {
+		packed.WriteString(word)
+	}
+	switch encoding {
 	case "", "text":
 		return []byte(strings.ReplaceAll(text, "\r\n", "\n")), nil // a browser sends each line break as CRLF
 	case "hex":
-		body, err = hex.DecodeString(packed)
+		body, err = hex.DecodeString(packed.String())
 	case "base64":
-		body, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(packed, "="))
+		body, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(packed.String(), "="))
 	default:
 		err = errors.New("the formats are text, hex and base64")
 	}

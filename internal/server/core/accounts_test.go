@@ -76,7 +76,10 @@ func TestEachActionAllowsItsOwnRequests(t *testing.T) {
 func TestADeniedTopicDoesNotLeakThroughOthers(t *testing.T) {
 	root := startWithUsers(t)
 	user := root.as(root.newUser("Topic:* Sub", "Topic:orders Sub Deny", "Group:own Sub"))
-	offset := root.send(delayed(message(orders, "secret"))).LogOffset
+	offset := root.send(delayed(keyed(message(orders, "secret"), "k"))).LogOffset
+	found, err := user.Search(t.Context(), user.from, core.SearchRequest{Selection: core.Selection{Key: "k"}})
+	st.Must(t, err)
+	st.WantEqual(t, "the search for its key", found, core.SearchResult{Messages: []core.Message{}})
 	root.send(message(retries, "secret"))
 	st.WantError(t, user.pull(pullOf("own", record.Queue{Topic: record.ScheduleTopic}, 0)).err, core.ErrDenied, "by its name")
 	st.WantError(t, user.pull(pullOf("own", retries, 0)).err, core.ErrDenied, "Group:g")

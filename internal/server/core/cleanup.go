@@ -16,7 +16,7 @@ func (c *Core) ExpireNow(ctx context.Context, from Caller) error {
 	rule := c.store.Options().Retention
 	rule.Hours = nil
 	bytes, err := c.store.Expire(ctx, rule)
-	c.config.Logger.Info("retention is applied on request", "bytes", bytes, "by", from.Session.Addr())
+	c.config.Logger.Info("retention is applied on request", "bytes", bytes, "by", from.String())
 	return err
 }
 

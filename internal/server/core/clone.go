@@ -57,6 +57,6 @@ func (c *Core) CloneOffsets(ctx context.Context, from Caller, clone Clone) error
 			return err
 		}
 	}
-	c.config.Logger.Info("a group's offsets are cloned", "from", clone.Source, "group", clone.Destination, "queues", len(positions), "by", from.Session.Addr())
+	c.config.Logger.Info("a group's offsets are cloned", "from", clone.Source, "group", clone.Destination, "queues", len(positions), "by", from.String())
 	return c.store.Flush(ctx)
 }

@@ -109,7 +109,7 @@ func (c *Core) changeTopic(from Caller, change TopicChange, create bool) (Change
 	if err != nil {
 		return Changed{}, err
 	}
-	c.config.Logger.Info("a topic is set", "topic", name, "created", create, "by", from.Session.Addr())
+	c.config.Logger.Info("a topic is set", "topic", name, "created", create, "by", from.String())
 	return Changed{c.warningOf(before, after, create)}, nil
 }
 
@@ -203,7 +203,7 @@ func (c *Core) changeGroup(ctx context.Context, from Caller, change GroupChange,
 		return nil
 	})
 	if err == nil {
-		c.config.Logger.Info("a group is set", "group", name, "created", create, "by", from.Session.Addr())
+		c.config.Logger.Info("a group is set", "group", name, "created", create, "by", from.String())
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (c *Core) actOnEach(ctx context.Context, from Caller, done string, logOffse
 	if all.Done == 0 {
 		return all, nil
 	}
-	c.config.Logger.Info(done, "count", all.Done, "account", from.Account.Key(), "by", from.Session.Addr())
+	c.config.Logger.Info(done, "count", all.Done, "by", from.String())
 	// The store's own timeouts bound this.
 	if unsafe := acknowledge(context.WithoutCancel(ctx), last); unsafe != nil {
 		for i := range all.Outcomes {

@@ -109,7 +109,7 @@ func (c *Core) applyReset(ctx context.Context, from Caller, r Reset, targets map
 			m.Session.Notify(members.OffsetsReset{To: m, BrokerName: c.config.Name, Group: r.Group, Topic: r.Topic, Offsets: targets, Millis: r.Millis, Force: r.Force})
 		}
 	}
-	c.config.Logger.Info("a group's offsets are reset", "group", r.Group, "topic", r.Topic, "by", from.Session.Addr())
+	c.config.Logger.Info("a group's offsets are reset", "group", r.Group, "topic", r.Topic, "by", from.String())
 	return c.store.Flush(ctx)
 }
 

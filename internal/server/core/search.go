@@ -58,6 +58,7 @@ type search struct {
 	excluded map[int]record.Spans
 	keeps    func(record.Record) bool
 	at       searchPosition
+	advanced bool // whether a look-up has moved it
 }
 
 // searchPosition is what a search has left: a span of the log in a topic. Without a topic in
@@ -366,11 +367,15 @@ func (s *search) lookUpIn(ctx context.Context, topic string) (ended bool, err er
 			slices.Reverse(spans)
 		}
 		for _, span := range spans {
-			if s.step.Scanned > 0 && s.full(ctx) {
+			if s.advanced && s.full(ctx) {
 				return false, nil
 			}
-			s.step.Scanned++
-			if err := s.examine(s.readAt(span.From)); err != nil {
+			s.advanced = true
+			r, err := s.readAt(span.From)
+			if r == nil || s.from.mayRead(r, toLookUp) == nil { // or the count would tell that a hidden message has the key
+				s.step.Scanned++
+			}
+			if err := s.examine(r, err); err != nil {
 				return false, err
 			} else if s.request.OldestFirst {
 				s.at.From = span.From + 1

@@ -200,7 +200,7 @@ func (c *Core) deleteTopic(ctx context.Context, from Caller, name string) error 
 	c.prioritized.Delete(name)
 	defer c.rates.forgetTopic(name) // once the store has forgotten it
 	c.resets.forget(func(at GroupQueue) bool { return at.Queue.Topic == name })
-	c.config.Logger.Info("a topic is deleted", "topic", name, "by", from.Session.Addr())
+	c.config.Logger.Info("a topic is deleted", "topic", name, "by", from.String())
 	defer c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == name })
 	return c.store.DeleteTopic(ctx, name)
 }
