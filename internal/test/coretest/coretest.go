@@ -25,8 +25,8 @@ import (
 	"github.com/silo/silo/internal/vfs"
 )
 
-// BaseConf is a broker.conf for small files and sync flush.
-const BaseConf = "brokerName=broker-a\nflushDiskType=SYNC_FLUSH\ncleanFileForciblyEnable=false\n" +
+// BaseConf is a broker.conf for small files and sync flush, on a disk that may be nearly full.
+const BaseConf = "brokerName=broker-a\nflushDiskType=SYNC_FLUSH\ncleanFileForciblyEnable=false\ndiskSpaceWarningLevelRatio=100\n" +
 	"mappedFileSizeCommitLog=1048576\nmappedFileSizeConsumeQueue=20000\nmaxHashSlotNum=100\nmaxIndexNum=4000\n"
 
 // Accounts is a plain_acl.yml with an account for each kind of right.
