@@ -49,6 +49,7 @@ func start(t *testing.T, options ...option) *rig {
 	t.Parallel()
 	config := broker.Config{Dir: t.TempDir(), Console: "127.0.0.1:0", Store: &silo.Options{
 		Flush: silo.FlushAsync, SegmentBytes: 16 << 20, QueueFileBytes: 20 << 10, IndexSlots: 1 << 10, IndexEntries: 1 << 16,
+		FullPercent: 100, // or the overview would warn if the disk were 85% full
 	}}
 	for _, apply := range options {
 		apply(t, &config)
