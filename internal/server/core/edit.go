@@ -222,10 +222,8 @@ func (c *Core) RemoveGroup(ctx context.Context, from Caller, name GroupName) (Ch
 		return Changed{}, err
 	}
 	var warnings []string
-	if _, err := c.findTopic(record.RetryPrefix + group); err == nil {
-		if err := c.deleteTopic(ctx, from, record.RetryPrefix+group); err != nil {
-			warnings = append(warnings, "its retry topic is kept: "+err.Error())
-		}
+	if err := c.deleteRetryTopic(ctx, from, group); err != nil {
+		warnings = append(warnings, "its retry topic is kept: "+err.Error())
 	}
 	if held := c.store.Range(record.Queue{Topic: record.DeadPrefix + group}); held.Max > held.Min {
 		warnings = append(warnings, "its dead letters are kept in the topic "+record.DeadPrefix+group)
@@ -237,4 +235,24 @@ func (c *Core) RemoveGroup(ctx context.Context, from Caller, name GroupName) (Ch
 		return Changed{}, nil
 	}
 	return Changed{"The group is deleted, but " + strings.Join(warnings, "; ") + "."}, nil
+}
+
+// deleteRetryTopic keeps the retry topic of a group a_b if it has messages, and a group a may pop
+// a topic b. RocketMQ can have left that group's retries there before it had an offset in them.
+func (c *Core) deleteRetryTopic(ctx context.Context, from Caller, group string) error {
+	topic := record.RetryPrefix + group
+	if _, listed := c.topics.Get(topic); !listed {
+		return nil
+	}
+	held := c.store.Range(record.Queue{Topic: topic})
+	for i, letter := range group {
+		if letter != '_' || held.Max == held.Min {
+			continue
+		}
+		_, isGroup := c.groups.Get(group[:i])
+		if _, isTopic := c.topics.Get(group[i+1:]); isGroup && isTopic {
+			return fault.Invalid("%s may also hold the retries of the group %s in the topic %s", topic, group[:i], group[i+1:])
+		}
+	}
+	return c.deleteTopic(ctx, from, topic)
 }

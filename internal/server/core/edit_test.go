@@ -75,6 +75,17 @@ func TestRemovingAGroupKeepsItsDeadLetters(t *testing.T) {
 	st.WantError(t, errorOf(c, c.ShowGroup, core.GroupName{Group: "g"}), core.ErrNoGroup)
 }
 
+func TestRemovingAGroupKeepsARetryTopicThatAnotherMayShare(t *testing.T) {
+	c := start(t)
+	for _, group := range []string{"g", "g_orders"} {
+		st.Must(t, c.createGroup(group))
+	}
+	st.Must(t, c.updateTopic("%RETRY%g_orders", 1))
+	c.send(message(record.Queue{Topic: "%RETRY%g_orders"}, "a retry of g, as RocketMQ leaves it"))
+	wantWarning(t, resultOf(c, c.RemoveGroup, core.GroupName{Group: "g_orders"}).Warning, "retries of the group g")
+	st.WantEqual(t, "the retries", resultOf(c, c.ShowTopic, core.TopicName{Topic: "%RETRY%g_orders"}).Messages, 1)
+}
+
 func TestADryRunTellsWhatAResetThenDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, began := start(t), time.Now()
