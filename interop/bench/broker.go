@@ -79,22 +79,12 @@ func startRocketMQBroker(ctx context.Context, dir string) (broker, error) {
 }
 
 func loadBroker(ctx context.Context, b *bench, peer string, server broker) error {
-	home, err := os.MkdirTemp("", "silo-jvm-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(home) }()
 	load := newLoad(1024, 16, 64)
-	cmd, err := rocketmq.Command(ctx, rocketmq.ServerV5, home, []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"},
-		"silo.client.BenchClient", server.namesrvAddr, load.Topic, strconv.Itoa(load.Queues))
+	client, stop, err := startJavaClient(ctx, rocketmq.ServerV5, "silo.client.BenchClient", server.namesrvAddr, load.Topic, strconv.Itoa(load.Queues))
 	if err != nil {
 		return err
 	}
-	client, err := startRemote(cmd)
-	if err != nil {
-		return err
-	}
-	defer client.Kill()
+	defer stop()
 
 	// A round of pulls reads what the warm-up has sent.
 	const warmUpRounds = 4
@@ -121,6 +111,22 @@ func loadBroker(ctx context.Context, b *bench, peer string, server broker) error
 	}
 	of := func(values []float64) series { return series{Peer: peer, Settings: server.settings, Values: values} }
 	return errors.Join(b.record(sendRow, of(sent)), b.record(pullRow, of(pulled)), b.record(brokerMemoryRow, of(memory)))
+}
+
+// startJavaClient starts the JVM that loads a server. stop kills it, and removes its home.
+func startJavaClient(ctx context.Context, version rocketmq.Version, class string, args ...string) (client *remote, stop func(), err error) {
+	home, err := os.MkdirTemp("", "silo-jvm-")
+	if err != nil {
+		return nil, nil, err
+	}
+	cmd, err := rocketmq.Command(ctx, version, home, []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"}, class, args...)
+	if err == nil {
+		client, err = startRemote(cmd)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(home))
+	}
+	return client, func() { client.Kill(); _ = os.RemoveAll(home) }, nil
 }
 
 // A cost is what some work has taken of a server's processes.

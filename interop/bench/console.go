@@ -8,7 +8,6 @@ import (
 	"io"
 	"log"
 	"net/http"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -150,22 +149,12 @@ func timeSenders(ctx context.Context, b *bench, c *consoleStore) error {
 		return err
 	}
 	defer first.Kill()
-	home, err := os.MkdirTemp("", "silo-jvm-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(home) }()
 	load := part(newLoad(128, 16, 16), 0, b.scaled(400_000, 16))
-	cmd, err := rocketmq.Command(ctx, rocketmq.ServerV5, home, []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"},
-		"silo.client.BenchClient", first.NamesrvAddr, load.Topic, strconv.Itoa(load.Queues))
+	client, stop, err := startJavaClient(ctx, rocketmq.ServerV5, "silo.client.BenchClient", first.NamesrvAddr, load.Topic, strconv.Itoa(load.Queues))
 	if err != nil {
 		return err
 	}
-	client, err := startRemote(cmd)
-	if err != nil {
-		return err
-	}
-	defer client.Kill()
+	defer stop()
 	if _, err := client.call(request{Op: "send", Load: load}); err != nil { // to warm the JVM up
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log"
-	"os"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,21 +33,11 @@ func loadGRPC(ctx context.Context, b *bench, s *grpcServer) error {
 	if err := s.createTopic(ctx, load.Topic, load.Queues); err != nil {
 		return err
 	}
-	home, err := os.MkdirTemp("", "silo-jvm-")
+	client, stop, err := startJavaClient(ctx, rocketmq.GRPCClient, "silo.grpc.Bench", s.endpoint, load.Topic)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(home) }()
-	cmd, err := rocketmq.Command(ctx, rocketmq.GRPCClient, home, []string{"-Xms512m", "-Xmx512m", "-XX:+UseParallelGC"},
-		"silo.grpc.Bench", s.endpoint, load.Topic)
-	if err != nil {
-		return err
-	}
-	client, err := startRemote(cmd)
-	if err != nil {
-		return err
-	}
-	defer client.Kill()
+	defer stop()
 
 	// One more round is sent than received, so that no receive has to wait for a message.
 	sent, err := grpcRounds(ctx, b, s, client, grpcSendRow, request{Op: "send", Load: load}, grpcWarmUpRounds+1)
