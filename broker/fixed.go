@@ -6,10 +6,9 @@ import (
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/store/engine"
 )
-
-var roleNames = map[silo.Role]string{silo.RoleMaster: "ASYNC_MASTER", silo.RoleSyncMaster: "SYNC_MASTER", silo.RoleReplica: "SLAVE"}
 
 // fixedSettings returns the values of the settings that can't change while the broker runs, by their keys in broker.conf.
 func (b *Broker) fixedSettings(store *engine.Engine) map[string]string {
@@ -24,7 +23,7 @@ func (b *Broker) fixedSettings(store *engine.Engine) map[string]string {
 	}
 	values := map[string]any{
 		"brokerName": s.conf.Name, "brokerClusterName": s.conf.Cluster,
-		"brokerId": s.conf.ID, "brokerRole": roleNames[s.store.Replication.Role], "namesrvAddr": b.NamesrvAddr(),
+		"brokerId": s.conf.ID, "brokerRole": brokerconf.RoleName(s.store.Replication.Role), "namesrvAddr": b.NamesrvAddr(),
 		"brokerIP1": b.ports.storeHost.Addr(), "listenPort": addrOf(b.ports.broker).Port(),
 		"aclEnable": s.ACLFile != "", "authenticationEnabled": s.conf.Auth.Authenticate, "authorizationEnabled": s.conf.Auth.Authorize,
 

@@ -118,3 +118,8 @@ func (c *Config) resolveRole() {
 	b.ID, b.ServesReplicas = cmp.Or(b.ID, 1), false
 	c.pooled = false // as in RocketMQ: data that a replica has confirmed must survive a crash of its process
 }
+
+var roleNames = map[silo.Role]string{silo.RoleMaster: "ASYNC_MASTER", silo.RoleSyncMaster: "SYNC_MASTER", silo.RoleReplica: "SLAVE"}
+
+// RoleName returns a role as brokerRole spells it.
+func RoleName(role silo.Role) string { return roleNames[role] }

@@ -70,11 +70,8 @@ func (c *Core) SignedIn(addr netip.Addr, earlier *acl.Account) (*acl.Account, er
 	return c.SignIn(addr, earlier.Key(), earlier.Secret())
 }
 
-// MayOnCluster is for a front end that answers an administrator by itself.
-func (c *Core) MayOnCluster(from Caller, a acl.Action) error { return c.mayOnCluster(from, a) }
-
-// mayOnCluster returns an error if the caller may not do that to the broker as a whole.
-func (c *Core) mayOnCluster(from Caller, a acl.Action) error {
+// MayOnCluster returns an error if the caller may not do that to the broker as a whole.
+func (c *Core) MayOnCluster(from Caller, a acl.Action) error {
 	return from.Account.Administer(acl.Resource{Type: acl.ClusterType, Name: c.config.Cluster}, a)
 }
 

@@ -13,7 +13,7 @@ var errNoUsers = fault.New(fault.ErrUnsupported, "this broker keeps no users of 
 
 // usersFor returns the users, if the caller may do that to them.
 func (c *Core) usersFor(from Caller, a acl.Action) (*acl.Users, error) {
-	if err := c.mayOnCluster(from, a); err != nil {
+	if err := c.MayOnCluster(from, a); err != nil {
 		return nil, err
 	}
 	if c.access.Users() == nil {

@@ -10,7 +10,7 @@ import (
 // ExpireNow applies the broker's retention at once, whatever hours it is limited to. Like any
 // retention, it keeps what is younger than the retention time, and what a service has pinned.
 func (c *Core) ExpireNow(ctx context.Context, from Caller) error {
-	if err := c.mayOnCluster(from, acl.Update); err != nil {
+	if err := c.MayOnCluster(from, acl.Update); err != nil {
 		return err
 	}
 	rule := c.store.Options().Retention
@@ -27,7 +27,7 @@ func (c *Core) ExpireNow(ctx context.Context, from Caller) error {
 //   - A deleted topic's queues go with it. Queues that the table of topics lacks are not unused,
 //     but were made through the library, and the next start lists their topic.
 func (c *Core) Sweep(ctx context.Context, from Caller) error {
-	if err := c.mayOnCluster(from, acl.Update); err != nil {
+	if err := c.MayOnCluster(from, acl.Update); err != nil {
 		return err
 	}
 	_, err := c.store.Expire(ctx, retention.Rule{})

@@ -172,7 +172,7 @@ func (c *Core) consumer(from Caller, a acl.Action, group, clientID string) (memb
 
 // Producers returns the clients of a producer group, each once, or an error if it has none.
 func (c *Core) Producers(from Caller, group string) ([]members.Member, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	all := c.members.Clients(members.Group{Name: group})

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/silo/silo/internal/fault"
-	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/store/lease"
 	"github.com/silo/silo/internal/store/offsets"
 )
 
@@ -43,7 +43,7 @@ func (c *Core) CloneOffsets(ctx context.Context, from Caller, clone Clone) error
 	positions = slices.DeleteFunc(positions, func(p engine.Position) bool {
 		_, exists := c.topics.Get(p.Queue.Topic)
 		_, subscribed := consumer.Subscription(p.Queue.Topic)
-		own := p.Queue.Topic == record.DeadPrefix+clone.Source || isRetryOf(clone.Source, p.Queue.Topic)
+		own := p.Queue.Topic == lease.DeadTopic(clone.Source) || isRetryOf(clone.Source, p.Queue.Topic)
 		return !exists || own && clone.Topic == "" || p.Group != clone.Source || online && !subscribed && !clone.Offline
 	})
 	for _, p := range positions {

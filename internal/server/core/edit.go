@@ -10,6 +10,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/store/lease"
 )
 
 // This file has the changes that an operator makes. RocketMQ's requests replace all settings
@@ -225,8 +226,8 @@ func (c *Core) RemoveGroup(ctx context.Context, from Caller, name GroupName) (Ch
 	if err := c.deleteRetryTopic(ctx, from, group); err != nil {
 		warnings = append(warnings, "its retry topic is kept: "+err.Error())
 	}
-	if held := c.store.Range(record.Queue{Topic: record.DeadPrefix + group}); held.Max > held.Min {
-		warnings = append(warnings, "its dead letters are kept in the topic "+record.DeadPrefix+group)
+	if held := c.store.Range(record.Queue{Topic: lease.DeadTopic(group)}); held.Max > held.Min {
+		warnings = append(warnings, "its dead letters are kept in the topic "+lease.DeadTopic(group))
 	}
 	if clients, _, _ := c.members.Census(group); clients > 0 {
 		warnings = append(warnings, "its consumers are still online, and may create it again")

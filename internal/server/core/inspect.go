@@ -37,7 +37,7 @@ func (c *Core) SystemTopics() []string {
 
 // AllProducers returns the members of all producer groups, by group.
 func (c *Core) AllProducers(from Caller) (map[string][]members.Member, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	all, count := c.members.Producers(), 0
@@ -176,7 +176,7 @@ type TopicProgress struct {
 // AllGroupStats returns [Core.GroupStats] for every group, divided by topic. With
 // orderedOnly, it leaves out the topics that are not marked as ordered.
 func (c *Core) AllGroupStats(ctx context.Context, from Caller, orderedOnly bool) (map[string][]TopicProgress, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	from.Account = nil // as in RocketMQ, that right covers every group and topic

@@ -15,6 +15,7 @@ import (
 	"github.com/silo/silo/internal/server/members"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/store/fetch"
+	"github.com/silo/silo/internal/store/lease"
 	"github.com/silo/silo/internal/store/meter"
 )
 
@@ -94,7 +95,7 @@ func (c *Core) lagRows(ctx context.Context, g *consumption) (rows []LagRow) {
 			byTopic[s.Topic] = nil
 		}
 	}
-	delete(byTopic, record.DeadPrefix+g.name) // dead letters are counted apart
+	delete(byTopic, lease.DeadTopic(g.name)) // dead letters are counted apart
 	for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
 		if row := c.lagRow(ctx, g, topic, byTopic[topic]); row.Lag+row.Retrying > 0 || !isRetryOf(g.name, topic) {
 			rows = append(rows, row)

@@ -71,26 +71,27 @@ func (c *Core) ListLeaseTopics(ctx context.Context, topic string) {
 			return
 		}
 	}
-	_ = c.addLeaseTopicsOf(ctx, offsets.Choice{Topic: topic})
+	_ = c.addLeaseTopicsOf(ctx, topic)
 }
 
 // addLeaseTopics adds the topics in which leases have retries or dead letters to the table.
 // Without that, tools can't read them, and RocketMQ would not deliver the retries.
 func (c *Core) addLeaseTopics(ctx context.Context) error {
-	return c.addLeaseTopicsOf(ctx, offsets.Choice{})
+	return c.addLeaseTopicsOf(ctx, "")
 }
 
-func (c *Core) addLeaseTopicsOf(ctx context.Context, choice offsets.Choice) error {
+// addLeaseTopicsOf adds only one such topic, or all for "".
+func (c *Core) addLeaseTopicsOf(ctx context.Context, topic string) error {
 	if c.IsReplica() || !c.store.State().Uses[record.Leases].Used {
 		return nil
 	}
-	positions, err := c.store.Leases().Positions(ctx, choice.Group)
+	positions, err := c.store.Leases().Positions(ctx, "")
 	if err != nil {
 		return err
 	}
 	for _, p := range positions {
 		name := p.Queue.Topic
-		if _, listed := c.topics.Get(name); listed || !holdsCopies(p) || choice.Topic != "" && name != choice.Topic {
+		if _, listed := c.topics.Get(name); listed || !holdsCopies(p) || topic != "" && name != topic {
 			continue
 		}
 		err := c.topics.Edit(func(e *topicEdit) error {

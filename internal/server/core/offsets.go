@@ -106,7 +106,7 @@ func (c *Core) resumeOffset(ctx context.Context, at GroupQueue, end int64) (int6
 
 // Offsets returns all consumer offsets, and saves them before it returns.
 func (c *Core) Offsets(ctx context.Context, from Caller) ([]engine.Position, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	store := c.store
@@ -122,7 +122,7 @@ func (c *Core) Offsets(ctx context.Context, from Caller) ([]engine.Position, err
 
 // DelayOffsets returns the durable offset of the next message to deliver, for each delay level from 1.
 func (c *Core) DelayOffsets(from Caller) ([]int64, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	return c.store.State().Delivered, nil

@@ -231,7 +231,7 @@ func (s *rateSampler) current() Rates {
 // History returns what a series has counted lately. It is [fault.ErrNotFound] if that is
 // nothing for a day. The caller must be able to see the cluster, or else what the series names.
 func (c *Core) History(from Caller, of Series) (History, error) {
-	err := c.mayOnCluster(from, acl.Get)
+	err := c.MayOnCluster(from, acl.Get)
 	if err != nil && of.Topic != "" {
 		err = from.mayInspectTopic(of.Topic)
 		if err == nil && of.Group != "" {

@@ -162,7 +162,7 @@ func (c *Core) requestMode(at GroupTopic) RequestMode {
 
 // RequestModes returns the modes that have been set, as config/messageRequestMode.json holds them.
 func (c *Core) RequestModes(from Caller) ([]byte, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	}
 	table := *c.modes.table.Load()
@@ -174,7 +174,7 @@ func (c *Core) RequestModes(from Caller) ([]byte, error) {
 
 // SetRequestMode saves a group's mode for a topic, and tells its members to ask for their queues again.
 func (c *Core) SetRequestMode(from Caller, entry ModeEntry) error {
-	if err := c.mayOnCluster(from, acl.Update); err != nil {
+	if err := c.MayOnCluster(from, acl.Update); err != nil {
 		return err
 	}
 	at := GroupTopic{Group: entry.Group, Topic: entry.Topic}

@@ -28,7 +28,7 @@ type HAStatus struct {
 
 // HAStatus returns the state of the broker's replication.
 func (c *Core) HAStatus(from Caller) (HAStatus, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return HAStatus{}, err
 	}
 	return HAStatus{c.store.Stats().Replication, c.haAddr, c.store.LogEnd(), c.store.Recovery().LogEnd}, nil

@@ -40,7 +40,7 @@ type Settings struct {
 
 // ShowSettings returns the settings in effect, by their keys in broker.conf.
 func (c *Core) ShowSettings(_ context.Context, from Caller, _ struct{}) (Settings, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return Settings{}, err
 	}
 	now := c.settings.Load()
@@ -68,7 +68,7 @@ type ChangedSetting struct {
 
 // ChangeSettings durably makes all of the changes, or none.
 func (c *Core) ChangeSettings(_ context.Context, from Caller, change SettingsChange) (ChangedSettings, error) {
-	if err := c.mayOnCluster(from, acl.Update); err != nil {
+	if err := c.MayOnCluster(from, acl.Update); err != nil {
 		return ChangedSettings{}, err
 	}
 	c.changingSettings.Lock()

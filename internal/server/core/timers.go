@@ -117,7 +117,7 @@ func (c *Core) mayRecall(from Caller, topic string, evenIfOff bool) error {
 // TimerCheckpoint returns which timers have ended, for a replica. It syncs the log first, so
 // that a crash here can't bring back a timer that a replica counts as fired.
 func (c *Core) TimerCheckpoint(ctx context.Context, from Caller) (timerlog.Checkpoint, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return timerlog.Checkpoint{}, err
 	}
 	store := c.store

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/silo/silo"
 	"github.com/silo/silo/internal/server/acl"
+	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/vfs"
@@ -155,7 +157,7 @@ type OverviewRequest struct {
 
 // Overview returns the state of the broker. Its figures are from a [tally].
 func (c *Core) Overview(ctx context.Context, from Caller, request OverviewRequest) (Overview, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return Overview{}, err
 	}
 	s, err := c.tally(ctx)
@@ -189,11 +191,9 @@ func (s *tallies) since(millis int64) []Point {
 	return slices.DeleteFunc(slices.Clone(s.history), func(p Point) bool { return p.Millis <= millis })
 }
 
-var roleNames = map[engine.Role]string{engine.RoleMaster: "ASYNC_MASTER", engine.RoleSyncMaster: "SYNC_MASTER", engine.RoleReplica: "SLAVE"}
-
 func replicationOf(stats *engine.Stats, master string) Replication {
 	state := stats.Replication
-	r := Replication{Role: roleNames[state.Role], LogEnd: stats.Appended, Replicas: []Replica{}, Master: master, Following: state.Following}
+	r := Replication{Role: brokerconf.RoleName(silo.Role(state.Role)), LogEnd: stats.Appended, Replicas: []Replica{}, Master: master, Following: state.Following}
 	if state.Error != nil {
 		r.Error = state.Error.Error()
 	}

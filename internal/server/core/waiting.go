@@ -72,7 +72,7 @@ func (c *Core) ListTimers(ctx context.Context, from Caller, request TimersReques
 		return list, err
 	}
 	list = Timers{Timers: l.timers, Step: l.step}
-	if c.mayOnCluster(from, acl.Get) == nil {
+	if c.MayOnCluster(from, acl.Get) == nil {
 		list.Total = new(c.store.Timers().Count() + delay.Backlog(l.fetcher, c.store.Delivered))
 	}
 	return list, context.Cause(ctx)
@@ -192,7 +192,7 @@ func (c *Core) MayRecallTimers(from Caller, topic string) error {
 
 // TimerCounts returns how many timers wait for each topic that has any. It reads the index of all timers.
 func (c *Core) TimerCounts(ctx context.Context, from Caller) (map[string]int64, error) {
-	if err := c.mayOnCluster(from, acl.Get); err != nil {
+	if err := c.MayOnCluster(from, acl.Get); err != nil {
 		return nil, err
 	} else if err := from.reserveList(c.topics.Len()); err != nil {
 		return nil, err
