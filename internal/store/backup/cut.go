@@ -51,11 +51,14 @@ func (c *cutter) read(ctx context.Context, data []byte) (piece, []byte, error) {
 	if c.End >= c.limit {
 		return p, data, nil
 	}
-	var lastAt int
+	var lastAt, trailAt int
 	stop, err := c.source.Scan(ctx, c.End, c.EndTime, func(r record.Record) bool {
 		c.done = c.End+int64(len(r)) > c.limit
 		if c.done || len(data) > 0 && len(data)+len(r)+record.BlankSize > c.pieceBytes {
 			return false
+		}
+		if r.StoreTime() != c.EndTime {
+			c.Trail, trailAt = nil, len(data)
 		}
 		lastAt, data = len(data), append(data, r...)
 		c.add(r)
@@ -70,6 +73,9 @@ func (c *cutter) read(ctx context.Context, data []byte) (piece, []byte, error) {
 		c.End, c.Anchor = end, c.Anchor.with(data[len(data)-record.BlankSize:])
 	} else if err != nil || stop != recovery.Declined {
 		c.done = true
+	}
+	if len(data) > 0 {
+		c.Trail = c.Trail.with(data[trailAt:], p.From+int64(trailAt), c.SegmentBytes)
 	}
 	c.EndSum = sum(c.EndSum, data)
 	p.To, p.after = c.End, c.EndSum
@@ -95,7 +101,7 @@ func (c *cutter) add(r record.Record) {
 // what an expiry may have changed meanwhile.
 func (c *cutter) extend(g *Generation) {
 	g.End, g.EndTime, g.EndSum, g.Anchor = c.End, c.EndTime, c.EndSum, c.Anchor
-	g.BranchTime, g.Covers = c.BranchTime, c.Covers
+	g.Trail, g.BranchTime, g.Covers = c.Trail, c.BranchTime, c.Covers
 	if g.StartTime == 0 {
 		g.StartTime = c.StartTime
 	}

@@ -33,8 +33,9 @@ type Generation struct {
 	// Replaced is when the next generation began.
 	Replaced int64 `json:"replaced,omitempty"`
 
-	// Anchor shows whether the source still has this history.
+	// Anchor and Trail show whether the source still has this history.
 	Anchor Anchor `json:"anchor"`
+	Trail  Trail  `json:"trail,omitempty"`
 	// Covers has the offset of each run of covers, up to maxCovers. The source may get the true bytes back.
 	Covers []int64 `json:"covers,omitempty"`
 
@@ -61,22 +62,6 @@ const (
 type Share struct {
 	Generation int   `json:"generation"`
 	End        int64 `json:"end"`
-}
-
-// Anchor describes the source's last record before an offset, with the blank after it if
-// that was copied too. A record holds its own offset and two times, so no other history has it.
-type Anchor struct {
-	Offset int64  `json:"offset"`
-	Size   int    `json:"size"` // 0 if there is no record
-	CRC    uint32 `json:"crc"`
-}
-
-func anchorOf(data []byte, offset int64) Anchor {
-	return Anchor{Offset: offset, Size: len(data), CRC: sum(0, data)}
-}
-
-func (a Anchor) with(data []byte) Anchor {
-	return Anchor{Offset: a.Offset, Size: a.Size + len(data), CRC: sum(a.CRC, data)}
 }
 
 const maxCovers = 256

@@ -45,3 +45,19 @@ func TestThePiecesThatARunningBackupRemovesAreReadFirst(t *testing.T) {
 		}
 	})
 }
+
+func TestATrailReachesBackFarEnoughAndNoFurther(t *testing.T) {
+	for _, c := range []struct{ piece, segment, least int }{
+		{64 << 10, 1 << 30, trailBytes}, {defaultPieceBytes, 1 << 30, trailBytes}, {1 << 10, 4 << 10, (maxTrail - 1) * 4 << 10},
+	} {
+		var trail Trail
+		data := make([]byte, c.piece)
+		for end := c.piece; end < 5*c.least; end += c.piece {
+			trail = trail.with(data, int64(end-c.piece), int64(c.segment))
+			reach := end - int(trail[0].Offset)
+			if reach < min(end, c.least) || reach > 2*c.least || len(trail) > maxTrail {
+				t.Fatalf("%+v: at %d, a trail of %d anchors reaches back %d bytes", c, end, len(trail), reach)
+			}
+		}
+	}
+}
