@@ -50,12 +50,12 @@ func (r Record) Controls() Service {
 	return ServiceNamed(string(r.sealedHidden(propertyService)))
 }
 
-// Needs returns the service without which the record would be misread, or NoService.
-func (r Record) Needs() Service {
-	if r.Queued() && r.In(TimerQueue) {
-		return Timers
+// Needs reports whether the record would be misread without a service. A retry needs both.
+func (r Record) Needs(s Service) bool {
+	if s == Timers && r.Queued() && r.In(TimerQueue) || s != NoService && r.Controls() == s {
+		return true
 	}
-	return r.Controls()
+	return s == Leases && r.sealedHidden(propertySettles) != nil
 }
 
 // sealedHidden is hidden for a record whose whole-record CRC has not been checked.

@@ -69,8 +69,7 @@ func (d *digester) digest(s *step, item commitlog.Item) {
 	s.queued, s.indexed, s.timed, s.cover = r.Queued(), r.Indexed(), route.Timed, r.IsCover()
 	if s.sealed = item.Sealed; s.sealed {
 		s.delivers, s.deletes = r.Delivers(), r.Deletes()
-		_, _, settles := r.Settles()
-		s.ofLeases = settles || !s.indexed && r.Controls() == record.Leases
+		s.ofLeases = r.Needs(record.Leases)
 	} else {
 		s.staleSeal = r.HasSeal()
 	}

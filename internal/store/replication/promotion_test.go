@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -179,6 +180,25 @@ func TestARewindEndsARetryOnAReplicaThatNeverHadTheQueue(t *testing.T) {
 	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
 	st.MustPut(t, replica, silo.Message{Queue: st.Orders, Body: []byte("new")})
 	takeJob(t, replica, "new")
+}
+
+func TestARetryCountsOnAReplicaThatNeverHadAControlRecord(t *testing.T) {
+	ctx, opts := t.Context(), st.SmallOptions(silo.FlushAsync)
+	master := st.OpenStore(t, t.TempDir(), asMaster(opts, silo.RoleMaster))
+	st.MustPut(t, master, silo.Message{Queue: st.Orders, Body: []byte("job")})
+	job := takeJob(t, master, "job")
+	st.PutQuarterSegments(t, master, 4)
+	st.Must(t, job.Retry(ctx, time.Hour))
+	st.Must(t, st.ErrorOf(master.Expire(ctx, st.AllButLastSegment)))
+
+	replica := st.OpenStore(t, t.TempDir(), asReplica(opts, master))
+	caughtUp(t, master, replica)
+	st.Must(t, replica.SetReplication(ctx, silo.Replication{}))
+	positions, err := replica.Positions(ctx)
+	st.Must(t, err)
+	if !slices.ContainsFunc(positions, func(p silo.Position) bool { return p.Retrying == 1 }) {
+		t.Fatalf("got the positions %+v, want one with the retry", positions)
+	}
 }
 
 func TestADeletedGroupStartsAfreshOnAPromotedReplica(t *testing.T) {

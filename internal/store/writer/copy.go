@@ -113,9 +113,11 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 	if err := d.admit(ctx, false); err != nil {
 		return err
 	}
-	if service := r.Needs(); service != record.NoService {
-		if err := d.recordUse(service); err != nil {
-			return err
+	for service := range record.ServiceCount {
+		if r.Needs(service) {
+			if err := d.recordUse(service); err != nil {
+				return err
+			}
 		}
 	}
 	if sealed {
@@ -124,8 +126,7 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 		return err
 	}
 	// As on the master, leases must learn of a deletion before they see a later record for that topic.
-	_, _, settles := r.Settles()
-	b.afterDeletions = settles || r.Controls() == record.Leases
+	b.afterDeletions = r.Needs(record.Leases)
 	if err := d.lockFor(ctx, b); err != nil {
 		return err
 	}
