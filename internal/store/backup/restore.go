@@ -94,16 +94,10 @@ func (b *Backup) Restore(ctx context.Context, dir string, options RestoreOptions
 
 // unlessExpired returns err, unless it is damage that an expiry since Open explains.
 func (b *Backup) unlessExpired(ctx context.Context, err error) error {
-	damage, damaged := errors.AsType[*Damage](err)
-	if !damaged {
-		return err
+	if damage, damaged := errors.AsType[*Damage](err); damaged {
+		return cmp.Or(b.blameExpiry(ctx, damage, b.Generations()...), err)
 	}
-	now, openErr := Open(ctx, b.storage)
-	if openErr != nil || !slices.ContainsFunc(b.Generations(), now.hasExpired) {
-		return err
-	}
-	return fault.New(fault.ErrExpired, "%s %s, but a running backup has expired a part of %s meanwhile; restore again, and if this recurs, run that backup without --keep",
-		damage.Where, damage.Problem, b.storage)
+	return err
 }
 
 // checkLost returns an error if a restore has given up a part of the log that has only expired since Open.
@@ -111,15 +105,20 @@ func (b *Backup) checkLost(ctx context.Context, p *point) error {
 	if len(p.lost) == 0 {
 		return nil
 	}
-	first := p.Generation
-	first.Start = p.lost[0].From
-	if now, err := Open(ctx, b.storage); err == nil && now.hasExpired(first) {
-		return b.unlessExpired(ctx, holeError(b.storage, piece{Span: p.lost[0]}))
+	fromLost := p.Generation
+	fromLost.Start = p.lost[0].From
+	return b.blameExpiry(ctx, holeError(b.storage, piece{Span: p.lost[0]}), fromLost)
+}
+
+// blameExpiry returns an error about damage if the backup has by now given up the start of one of these generations.
+func (b *Backup) blameExpiry(ctx context.Context, damage *Damage, generations ...Generation) error {
+	if now, err := Open(ctx, b.storage); err == nil && slices.ContainsFunc(generations, now.hasExpired) {
+		return fault.New(fault.ErrExpired, "%s %s, but a running backup has expired a part of %s meanwhile; restore again, and if this recurs, run that backup without --keep",
+			damage.Where, damage.Problem, b.storage)
 	}
 	return nil
 }
 
-// hasExpired reports whether the backup has given up the start of a generation that it once had.
 func (b *Backup) hasExpired(old Generation) bool {
 	g, err := b.generation(old.Number)
 	return err != nil || g.Start > old.Start
