@@ -45,14 +45,10 @@ func startClients(t *testing.T) *clients {
 	cmd, err := rocketmq.Command(t.Context(), rocketmq.ServerV5, t.TempDir(), nil, "silo.client.BackupDriver")
 	must(t, err)
 	cmd.Stderr = siloserve.LogOnFailure(t, "the clients")
-	stdin, err := cmd.StdinPipe()
-	must(t, err)
-	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	c := &clients{requests: stdin, ended: make(chan struct{})}
-	go c.readReplies(json.NewDecoder(stdout))
-	t.Cleanup(func() { <-c.ended; _ = cmd.Wait() }) // the context's end has killed it
+	requests, replies := siloserve.StartDriver(t, cmd)
+	c := &clients{requests: requests, ended: make(chan struct{})}
+	go c.readReplies(replies)
+	t.Cleanup(func() { <-c.ended }) // the context's end has killed it
 	return c
 }
 

@@ -33,13 +33,8 @@ func startDriver(t *testing.T, v rocketmq.Version, header string) *driver {
 	}, "silo.client.ClientDriver")
 	must(t, err)
 	cmd.Stderr = siloserve.LogOnFailure(t, "the client")
-	stdin, err := cmd.StdinPipe()
-	must(t, err)
-	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the context's end has killed it
-	return &driver{requests: stdin, results: json.NewDecoder(stdout), ended: map[string]string{}, kill: cmd.Process.Kill}
+	requests, replies := siloserve.StartDriver(t, cmd)
+	return &driver{requests: requests, results: replies, ended: map[string]string{}, kill: cmd.Process.Kill}
 }
 
 func (d *driver) start(t *testing.T, namesrvAddr string, scenarios ...string) {

@@ -35,13 +35,8 @@ func startDriver(t *testing.T) *driver {
 	}, "silo.grpc.Driver")
 	must(t, err)
 	cmd.Stderr = siloserve.LogOnFailure(t, "the client")
-	stdin, err := cmd.StdinPipe()
-	must(t, err)
-	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the context's end has killed it
-	return &driver{requests: json.NewEncoder(stdin), results: json.NewDecoder(stdout), ended: map[string]result{}, kill: cmd.Process.Kill}
+	requests, replies := siloserve.StartDriver(t, cmd)
+	return &driver{requests: json.NewEncoder(requests), results: replies, ended: map[string]result{}, kill: cmd.Process.Kill}
 }
 
 // start returns the scenarios that -scenarios lets it start, for await.

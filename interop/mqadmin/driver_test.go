@@ -34,13 +34,8 @@ func startJVM(t *testing.T, v rocketmq.Version) *jvm {
 	cmd, err := rocketmq.Command(t.Context(), v, home, flags, "silo.AdminDriver")
 	must(t, err)
 	cmd.Stderr = os.Stderr
-	stdin, err := cmd.StdinPipe()
-	must(t, err)
-	stdout, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
-	return &jvm{version: v, home: home, requests: json.NewEncoder(stdin), answers: json.NewDecoder(stdout), kill: func() { _ = cmd.Process.Kill() }}
+	requests, replies := siloserve.StartDriver(t, cmd)
+	return &jvm{version: v, home: home, requests: json.NewEncoder(requests), answers: replies, kill: func() { _ = cmd.Process.Kill() }}
 }
 
 // console is an operator's terminal, aimed at one server.
