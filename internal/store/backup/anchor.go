@@ -18,7 +18,7 @@ func (a Anchor) with(data []byte) Anchor {
 	return Anchor{Offset: a.Offset, Size: a.Size + len(data), CRC: sum(a.CRC, data)}
 }
 
-// A Trail describes the source's last records that have one store time, oldest first.
+// A Trail describes the source's bytes since its store time last moved, oldest first.
 //
 // A record holds its own offset and its store time, so as a rule no other history has it. But the
 // store time stands still after the clock was set back. A source that is cut then can write other

@@ -132,11 +132,15 @@ func (r *run) compare(ctx context.Context, limit int64) error {
 // backup keeps those records, and covers only what it never had.
 func (r *run) bridge(ctx context.Context, g Generation, covers meeting, closed bool) error {
 	p := piece{Span: record.Span{From: g.End, To: covers.offset}, generation: g.Number, time: g.EndTime, before: g.EndSum, after: g.EndSum}
+	whole, err := r.sourceHas(anchorOf(r.blankAt(g.End), g.End)) // no record came after the backup's last
+	if err != nil {
+		return err
+	}
 	if size := p.To - p.From; size > 0 {
 		var data []byte
 		if closed && covers.offset%g.SegmentBytes == 0 {
 			// A blank alone would hide that records may be lost here, and a restore would forget their queue offsets.
-			if sealed := record.MinSize + record.SealSize; size >= int64(sealed+record.BlankSize) {
+			if sealed := record.MinSize + record.SealSize; !whole && size >= int64(sealed+record.BlankSize) {
 				data = record.Cover(sealed, g.End, g.EndTime)
 			}
 			data = record.AppendBlank(data, size-int64(len(data)))
@@ -150,7 +154,7 @@ func (r *run) bridge(ctx context.Context, g Generation, covers meeting, closed b
 	}
 	return r.dest.update(ctx, func(g *Generation) {
 		g.End, g.EndSum, g.Anchor, g.Trail = p.To, p.after, covers.anchor, covers.trail
-		if p.From < p.To && len(g.Covers) < maxCovers {
+		if p.From < p.To && !whole && len(g.Covers) < maxCovers {
 			g.Covers = append(slices.Clip(g.Covers), p.From)
 		}
 	})

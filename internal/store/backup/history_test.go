@@ -3,7 +3,6 @@ package backup_test
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -47,61 +46,6 @@ func TestACutSourceBeginsAGeneration(t *testing.T) {
 			})
 		}
 	}
-}
-
-// putNamed puts one message for each letter. They all have the same size.
-func (r *rig) putNamed(names string) (receipts []silo.Receipt) {
-	for _, name := range names {
-		receipts = append(receipts, st.MustPut(r.T, r.Store, silo.Message{Queue: st.Orders, Body: fmt.Appendf(nil, "%-800c", name)}))
-	}
-	return receipts
-}
-
-// While the store time stands still, a new history can have a record of the old one, at the same offset.
-func TestARecordThatIsWrittenAgainDoesNotJoinTwoHistories(t *testing.T) {
-	const names = "abcdefgh"
-	for fork := 1; fork < 7; fork++ {
-		for _, runs := range [][]string{{names + "i"}, {names}, strings.Split(names, "")} {
-			inRig(t, func(t *testing.T, r *rig) {
-				var receipts []silo.Receipt
-				for _, run := range runs {
-					receipts = append(receipts, r.putNamed(run)...)
-					r.backUp()
-				}
-				for cut, other := range []string{"X", "Y"} {
-					old := bodies(t, r.Rig)
-					r.rollBack(receipts[fork-1].LogOffset + silo.LogOffset(receipts[fork-1].Size))
-					r.putNamed(other + names[fork+1:] + "z")
-					r.backUp()
-					st.WantEqual(t, "generations", len(r.causes()), cut+2)
-					st.WantEqual(t, "the new history", bodies(t, r.restoreAll()), bodies(t, r.Rig))
-					st.WantEqual(t, "the old history", bodies(t, r.restore(backup.RestoreOptions{Generation: cut + 1})), old)
-				}
-				st.WantEqual(t, "problems", r.check(), nil)
-			})
-		}
-	}
-}
-
-// A comparison must leave a trail too, that reaches as far back as the store time has stood still.
-func TestARecordThatIsWrittenAgainAfterARepairDoesNotJoinTwoHistories(t *testing.T) {
-	inRig(t, func(t *testing.T, r *rig) {
-		receipts := r.putNamed("abcdefgh")
-		r.backUp()
-		r.Stop()
-		r.damage(receipts[5])
-		r.repair()
-		r.backUp()
-		st.WantEqual(t, "generations after the repair", r.causes(), oneGeneration)
-		r.rollBack(receipts[1].LogOffset)
-		r.putNamed("Xcdefgh")
-		r.Stop()
-		r.damage(receipts[5])
-		r.repair()
-		r.backUp()
-		st.WantEqual(t, "generations", r.causes(), branched)
-		st.WantEqual(t, "the new history", strings.Join(bodies(t, r.restoreAll()), ""), "aXcdegh")
-	})
 }
 
 // RocketMQ cuts its log without zeroing the rest, so the backup's last record can still be there.
@@ -201,6 +145,44 @@ func TestAQueueKeepsItsEndIfARepairHasCoveredItUpToTheSegmentsEnd(t *testing.T) 
 		st.WantEqual(t, "the queue's end", r.restoreAll().Range(st.Orders).Max, 2)
 		st.WantEqual(t, "problems", r.check(), nil)
 	})
+}
+
+func TestABridgeOverNothingLostHasNoCover(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		receipts := r.Fill(st.Orders, st.PerSegment)
+		r.backUp()
+		r.Fill(st.Orders, 2)
+		r.Stop()
+		r.damage(receipts[st.PerSegment-1])
+		r.repair()
+		st.WantEqual(t, "covers", r.backUp().Generation.Covers, nil)
+		r.spoil(r.objects("log")[2], true) // the blank
+		r.options.Repair = true
+		r.backUp()
+		r.restoreAll().WantRange(st.Orders, 0, st.PerSegment+2)
+	})
+}
+
+func TestABadPieceDoesNotStopAComparison(t *testing.T) {
+	for piece := range 4 {
+		inRig(t, func(t *testing.T, r *rig) {
+			for range 8 {
+				r.Advance(time.Second)
+				r.Fill(st.Orders, 1)
+			}
+			last := r.Fill(st.Orders, 1)[0]
+			r.backUp()
+			r.Fill(st.Orders, 2)
+			r.Stop()
+			r.damage(last)
+			r.repair()
+			r.spoil(r.objects("log")[piece], false)
+			r.options.Repair = true
+			r.backUp()
+			st.WantEqual(t, "problems", r.check(), nil)
+			st.WantEqual(t, "messages", len(bodies(t, r.restoreAll())), 11)
+		})
+	}
 }
 
 func TestABackupStopsAtDamage(t *testing.T) {

@@ -36,12 +36,22 @@ func (r *run) endOfOldRecords(ctx context.Context, log *Log) (int64, error) {
 }
 
 // A search goes back through both logs to a meeting. One common record proves nothing, as Trail
-// explains, so it goes on to an older one. If the logs differ on the way, it starts again from there.
+// explains, so it goes on to an older one, for trailBytes at most. If the logs have forked on
+// the way, it starts again from there.
 type search struct {
 	met    meeting
 	limit  int64 // the meeting must not be after it
 	forked bool  // it has started again
-	done   bool  // an older common record vouches for the meeting
+	done   bool
+
+	passed      []stretch // the source's bytes before the meeting, newest first
+	passedBytes int
+	blank       int64 // where the source has a blank in the place of a record
+}
+
+type stretch struct {
+	offset int64
+	data   []byte
 }
 
 // meet finds the meeting before limit. If there is none, its offset is the first that both logs could have.
@@ -57,11 +67,13 @@ func (r *run) meet(ctx context.Context, log *Log, limit int64) (met meeting, for
 	}
 	s := search{limit: limit}
 	for i := len(pieces) - 1; i >= 0 && !s.done; i-- {
-		if err := log.chain.checkWhole(r.dest, record.Span{From: pieces[i].From, To: s.limit}); err != nil && !s.met.found() {
-			return none, false, err
-		}
 		both, err := r.readBoth(ctx, log, pieces[i])
 		if err == nil {
+			err = log.chain.checkWhole(r.dest, record.Span{From: both.From, To: s.limit})
+		}
+		if s.met.found() && isDamage(err) {
+			break // what the backup has lost can't show a fork
+		} else if err == nil {
 			err = r.searchIn(both, &s)
 		}
 		if err != nil {
@@ -71,52 +83,77 @@ func (r *run) meet(ctx context.Context, log *Log, limit int64) (met meeting, for
 	if !s.met.found() {
 		return none, s.forked, nil
 	}
+	for _, passed := range slices.Backward(s.passed) {
+		s.met.trail = s.met.trail.with(passed.data, passed.offset, log.SegmentBytes)
+	}
 	return s.met, s.forked, nil
 }
 
 func (r *run) searchIn(both pair, s *search) error {
-	var trailFrom int
-	for i := len(both.entries) - 1; i >= 0 && !s.done; i-- {
-		switch e := both.entries[i]; {
+	var older int // the end of a common record that is older than the meeting
+	for i := len(both.entries) - 1; i >= 0 && older == 0; i-- {
+		e := both.entries[i]
+		if s.blank == both.From+int64(e.to) && both.same(e) { // after a cover, it would be a repair's
+			*s = search{limit: s.blank, forked: true}
+		}
+		switch offset := both.From + int64(e.from); {
 		case !s.met.found():
 			if both.isCommon(e, s.limit) {
 				s.met = both.meetingAfter(e, s.limit)
 			}
 		case both.isCommon(e, s.limit) && e.record.StoreTime() < s.met.time:
-			s.done, trailFrom = true, e.to
-		case !both.same(e):
-			if other, err := r.parts(both, e); err != nil {
+			older = e.to
+		case both.same(e) || e.record != nil && e.record.IsCover():
+		case bytes.HasPrefix(both.theirs[e.from:], r.blankAt(offset)):
+			s.blank = offset
+		default:
+			if other, err := r.hasOtherRecord(both, e); err != nil {
 				return err
 			} else if other {
-				*s = search{limit: both.From + int64(e.from), forked: true}
+				*s = search{limit: offset, forked: true}
 			}
 		}
 	}
-	if to := min(int64(len(both.theirs)), s.met.offset-both.From); s.met.found() && int64(trailFrom) < to {
-		s.met.trail = append(Trail{anchorOf(both.theirs[trailFrom:to], both.From+int64(trailFrom))}, s.met.trail...).trimmed()
+	if to := min(int64(len(both.theirs)), s.met.offset-both.From); s.met.found() && int64(older) < to {
+		s.passed = append(s.passed, stretch{both.From + int64(older), both.theirs[older:to]})
+		s.passedBytes += int(to) - older
 	}
+	s.done = older > 0 || s.passedBytes >= trailBytes
 	return nil
+}
+
+func (r *run) blankAt(offset int64) []byte {
+	log := r.source.Log()
+	return record.AppendBlank(nil, log.Floor(offset)+log.Size-offset)
 }
 
 // beginsOtherwise reports whether the source has other records in the whole first piece. Another
 // store differs from its first record on, and must not cost a download of the whole backup.
 func (r *run) beginsOtherwise(ctx context.Context, log *Log, first piece, limit int64) (foreign bool, err error) {
 	both, err := r.readBoth(ctx, log, first)
-	if err != nil || slices.ContainsFunc(both.entries, func(e entry) bool { return both.isCommon(e, limit) }) {
+	if isDamage(err) {
+		return false, nil // the search may not need this piece
+	} else if err != nil || slices.ContainsFunc(both.entries, func(e entry) bool { return both.isCommon(e, limit) }) {
 		return false, err
 	}
 	err = r.source.RecordAt(first.From, func(found record.Record) { foreign = !found.IsCover() })
 	return foreign, err
 }
 
-// parts reports whether an entry that differs shows another history. Damage and covers do not.
-func (r *run) parts(both pair, e entry) (other bool, err error) {
-	if e.record != nil && e.record.IsCover() {
-		return false, nil
+// hasOtherRecord reports whether a record of another history begins in an entry's place.
+// Covers and damage are none, but one may come after them.
+func (r *run) hasOtherRecord(both pair, e entry) (other bool, err error) {
+	for at := e.from; at < e.to && !other && err == nil; at++ {
+		offset := both.From + int64(at)
+		if rest := both.theirs[at:]; len(rest) >= record.MinSize && record.Record(rest).LogOffset() != offset {
+			continue
+		}
+		err = r.source.RecordAt(offset, func(found record.Record) {
+			// In a record without a whole-record CRC, only damage to the body shows.
+			damaged := at == e.from && len(found) == len(e.record) && !found.Sealed() && bytes.Equal(found.Body(), e.record.Body())
+			other = !found.IsCover() && !damaged
+		})
 	}
-	offset, segments := both.From+int64(e.from), r.source.Log()
-	other = bytes.HasPrefix(both.theirs[e.from:], record.AppendBlank(nil, segments.Floor(offset)+segments.Size-offset))
-	err = r.source.RecordAt(offset, func(found record.Record) { other = !found.IsCover() })
 	return other, err
 }
 
@@ -182,8 +219,7 @@ func (r *run) skipCovers(ctx context.Context, from meeting, end int64) (to meeti
 		if err != nil || stop != recovery.Closed {
 			break
 		}
-		segmentEnd := r.source.Log().Floor(to.offset) + r.source.Log().Size
-		blank := record.AppendBlank(nil, segmentEnd-to.offset)
+		segmentEnd, blank := r.source.Log().Floor(to.offset)+r.source.Log().Size, r.blankAt(to.offset)
 		if to.offset == from.offset { // no cover comes before this blank, so it may be another history's
 			var same bool
 			if same, err = r.backupHas(ctx, blank, to.offset); !same {

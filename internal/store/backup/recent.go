@@ -76,7 +76,9 @@ func (r *recent) add(next record.Record) {
 		}
 		r.last = r.queues[r.lastQueue]
 	}
-	r.last.end = next.QueueOffset() + 1
+	if r.last.end = next.QueueOffset() + 1; r.last.end == 1 {
+		delete(r.reached, r.lastQueue) // the queue has begun afresh
+	}
 	if offset >= r.surely {
 		r.last.lowest = min(r.last.lowest, next.QueueOffset())
 	}

@@ -206,3 +206,19 @@ func TestARestoreIntoTheBackupIsRefused(t *testing.T) {
 		st.WantError(t, err, silo.ErrInvalid, "inside the backup")
 	})
 }
+
+func TestOldAcknowledgementsDoNotExtendAQueueThatBeganAfresh(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Fill(st.Orders, 4)
+		r.Fill(filler, 1)
+		r.ack(4)
+		r.WantExpiry(st.AllButLastSegment, 1)
+		r.Stop()
+		r.Remove("silo", "lock", "consumequeue", "config")
+		r.Open()
+		r.Fill(st.Orders, 2)
+		cut := r.Fill(filler, 2)[1].LogOffset
+		r.backUp()
+		r.restore(untilOffset(cut)).WantRange(st.Orders, 0, 2)
+	})
+}

@@ -157,6 +157,11 @@ func (r *run) once(ctx context.Context) error {
 	}
 	// The bulk of the log goes first, so that the bundle is as new as it can be.
 	err := r.catchUp(ctx)
+	if r.Repair && isDamage(err) { // a comparison needs one of the bad pieces
+		if err = r.account(r.tidy(ctx)); err == nil {
+			err = r.catchUp(ctx)
+		}
+	}
 	if _, damaged := errors.AsType[*fault.Corruption](err); err == nil || damaged && r.lacksBundle() {
 		err = cmp.Or(r.finish(ctx), err) // it meets the same damage
 	}
