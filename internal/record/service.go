@@ -50,12 +50,18 @@ func (r Record) Controls() Service {
 	return ServiceNamed(string(r.sealedHidden(propertyService)))
 }
 
-// Needs reports whether the record would be misread without a service. A retry needs both.
+// Needs reports whether the record would be misread without a service. It may need both.
 func (r Record) Needs(s Service) bool {
-	if s == Timers && r.Queued() && r.In(TimerQueue) || s != NoService && r.Controls() == s {
-		return true
+	timer := r.Queued() && r.In(TimerQueue)
+	switch s {
+	case Timers:
+		return timer || r.Controls() == s
+	case Leases:
+		// A retry whose timer has fired or rolled settles nothing.
+		retry := (timer || bytes.HasPrefix(r.Topic(), []byte(RetryPrefix))) && r.Properties().Get(PropertyMoved) != nil && r.Sealed()
+		return retry || r.Controls() == s || r.sealedHidden(propertySettles) != nil
 	}
-	return s == Leases && r.sealedHidden(propertySettles) != nil
+	return false
 }
 
 // sealedHidden is hidden for a record whose whole-record CRC has not been checked.

@@ -823,3 +823,23 @@ func TestARetryCountsWithoutTheStateAndTheControlRecords(t *testing.T) {
 		w.take()
 	})
 }
+
+func TestARetryThatHasFiredOrRolledEndsWithItsGroupWithoutTheState(t *testing.T) {
+	for _, wait := range []time.Duration{0, 2 * time.Minute} {
+		withWorker(t, func(t *testing.T, w *worker) {
+			w.put("fails")
+			w.retry(w.take("fails")[0], time.Minute)
+			w.Fill(silo.Queue{Topic: "filler"}, 2*st.PerSegment)
+			w.Advance(wait)
+			for range 2 { // the first one rolls a timer that waits
+				st.Must(t, st.ErrorOf(w.Expire(t.Context(), st.AllButLastSegment)))
+			}
+			w.Stop()
+			w.Remove("silo", "lock")
+			w.Open()
+			st.Must(t, w.DeleteGroup(t.Context(), w.group))
+			w.Advance(2 * time.Minute)
+			w.take()
+		})
+	}
+}

@@ -21,7 +21,7 @@ type step struct {
 
 	blank, queued, indexed, timed, sealed, staleSeal, cover bool
 
-	ofLeases bool // it is a control record of the leases, or a copy that settles a job
+	ofLeases bool // it is a control record of the leases, a retry or a dead letter
 }
 
 // digester turns records into steps.
