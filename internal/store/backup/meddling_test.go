@@ -193,6 +193,7 @@ func (r *rig) openBeforeExpiry() *backup.Backup {
 	r.backUp()
 	r.StepClock(2 * time.Hour)
 	r.Fill(st.Orders, 9)
+	r.MustCommit("billing", st.Orders, 9) // or else a second bundle would depend on when the store saves its state
 	r.backUp()
 	r.WantExpiry(silo.Retention{MaxBytes: 1}, 3)
 	ctx, settings := r.source()
