@@ -48,6 +48,24 @@ func TestACutSourceBeginsAGeneration(t *testing.T) {
 	}
 }
 
+func TestANewGenerationKeepsWhatIsDamagedBeforeTheCut(t *testing.T) {
+	for _, pieceBytes := range []int{twoMessages, 0} {
+		inRig(t, func(t *testing.T, r *rig) {
+			r.options.PieceBytes = pieceBytes
+			receipts := r.putNamed("abc")
+			r.backUp()
+			r.rollBack(receipts[2].LogOffset)
+			r.Advance(time.Second)
+			r.putNamed("X")
+			r.cover(receipts[0])
+			r.backUp()
+			st.WantEqual(t, "generations", r.causes(), branched)
+			st.WantEqual(t, "messages", bodies(t, r.restoreAll()), []string{"a", "b", "X"})
+			st.WantEqual(t, "problems", r.check(), nil)
+		})
+	}
+}
+
 // RocketMQ cuts its log without zeroing the rest, so the backup's last record can still be there.
 func TestLeftoversOfACutAreNotTakenForTheLog(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {

@@ -15,7 +15,7 @@ type meeting struct {
 	anchor       Anchor // its Size is 0 if they have none
 	trail        Trail
 	piece        piece  // the one that has the record
-	head         []byte // the piece's bytes up to offset
+	head         []byte // the piece's bytes up to offset, which may be damaged or covered at the source
 }
 
 func (m meeting) found() bool { return m.anchor.Size > 0 }
@@ -200,7 +200,7 @@ func (p pair) meetingAfter(e entry, limit int64) meeting {
 	if last := p.entries[len(p.entries)-1]; last.record == nil && last.from == e.to && p.To <= limit && p.same(last) {
 		offset, end = p.To, last.to
 	}
-	return meeting{offset: offset, time: e.record.StoreTime(), anchor: anchorOf(p.theirs[e.from:end], p.From+int64(e.from)), piece: p.piece, head: p.theirs[:end]}
+	return meeting{offset: offset, time: e.record.StoreTime(), anchor: anchorOf(p.theirs[e.from:end], p.From+int64(e.from)), piece: p.piece, head: bytes.Clone(p.ours[:end])}
 }
 
 // skipCovers follows the source from a meeting through the covers of a repair, until they
