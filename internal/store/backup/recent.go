@@ -23,9 +23,16 @@ type recent struct {
 	reached                      map[record.Queue]int64
 	deletions                    []checkpoint.Deletion
 	deletedTopics, deletedGroups map[string]bool
+	// rewound has the lowest offset to which a group that leases was reset.
+	rewound map[groupQueue]int64
 
 	lastQueue record.Queue // saves most records a lookup
 	last      *recentQueue
+}
+
+type groupQueue struct {
+	group string
+	queue record.Queue
 }
 
 type recentQueue struct {
@@ -37,7 +44,8 @@ func (p *point) newRecent() *recent {
 	uncounted := p.Start > 0 && (p.base == nil || p.base.state.Mark.End < p.Start)
 	r := &recent{
 		from: p.Start, surely: p.Start, hidden: len(p.Covers) > 0 || uncounted,
-		queues: map[record.Queue]*recentQueue{}, reached: map[record.Queue]int64{}, deletedTopics: map[string]bool{}, deletedGroups: map[string]bool{},
+		queues: map[record.Queue]*recentQueue{}, reached: map[record.Queue]int64{}, rewound: map[groupQueue]int64{},
+		deletedTopics: map[string]bool{}, deletedGroups: map[string]bool{},
 	}
 	if p.base != nil {
 		r.from, r.surely = max(min(p.base.state.Mark.End, p.base.end), p.Start), p.base.end
@@ -61,6 +69,7 @@ func (r *recent) add(next record.Record) {
 	} else if group := lease.DeletedGroup(next); group != "" {
 		r.deletedGroups[group] = true
 	}
+	lease.EachRewind(next, r.rewind)
 	if r.hidden {
 		lease.EachReached(next, r.reach)
 		for timer := range next.EndedTimers {
@@ -85,6 +94,12 @@ func (r *recent) add(next record.Record) {
 }
 
 func (r *recent) reach(q record.Queue, end int64) { r.reached[q] = max(r.reached[q], end) }
+
+func (r *recent) rewind(group string, q record.Queue, next int64) {
+	if lowest, found := r.rewound[groupQueue{group, q}]; !found || next < lowest {
+		r.rewound[groupQueue{group, q}] = next
+	}
+}
 
 func (r *recent) deleteTopic(topic string) {
 	r.deletedTopics[topic] = true

@@ -218,6 +218,11 @@ func (p *point) rewindOffsets(table, next *jsonfile.Object, seen *recent) (chang
 		changed = true
 	}
 	for _, position := range offsets.Positions(table) {
+		// A reset ends the retries after it. After a takeover, only the offset brings their messages again.
+		if lowest, found := seen.rewound[groupQueue{position.Group, position.Queue}]; found && lowest < position.Next {
+			position.Next = lowest
+			set(position, lowest)
+		}
 		// A group can't have consumed a message that came later, so its topic was made again.
 		if queue := seen.queues[position.Queue]; queue != nil && queue.lowest < position.Next {
 			set(position, queue.lowest)

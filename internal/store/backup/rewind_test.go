@@ -37,6 +37,21 @@ func TestAGroupThatWasDeletedBeforeTheCutStartsAgain(t *testing.T) {
 	})
 }
 
+func TestAResetAfterRocketMQsBundleSkipsNoJob(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Fill(st.Orders, 3)
+		r.ack(2)
+		r.handToRocketMQ()
+		r.backUp()
+		r.Open()
+		r.ack(1)
+		r.MustCommit("mailer", st.Orders, 1)
+		cut := r.Fill(filler, 2)[1].LogOffset
+		r.backUp()
+		r.restore(untilOffset(cut)).WantCommitted("mailer", st.Orders, 1)
+	})
+}
+
 func TestALostOffsetThatWasAcknowledgedIsNotUsedAgain(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		lost := r.Fill(st.Orders, 2)[1]

@@ -20,6 +20,19 @@ func DeletedGroup(r record.Record) string {
 	return ""
 }
 
+// EachRewind calls visit for each reset that a record of the log shows, with the group's offset after it.
+func EachRewind(r record.Record, visit func(group string, q record.Queue, next int64)) {
+	if r.Controls() != record.Leases {
+		return
+	}
+	to, ops, _ := decodeOps(r.Body())
+	for _, o := range ops {
+		if o.kind == opRewind {
+			visit(to.Group, to.queue(o.queue), o.offset)
+		}
+	}
+}
+
 // EachReached calls visit with each queue that a record refers to, and an offset that the queue had reached by then.
 func EachReached(r record.Record, visit func(q record.Queue, end int64)) {
 	if id, offset, found := r.Settles(); found && id == deadQueue {
