@@ -157,7 +157,12 @@ func (p *point) findBundles(ctx context.Context, until Until) error {
 		return err
 	}
 	own := bundlesOf(p.Generation, all)
-	split, limit := len(own), min(p.cut, until.offset()) // a lost piece may have moved the cut past until
+	limit := min(p.cut, until.offset()) // a lost piece may have moved the cut past until
+	if named, found := p.newestBundle(); found && named.end <= limit && named.time <= until.millis() {
+		// One that a killed backup left can have a later time and yet be older, if the clock was set back.
+		own = append(slices.DeleteFunc(own, func(b bundleRef) bool { return b.time >= named.time }), named)
+	}
+	split := len(own)
 	for split > 0 && (own[split-1].end > limit || own[split-1].time > until.millis()) {
 		split--
 	}
