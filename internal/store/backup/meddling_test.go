@@ -2,11 +2,13 @@ package backup_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +16,8 @@ import (
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/store/backup"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/test/hooks"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -96,6 +100,51 @@ func TestAFollowerKeepsTheUsersOfAStoreThatIsBeingDeleted(t *testing.T) {
 		st.Must(t, st.ErrorOf(stop()))
 		st.WantEqual(t, "the users", r.restoreAll().ReadFile("silo/accounts.json"), "{}")
 		st.WantEqual(t, "warnings", len(r.Logs.Containing("no bundle is made")), 1)
+	})
+}
+
+func TestALeftoverBundleIsNotNewerAfterTheClockWasSetBack(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		ctx := t.Context()
+		r.Fill(st.Orders, 3)
+		r.backUp()
+		manifest, err := r.dest.Get(ctx, "manifest.json", nil, 1<<20)
+		st.Must(t, err)
+		r.StepClock(time.Hour)
+		r.MustCommit("billing", st.Orders, 1)
+		r.backUp()
+		st.Must(t, r.dest.Put(ctx, "manifest.json", manifest)) // as if it was killed before it wrote that
+		r.StepClock(-time.Minute)
+		r.MustCommit("billing", st.Orders, 2)
+		r.backUp()
+		r.restoreAll().WantCommitted("billing", st.Orders, 2)
+	})
+}
+
+func TestASegmentThatARepairMakesMeanwhileIsNotTakenForMisplaced(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.Fill(st.Orders, 10)
+		r.handToRocketMQ()
+		r.Remove(st.SegmentAt(st.SmallSegment))
+		broken := r.Disk.Clone()
+		// The repair comes before each of the backup's calls in turn.
+		for n, reached := 0, true; reached; n++ {
+			r.Disk, r.dest.FS, reached = broken.Clone(), simfs.New(2).Start(nil), false
+			var calls atomic.Int64
+			ctx := hooks.WithFS(t.Context(), r.Disk.Start(func(call simfs.Call) error {
+				if strings.Contains(call.Path, "commitlog") && calls.Add(1) == int64(n) {
+					r.repair()
+				}
+				return nil
+			}))
+			settings, err := engine.Locate(ctx, st.RigDir, engine.Options{})
+			st.Must(t, err)
+			if _, err := backup.Run(ctx, settings, r.dest, r.options); errors.Is(err, silo.ErrInvalid) {
+				t.Fatalf("after a repair at call %d: %v", n, err)
+			}
+			reached = calls.Load() >= int64(n)
+		}
+		r.repair()
 	})
 }
 

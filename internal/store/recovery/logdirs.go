@@ -36,6 +36,9 @@ func (s *surveyor) findMisplacedLog(context.Context) error {
 		return nil
 	}
 	for _, dir := range slices.Concat(s.saved.LogDirs, []string{s.Dir.Join(checkpoint.LogDir)}) {
+		if slices.Contains(s.LogDirs, dir) {
+			continue // what is new there since the inventory was made by a running repair
+		}
 		files, _, err := segment.List(s.Dir.FS, dir)
 		if err != nil {
 			return err
