@@ -341,7 +341,12 @@ func (m *model) settleJob(j *job) {
 }
 
 func (m *model) lease(rec silo.Record, r *reader, id int, j *job, attempt int) error {
-	c := m.claim(request{verb: verbReceive, group: r.group, job: j.LogOffset}, rec)
+	// Two calls that overlap can both get the job, if its group is deleted in between.
+	asked := request{verb: verbReceive, group: r.group, job: j.LogOffset}
+	c := m.claimOf(slices.DeleteFunc(slices.Clone(m.byRequest[asked]), func(c *call) bool { return c.attempt != attempt }), rec)
+	if c == nil {
+		c = m.claim(asked, rec)
+	}
 	switch {
 	case r.dutyOf(j) == over:
 		return fmt.Errorf("%v comes, though it is settled or not for this group", j)

@@ -155,8 +155,10 @@ func (w *world) modelOf(log *shown) (*model, error) {
 }
 
 // claim returns the call that has caused a record, or nil.
-func (m *model) claim(asked request, r silo.Record) (found *call) {
-	for _, c := range m.byRequest[asked] {
+func (m *model) claim(asked request, r silo.Record) *call { return m.claimOf(m.byRequest[asked], r) }
+
+func (m *model) claimOf(calls []*call, r silo.Record) (found *call) {
+	for _, c := range calls {
 		if !c.spans(r.LogOffset) || c.fate == gone || m.done[c] {
 			continue
 		}
