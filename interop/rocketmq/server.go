@@ -2,14 +2,11 @@ package rocketmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 )
 
 const (
@@ -131,39 +128,6 @@ func startServer(ctx context.Context, mainClass, op string, config Config, defau
 		return nil, err
 	}
 	return j, nil
-}
-
-// A broker derives two more ports from listenPort, so the kernel can't choose
-// for it. The candidates lie below those that the kernel hands out.
-const (
-	fastPortShift        = -2
-	replicationPortShift = 1
-
-	firstPort, portBlocks, portsPerBlock = 20_002, 3_000, 4
-)
-
-// Blocks are taken in turn, so that no two servers of a process race for one.
-var (
-	firstBlock  = rand.Int64N(portBlocks)
-	blocksTaken atomic.Int64
-)
-
-func choosePort(settings Settings) (int, error) {
-	if given, ok := settings["listenPort"]; ok {
-		return strconv.Atoi(given)
-	}
-	for range 100 {
-		port := firstPort + int((firstBlock+blocksTaken.Add(1))%portBlocks)*portsPerBlock
-		if isFree(port) && isFree(port+fastPortShift) && isFree(port+replicationPortShift) {
-			return port, nil
-		}
-	}
-	return 0, errors.New("found no free ports on " + loopback)
-}
-
-func isFree(port int) bool {
-	listener, err := net.Listen("tcp", address(port))
-	return err == nil && listener.Close() == nil
 }
 
 func address(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }

@@ -30,6 +30,8 @@ var Binary = sync.OnceValues(func() (string, error) {
 	path := filepath.Join(root, "interop", "target", "silo")
 	// Under another name first: a test of another package may be running the file.
 	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
+	_ = os.Link(path, fresh)                // if that is up to date, go does not link it again
+	defer func() { _ = os.Remove(fresh) }() // a rename to the same file does nothing
 	build := exec.Command("go", "build", "-o", fresh, "./cmd/silo")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
