@@ -129,7 +129,7 @@ func TestASegmentThatARepairMakesMeanwhileIsNotTakenForMisplaced(t *testing.T) {
 		broken := r.Disk.Clone()
 		// The repair comes before each of the backup's calls in turn.
 		for n, reached := 0, true; reached; n++ {
-			r.Disk, r.dest.FS, reached = broken.Clone(), simfs.New(2).Start(nil), false
+			r.Disk, r.dest.FS = broken.Clone(), simfs.New(2).Start(nil)
 			var calls atomic.Int64
 			ctx := hooks.WithFS(t.Context(), r.Disk.Start(func(call simfs.Call) error {
 				if strings.Contains(call.Path, "commitlog") && calls.Add(1) == int64(n) {

@@ -109,7 +109,7 @@ func TestAForkIsSeenAtABlank(t *testing.T) {
 func TestARepairsBlankIsNoFork(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		const coverBytes = 128
-		overhead := int(r.putNamed("abcd")[0].Size) - 800
+		overhead := r.putNamed("abcd")[0].Size - 800
 		for r.putSized('m', coverBytes-overhead).LogOffset < 2*st.SmallSegment {
 		}
 		want := bodies(t, r.Rig)
