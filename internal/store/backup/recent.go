@@ -13,6 +13,7 @@ import (
 type recent struct {
 	// from is where they begin, and from surely on they did come after that bundle.
 	from, surely int64
+	sourceStart  int64 // where the source's log started in that bundle
 	// hidden is set if some queue offsets may be in neither the log nor that bundle: they are under
 	// covers, or came after the bundle and have expired. Then older records are read too, and
 	// reached is filled in.
@@ -49,6 +50,7 @@ func (p *point) newRecent() *recent {
 	}
 	if p.base != nil {
 		r.from, r.surely = max(min(p.base.state.Mark.End, p.base.end), p.Start), p.base.end
+		r.sourceStart = p.base.state.LogStart
 	}
 	return r
 }
@@ -56,9 +58,10 @@ func (p *point) newRecent() *recent {
 // add takes the next record of the log.
 func (r *recent) add(next record.Record) {
 	offset, topic := next.LogOffset(), next.Deletes()
-	if topic != "" && r.hidden {
-		// The bundle lacks a tombstone that had expired at the source, and at one that the
-		// state lacks, recovery forgets where the topic's queues end.
+	if topic != "" && r.hidden && (offset < r.sourceStart || offset >= r.from) {
+		// The bundle lacks a tombstone that had expired at the source, or came later, and at one that the
+		// state lacks, recovery forgets where the topic's queues end. It must do so at any other that
+		// the bundle lacks: that deletion was unfinished.
 		r.deletions = append(r.deletions, checkpoint.Deletion{Topic: topic, Before: offset + int64(len(next))})
 	}
 	if offset < r.from {

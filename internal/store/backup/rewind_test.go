@@ -1,12 +1,14 @@
 package backup_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/store/backup"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/vfs"
 )
@@ -63,6 +65,33 @@ func TestALostOffsetThatWasAcknowledgedIsNotUsedAgain(t *testing.T) {
 		r.Open()
 		r.backUp()
 		st.WantEqual(t, "the queue's end", r.restore(untilOffset(cut)).Range(st.Orders).Max, 2)
+	})
+}
+
+func TestAnUnfinishedDeletionIsFinishedInALogWithCovers(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		r.cover(r.Fill(filler, 2)[0])
+		r.Fill(st.Orders, 2)
+		r.MustCommit("billing", st.Orders, 1)
+		r.Stop()
+		r.Open()
+		r.SetHook(func(call simfs.Call) error {
+			if call.Op.Changes() && strings.Contains(call.Path, "consumequeue/orders") {
+				r.Process.Kill()
+				return simfs.ErrKilled
+			}
+			return nil
+		})
+		st.WantError(t, r.DeleteTopic(t.Context(), "orders"), simfs.ErrKilled)
+		r.CloseKilled()
+		r.SetHook(nil)
+		r.backUp()
+		restored := r.restoreAll()
+		restored.WantRange(st.Orders, 0, 0)
+		_, found, err := restored.Committed(t.Context(), "billing", st.Orders)
+		st.Must(t, err)
+		st.WantEqual(t, "the group has an offset", found, false)
+		r.Open()
 	})
 }
 
