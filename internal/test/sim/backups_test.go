@@ -145,7 +145,11 @@ func (b *backups) run(ctx context.Context, interval time.Duration) {
 
 // sharesNothing reports whether the source has lost all of a generation's records, and so passes for another store.
 func (b *backups) sharesNothing(g backup.Generation) bool {
-	log, err := b.world.readLog(b.world.context(b.world.disk.Start(nil)), 0, endless, true)
+	ctx, end := b.world.context(b.world.disk.Start(nil)), endless
+	if verified, err := silo.Verify(ctx, dir, b.world.options()); err == nil {
+		end = verified.LogEnd // a dump also shows what lies after a torn tail
+	}
+	log, err := b.world.readLog(ctx, 0, end, true)
 	if err != nil {
 		return false
 	}
