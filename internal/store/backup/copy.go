@@ -37,6 +37,8 @@ func (r *run) tryCatchingUp(ctx context.Context, doubted bool) error {
 	}
 	if err := r.align(ctx, doubted); err != nil {
 		return err
+	} else if err := r.dest.update(ctx, func(g *Generation) { g.Behind = r.report.Behind > 0 }); err != nil {
+		return err
 	} else if r.report.Behind > 0 {
 		r.pending = nil // it may be of a history that the source is about to replace
 		return nil

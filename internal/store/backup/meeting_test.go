@@ -89,6 +89,19 @@ func TestAForkIsSeenBehindACover(t *testing.T) {
 	})
 }
 
+func TestCoversAfterACutThatWasSeenAreNoBridge(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		receipts := r.putNamed("ab")
+		r.backUp()
+		r.rollBack(receipts[1].LogOffset)
+		r.backUp()
+		r.cover(r.putNamed("Xz")[0])
+		r.backUp()
+		st.WantEqual(t, "generations", r.causes(), branched)
+		st.WantEqual(t, "the new history", bodies(t, r.restoreAll()), []string{"a", "z"})
+	})
+}
+
 func TestAForkIsSeenAtABlank(t *testing.T) {
 	for _, pieceBytes := range []int{1, 0} {
 		inRig(t, func(t *testing.T, r *rig) {
