@@ -37,7 +37,7 @@ func (r *run) tryCatchingUp(ctx context.Context, doubted bool) error {
 	}
 	if err := r.align(ctx, doubted); err != nil {
 		return err
-	} else if err := r.dest.update(ctx, func(g *Generation) { g.Behind = r.report.Behind > 0 }); err != nil {
+	} else if err := r.dest.update(ctx, r.noteCut); err != nil {
 		return err
 	} else if r.report.Behind > 0 {
 		r.pending = nil // it may be of a history that the source is about to replace
@@ -89,6 +89,12 @@ func (r *run) tryCatchingUp(ctx context.Context, doubted bool) error {
 		return nil
 	}
 	return r.storeBundle(ctx)
+}
+
+func (r *run) noteCut(g *Generation) {
+	if g.Cut = 0; r.report.Behind > 0 {
+		g.Cut = g.End - r.report.Behind
+	}
 }
 
 // A sighting says that the source's log had not passed an offset at a time.

@@ -36,8 +36,8 @@ type Generation struct {
 	// Anchor and Trail show whether the source still has this history.
 	Anchor Anchor `json:"anchor"`
 	Trail  Trail  `json:"trail,omitempty"`
-	// Behind is set if the source's log ended before End when it was last compared.
-	Behind bool `json:"behind,omitempty"`
+	// Cut is where the source's log ended in the last run, if that was before End.
+	Cut int64 `json:"cut,omitempty"`
 	// Covers has the offset of each run of covers, up to maxCovers. The source may get the true bytes back.
 	Covers []int64 `json:"covers,omitempty"`
 

@@ -117,7 +117,7 @@ func (r *run) compare(ctx context.Context, limit int64) error {
 	case err != nil:
 		return err
 	case bridge == 0 || bridge >= record.MinSize || bridge > 0 && stop == recovery.Closed:
-		if g.Behind && covers.anchor.Offset >= met.offset { // they cover what was written after a cut
+		if g.Cut > 0 && met.offset <= g.Cut && covers.anchor.Offset >= met.offset { // they cover what was written after a cut
 			return r.branch(ctx, g, met)
 		}
 		return r.bridge(ctx, g, covers, stop == recovery.Closed)

@@ -15,7 +15,7 @@ type meeting struct {
 	anchor       Anchor // its Size is 0 if they have none
 	trail        Trail
 	piece        piece  // the one that has the record
-	head         []byte // the piece's bytes up to offset, which may be damaged or covered at the source
+	head         []byte // the backup's bytes of that piece, up to offset; the source's may be damaged
 }
 
 func (m meeting) found() bool { return m.anchor.Size > 0 }
@@ -68,11 +68,11 @@ func (r *run) meet(ctx context.Context, log *Log, limit int64) (met meeting, for
 	s := search{limit: limit}
 	for i := len(pieces) - 1; i >= 0 && !s.done; i-- {
 		both, err := r.readBoth(ctx, log, pieces[i])
-		if err == nil {
+		if err == nil && !s.met.found() {
 			err = log.chain.checkWhole(r.dest, record.Span{From: both.From, To: s.limit})
 		}
 		if s.met.found() && isDamage(err) {
-			break // what the backup has lost can't show a fork
+			continue // this piece can't show a fork, but one before it may
 		} else if err == nil {
 			err = r.searchIn(both, &s)
 		}

@@ -102,6 +102,33 @@ func TestCoversAfterACutThatWasSeenAreNoBridge(t *testing.T) {
 	})
 }
 
+func TestACutCountsNoMoreOnceTheOldRecordsAreBack(t *testing.T) {
+	inRig(t, func(t *testing.T, r *rig) {
+		receipts := r.putNamed("abcd")
+		r.backUp()
+		r.rollBack(receipts[1].LogOffset)
+		r.backUp()
+		r.cover(r.putNamed("bcdz")[2])
+		r.backUp()
+		st.WantEqual(t, "messages", strings.Join(bodies(t, r.restoreAll()), ""), "abcdz")
+	})
+}
+
+func TestAForkIsSeenBeforeALostPiece(t *testing.T) {
+	for _, remove := range []bool{false, true} {
+		inRig(t, func(t *testing.T, r *rig) {
+			r.options.PieceBytes = 1
+			receipts := r.putNamed("abcd")
+			r.backUp()
+			r.rollBack(receipts[1].LogOffset)
+			r.putNamed("Xcdz")
+			r.spoil(r.objects("log")[2], remove)
+			_, _ = r.tryBackup() // it may report the hole in the first generation
+			st.WantEqual(t, "the new history", strings.Join(bodies(t, r.restoreAll()), ""), "aXcdz")
+		})
+	}
+}
+
 func TestAForkIsSeenAtABlank(t *testing.T) {
 	for _, pieceBytes := range []int{1, 0} {
 		inRig(t, func(t *testing.T, r *rig) {

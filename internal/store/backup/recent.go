@@ -59,9 +59,8 @@ func (p *point) newRecent() *recent {
 func (r *recent) add(next record.Record) {
 	offset, topic := next.LogOffset(), next.Deletes()
 	if topic != "" && r.hidden && (offset < r.sourceStart || offset >= r.from) {
-		// The bundle lacks a tombstone that had expired at the source, or came later, and at one that the
-		// state lacks, recovery forgets where the topic's queues end. It must do so at any other that
-		// the bundle lacks: that deletion was unfinished.
+		// At a tombstone that the state lacks, recovery forgets where the topic's queues end. That is
+		// right if the deletion was unfinished in the bundle, but not if it had expired or came later.
 		r.deletions = append(r.deletions, checkpoint.Deletion{Topic: topic, Before: offset + int64(len(next))})
 	}
 	if offset < r.from {
