@@ -2,7 +2,6 @@ package backup
 
 import (
 	"context"
-	"errors"
 	"path"
 	"slices"
 
@@ -98,9 +97,4 @@ func (d *donor) Config(ctx context.Context, name string, usable func(int64) (boo
 		}
 	}
 	return nil, nil
-}
-
-func isDamage(err error) bool {
-	_, damaged := errors.AsType[*Damage](err)
-	return damaged
 }

@@ -149,6 +149,11 @@ type Damage struct {
 
 func (d *Damage) Error() string { return fmt.Sprintf("%s %s; %s", d.Where, d.Problem, d.Cure) }
 
+func isDamage(err error) bool {
+	_, damaged := errors.AsType[*Damage](err)
+	return damaged
+}
+
 func locate(storage Storage, name string) string {
 	return strings.TrimSuffix(storage.String(), "/") + "/" + name
 }

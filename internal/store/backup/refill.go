@@ -21,7 +21,7 @@ func (r *run) checkBackup(ctx context.Context) error {
 		b, err := newest.fetch(ctx, r.dest)
 		if err == nil {
 			r.sources, r.deleted = b.sources(), b.state.Deleted
-		} else if _, bad := errors.AsType[*Damage](err); bad {
+		} else if isDamage(err) {
 			r.Logger.Warn("the newest bundle is missing or damaged, and a new one is made", "bundle", locate(r.dest, newest.name()))
 			err = r.dest.update(ctx, func(g *Generation) { g.Digest = "" })
 		}

@@ -8,12 +8,17 @@ import (
 
 // This file reads single records for a restore. The service reports those that it does not know.
 
+// opsOf returns no ops unless r is a control record of the leases.
+func opsOf(r record.Record) (to name, ops []op) {
+	if r.Controls() == record.Leases {
+		to, ops, _ = decodeOps(r.Body())
+	}
+	return to, ops
+}
+
 // DeletedGroup returns the group whose deletion a record of the log shows, or "".
 func DeletedGroup(r record.Record) string {
-	if r.Controls() != record.Leases {
-		return ""
-	}
-	to, ops, _ := decodeOps(r.Body())
+	to, ops := opsOf(r)
 	if slices.ContainsFunc(ops, func(o op) bool { return o.kind == opDrop }) {
 		return to.Group
 	}
@@ -22,10 +27,7 @@ func DeletedGroup(r record.Record) string {
 
 // EachRewind calls visit for each reset that a record of the log shows, with the group's offset after it.
 func EachRewind(r record.Record, visit func(group string, q record.Queue, next int64)) {
-	if r.Controls() != record.Leases {
-		return
-	}
-	to, ops, _ := decodeOps(r.Body())
+	to, ops := opsOf(r)
 	for _, o := range ops {
 		if o.kind == opRewind {
 			visit(to.Group, to.queue(o.queue), o.offset)
@@ -40,10 +42,7 @@ func EachReached(r record.Record, visit func(q record.Queue, end int64)) {
 	} else if found {
 		visit(ownerOf(r).queue(id), offset+1)
 	}
-	if r.Controls() != record.Leases {
-		return
-	}
-	to, ops, _ := decodeOps(r.Body())
+	to, ops := opsOf(r)
 	for _, o := range ops {
 		switch o.kind {
 		case opBegin, opRewind:
