@@ -113,11 +113,13 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 	if err := d.admit(ctx, false); err != nil {
 		return err
 	}
-	for service := range record.ServiceCount {
-		if r.Needs(service) {
-			if err := d.recordUse(service); err != nil {
-				return err
-			}
+	needs := [record.ServiceCount]bool{record.Timers: r.Needs(record.Timers), record.Leases: r.Needs(record.Leases)}
+	for service, needed := range needs {
+		if !needed {
+			continue
+		}
+		if err := d.recordUse(record.Service(service)); err != nil {
+			return err
 		}
 	}
 	if sealed {
@@ -126,7 +128,7 @@ func (d *Dispatcher) Copy(ctx context.Context, b *Batch, r record.Record, sealed
 		return err
 	}
 	// As on the master, leases must learn of a deletion before they see a later record for that topic.
-	b.afterDeletions = r.Needs(record.Leases)
+	b.afterDeletions = needs[record.Leases]
 	if err := d.lockFor(ctx, b); err != nil {
 		return err
 	}
