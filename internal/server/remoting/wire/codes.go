@@ -189,6 +189,53 @@ const (
 	BrokerHeartbeat     Code = 904
 )
 
+// Requests to a controller, which also takes [BrokerHeartbeat].
+const (
+	AlterInSyncSet         Code = 1001
+	ElectMaster            Code = 1002
+	RegisterAtController   Code = 1003
+	ReplicaInfo            Code = 1004
+	ControllerMetadata     Code = 1005
+	InSyncSets             Code = 1006
+	UpdateControllerConfig Code = 1009
+	ControllerConfig       Code = 1010
+	CleanBrokerData        Code = 1011
+	NextBrokerID           Code = 1012
+	ApplyBrokerID          Code = 1013
+)
+
+// Requests to a broker in controller mode.
+const (
+	BrokerEpochs Code = 1007
+	RoleChanged  Code = 1008
+)
+
+// Drain is Silo's own request, from a controller to a master whose heartbeats have [SiloBrokerField].
+// The master refuses sends for a while, and answers once its in-sync set has its whole log.
+const Drain Code = 28085
+
+// SiloBrokerField in a heartbeat says that the broker takes [RoleChanged] and [Drain] over that connection.
+const SiloBrokerField = "siloBroker"
+
+// A controller's responses.
+const (
+	FencedMasterEpoch     Code = 2000
+	FencedSetEpoch        Code = 2001
+	InvalidMaster         Code = 2002
+	InvalidReplicas       Code = 2003
+	MasterNotAvailable    Code = 2004
+	InvalidRequest        Code = 2005
+	BrokerNotAlive        Code = 2006
+	NotLeader             Code = 2007
+	UnknownBrokerName     Code = 2008
+	CleanRefused          Code = 2009
+	BrokerNotRegistered   Code = 2010
+	MasterStillExists     Code = 2011
+	ElectionFailed        Code = 2012
+	AlterInSyncSetRefused Code = 2013
+	BrokerIDTaken         Code = 2014
+)
+
 func (c Code) carriesMessage() bool {
 	return c == Send || c == SendShort || c == SendBatch || c == SendReply || c == SendReplyShort
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/budget"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 // Limits bounds what peers can make a server hold. A zero field is its default.
@@ -58,7 +59,9 @@ type Config struct {
 	Limits     Limits
 	// Memory, if set, is shared with other servers. Otherwise the server has its own.
 	Memory *budget.Budget
-	Logger *slog.Logger
+	// Network is what [Server.Dial] uses. The default is TCP.
+	Network hooks.Network
+	Logger  *slog.Logger
 }
 
 // Server handles the requests that come over its connections, whichever side dialed.
@@ -86,6 +89,9 @@ func NewServer(config Config) *Server {
 		s.config.Handler = func(r *Request) (Reply, error) {
 			return Reply{}, Errorf(NotSupported, "Silo does not serve request code %d here", r.Code)
 		}
+	}
+	if config.Network == nil {
+		s.config.Network = hooks.TCP{}
 	}
 	if config.ErrorCode == nil {
 		s.config.ErrorCode = func(error) Code { return SystemError }
@@ -169,7 +175,7 @@ func (s *Server) run(p *Peer, serve func() error) {
 // Dial opens a connection, with TLS if secure is not nil. It lasts until either
 // side closes it.
 func (s *Server) Dial(ctx context.Context, address string, secure *tls.Config) (*Peer, error) {
-	socket, err := descriptors.Take(func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) })
+	socket, err := descriptors.Take(func() (net.Conn, error) { return s.config.Network.Dial(ctx, address) })
 	if err != nil {
 		return nil, err
 	}
