@@ -56,6 +56,9 @@ type Broker struct {
 // registered with the name servers of the setting namesrvAddr, which must be running.
 // It takes free ports unless listenPort is set. The caller must call Stop or
 // Kill. The JVM is also killed when ctx ends.
+//
+// With enableControllerMode and controllerAddr, the broker registers only once it has a role.
+// Start it after the controllers have a leader, or it waits five seconds before it asks again.
 func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error) {
 	return startBroker(ctx, serverDriver, "broker", dir, config, nil)
 }
@@ -97,6 +100,7 @@ func startBroker(ctx context.Context, mainClass, op, dir string, config Config, 
 		"bindAddress":      loopback, "brokerIP1": loopback, "brokerIP2": loopback,
 		// The start-up code overwrites the system property with this key.
 		"rmqAddressServerDomain": loopback, "fetchNamesrvAddrByAddressServer": "false",
+		"fetchControllerAddrByDnsLookup": "false",
 	}
 	maps.Copy(fixed, pinned)
 	j, err := startServer(ctx, mainClass, op, config, defaults, fixed)

@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io/fs"
 	"net"
@@ -10,7 +11,10 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 )
+
+var controllerNodes = flag.Int("controllers", 1, "how many nodes RocketMQ's controller has")
 
 func TestServersFormAClusterOnLoopback(t *testing.T) {
 	for _, v := range ServerVersions() {
@@ -57,6 +61,31 @@ func TestProxyStaysOnLoopback(t *testing.T) {
 	conn, err := net.Dial("tcp", proxy.GRPCAddr)
 	must(t, err)
 	must(t, conn.Close())
+}
+
+func TestControllerModeStaysOnLoopback(t *testing.T) {
+	t.Parallel()
+	controllers, err := StartControllers(t.Context(), t.TempDir(), *controllerNodes, Config{Version: ServerV5})
+	must(t, err)
+	defer controllers.Kill()
+	dir := t.TempDir()
+	broker, err := StartBroker(t.Context(), dir, Config{Version: ServerV5, Settings: Settings{
+		"enableControllerMode": "true", "controllerAddr": controllers.Addr(), "mappedFileSizeCommitLog": "65536",
+	}})
+	must(t, err)
+	defer broker.Kill()
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+		if _, err = broker.Put(Message{Topic: "orders", Body: []byte("one")}); err == nil {
+			break
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("the broker has not become the master: %v", err)
+		}
+	}
+	wantLoopbackListeners(t, broker.jvm, 3)
+	for _, node := range controllers {
+		wantLoopbackListeners(t, node.jvm, 1)
+	}
 }
 
 func TestBrokerRunsWithoutANameServer(t *testing.T) {

@@ -2,6 +2,7 @@ package rocketmq
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 	"time"
 )
@@ -65,6 +66,9 @@ func (s *Store) Kill() { s.jvm.kill() }
 
 // Pid returns the JVM's process id.
 func (s *Store) Pid() int { return s.jvm.cmd.Process.Pid }
+
+// Signal sends a signal to the JVM, such as SIGSTOP or SIGCONT. It does not wait for the effect.
+func (s *Store) Signal(signal os.Signal) error { return s.jvm.cmd.Process.Signal(signal) }
 
 // Put stores the messages one by one. After an error some may be stored.
 func (s *Store) Put(messages ...Message) ([]Receipt, error) {

@@ -6,6 +6,7 @@ import org.apache.rocketmq.common.message.MessageExtBrokerInner;
 import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.config.MessageStoreConfig;
 import org.apache.rocketmq.store.ha.DefaultHAService;
+import org.apache.rocketmq.store.ha.autoswitch.AutoSwitchHAService;
 import org.apache.rocketmq.store.stats.BrokerStatsManager;
 
 /** What is particular to RocketMQ 5. */
@@ -25,10 +26,21 @@ final class Release {
     /** Must come before the store starts. */
     static void replicateOnLoopback(DefaultMessageStore store) throws Exception {
         // The listener is both made and bound inside the store's start, so only a subclass gets between.
+        int port = store.getMessageStoreConfig().getHaListenPort();
+        if (store.getBrokerConfig().isEnableControllerMode()) {
+            Fields.set(store, "haService", new AutoSwitchHAService() {
+                @Override
+                public void start() throws Exception {
+                    Fields.listenOnLoopback(this, port);
+                    super.start();
+                }
+            });
+            return;
+        }
         Fields.set(store, "haService", new DefaultHAService() {
             @Override
             public void start() throws Exception {
-                Fields.listenOnLoopback(this, store.getMessageStoreConfig().getHaListenPort());
+                Fields.listenOnLoopback(this, port);
                 super.start();
             }
         });

@@ -10,7 +10,7 @@ import org.apache.rocketmq.broker.BrokerStartup;
 import org.apache.rocketmq.namesrv.NamesrvController;
 import org.apache.rocketmq.store.DefaultMessageStore;
 
-/** Runs a name server, a broker or both from RocketMQ's own start-up code. A broker also serves a store's requests. */
+/** Runs a name server, a controller or a broker from RocketMQ's own start-up code. A broker also serves a store's requests. */
 public final class ServerDriver extends StoreDriver {
     private Runnable shutdown;
 
@@ -23,6 +23,7 @@ public final class ServerDriver extends StoreDriver {
         switch (r.op()) {
             case "nameServer" -> startNameServer(arguments(r.settings()));
             case "broker" -> startBroker(arguments(r.settings()));
+            case "controller" -> shutdown = Servers.startController(arguments(r.settings()));
             case "standalone" -> {
                 String[] address = r.settings().get("namesrvAddr").split(":");
                 startNameServer(arguments(Map.of("bindAddress", address[0], "listenPort", address[1])));
@@ -49,8 +50,8 @@ public final class ServerDriver extends StoreDriver {
     private void startBroker(String[] args) throws Exception {
         BrokerController broker = BrokerStartup.createBrokerController(args);
         var inner = (DefaultMessageStore) broker.getMessageStore();
-        Servers.listenOnLoopback(broker);
         Release.replicateOnLoopback(inner);
+        Servers.listenOnLoopback(broker);
         broker.start();
         Servers.register(broker);
         store = new Store(inner);

@@ -24,6 +24,10 @@ final class Servers {
         rebind(Fields.get(broker, "fastRemotingServer"));
     }
 
+    static Runnable startController(String[] args) {
+        throw new UnsupportedOperationException("RocketMQ 4 has no controller");
+    }
+
     /** The broker's start has done it. */
     static void register(BrokerController broker) {}
 

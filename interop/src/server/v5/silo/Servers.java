@@ -3,9 +3,12 @@ package silo;
 import java.util.List;
 import java.util.Objects;
 import org.apache.rocketmq.broker.BrokerController;
+import org.apache.rocketmq.controller.ControllerManager;
+import org.apache.rocketmq.controller.ControllerStartup;
 import org.apache.rocketmq.namesrv.NamesrvController;
 import org.apache.rocketmq.namesrv.NamesrvStartup;
 import org.apache.rocketmq.remoting.RemotingClient;
+import org.apache.rocketmq.remoting.netty.NettyServerConfig;
 
 /** What is particular to RocketMQ 5's servers, which listen where the setting bindAddress says. */
 final class Servers {
@@ -20,8 +23,26 @@ final class Servers {
         requireLoopback(server.getNettyServerConfig().getBindAddress());
     }
 
-    static void listenOnLoopback(BrokerController broker) {
+    /** Must come after {@link Release#replicateOnLoopback}. */
+    static void listenOnLoopback(BrokerController broker) throws Exception {
         requireLoopback(broker.getNettyServerConfig().getBindAddress());
+        if (broker.getReplicasManager() != null) {
+            // It still holds the replication service that has been replaced.
+            Fields.set(broker.getReplicasManager(), "haService", broker.getMessageStore().getHaService());
+        }
+    }
+
+    /** Returns what shuts the controller down. */
+    static Runnable startController(String[] args) throws Exception {
+        ControllerManager manager = ControllerStartup.createControllerManager(args);
+        if (!manager.initialize()) {
+            throw new IllegalStateException("the controller cannot initialize");
+        }
+        // DLedger makes the server, and might not have used the settings that it was given.
+        var listener = (NettyServerConfig) Fields.get(manager.getController().getRemotingServer(), "nettyServerConfig");
+        requireLoopback(listener.getBindAddress());
+        manager.start();
+        return manager::shutdown;
     }
 
     /**
@@ -37,7 +58,10 @@ final class Servers {
             }
             Thread.sleep(50);
         }
-        broker.registerBrokerAll(true, false, true);
+        // In controller mode, a broker must not register before it has a role.
+        if (!broker.isIsolated()) {
+            broker.registerBrokerAll(true, false, true);
+        }
     }
 
     private static void requireLoopback(String address) {
