@@ -31,7 +31,9 @@ func (d *Disk) Become(other *Disk) *Disk {
 		}
 		return twin
 	}
+	other.mu.Lock()
 	root := copyOf(other.root)
+	other.mu.Unlock()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.root = root

@@ -27,7 +27,7 @@ func (c *conn) send(p packet) {
 	if c.link.drops > 0 {
 		c.mute()
 	}
-	if c.muted {
+	if c.muted || c.network.hosts[c.local.Addr()] == nil {
 		return
 	}
 	delay := c.network.delay(c.link)

@@ -46,20 +46,23 @@ func (p *Process) Kill() {
 	p.end()
 }
 
-// CutPower ends the process and turns its host off. What it has sent and has not arrived is lost.
-// A peer hears nothing, until it sends something after the host's next Start and gets a reset.
+// CutPower ends the process and turns its host off. Of what it has sent, a random part still arrives.
+// A peer then hears nothing, until it sends something after the host's next Start and gets a reset.
 func (p *Process) CutPower() {
 	n := p.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p.end()
 	if n.hosts[p.host] != p {
 		return
 	}
 	delete(n.hosts, p.host)
+	p.end()
 	for ends, l := range n.links {
-		for ends[0] == p.host && len(l.senders) > 0 {
-			l.senders[0].discard()
+		if ends[0] == p.host {
+			for _, c := range l.senders {
+				c.outgoing = c.outgoing[:l.random.IntN(len(c.outgoing)+1)]
+			}
+			l.senders = slices.DeleteFunc(l.senders, func(c *conn) bool { return len(c.outgoing) == 0 })
 		}
 	}
 }

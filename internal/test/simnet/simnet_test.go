@@ -178,7 +178,6 @@ func TestAKillResetsAndRefuses(t *testing.T) {
 
 func TestAPowerCutIsSilent(t *testing.T) {
 	run(t, 1, func(r *rig) {
-		r.write(r.far, "lost")
 		r.server.CutPower()
 		r.write(r.near, "unheard")
 		r.reads(r.near, "", silence)
@@ -189,6 +188,23 @@ func TestAPowerCutIsSilent(t *testing.T) {
 		r.write(r.near, "anyone?")
 		r.reads(r.near, "", syscall.ECONNRESET)
 	})
+}
+
+func TestAPowerCutMayLoseTheLastBytes(t *testing.T) {
+	outcomes := map[int]bool{}
+	for seed := range uint64(20) {
+		run(t, seed, func(r *rig) {
+			r.write(r.far, "x")
+			r.server.CutPower()
+			r.is(r.near.SetDeadline(time.Now().Add(time.Second)), nil)
+			got, err := io.ReadAll(r.near)
+			r.is(err, silence)
+			outcomes[len(got)] = true
+		})
+	}
+	if !outcomes[0] || !outcomes[1] {
+		t.Fatalf("the numbers of bytes that arrived are %v, want 0 and 1", outcomes)
+	}
 }
 
 func TestListeners(t *testing.T) {
