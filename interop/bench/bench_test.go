@@ -14,7 +14,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// The broker, grpc, console and follow rows are left out, since their clients need Java.
+// The broker, grpc, console, follow and failover rows are left out, since their clients need Java.
 func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("memory is read from Linux's /proc")
@@ -29,7 +29,7 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	for _, row := range rows {
 		var want []string
 		switch kind, _, _ := strings.Cut(row.name, "/"); kind {
-		case "broker", "grpc", "console", "follow":
+		case "broker", "grpc", "console", "follow", "failover":
 		case "backup", "restore":
 			want = []string{siloPeer}
 			if strings.Contains(row.name, "/rate/") {

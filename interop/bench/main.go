@@ -21,6 +21,8 @@ import (
 type options struct {
 	rows, peers *regexp.Regexp
 	rounds      int
+	trials      int
+	steady      time.Duration
 	scale       float64
 	rate        int
 	from        []string
@@ -35,6 +37,8 @@ func main() {
 	flag.TextVar(o.rows, "rows", regexp.MustCompile("."), "run the rows that match this `regexp`")
 	flag.TextVar(o.peers, "peers", regexp.MustCompile("."), "run those of silo, rocketmq, jetstream and bare that match this `regexp`")
 	flag.IntVar(&o.rounds, "rounds", 3, "timed rounds")
+	flag.IntVar(&o.trials, "trials", 5, "failovers of each peer in the rows failover/kill and failover/stop")
+	flag.DurationVar(&o.steady, "steady", 20*time.Minute, "how long the load lasts in the failover/steady rows")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply the numbers of messages by this")
 	flag.IntVar(&o.rate, "rate", 0, "puts a second in the latency row (default half of RocketMQ's maximum)")
 	flag.StringVar(&o.dir, "dir", "target", "`directory` for the stores, on the disk to be measured")
@@ -47,8 +51,8 @@ func main() {
 		return nil
 	})
 	flag.Parse()
-	if flag.NArg() > 0 || o.rounds < 1 || !(o.scale > 0) || o.rate < 0 {
-		log.Print("bench takes no arguments, and -rounds, -scale and -rate must be positive")
+	if flag.NArg() > 0 || o.rounds < 1 || o.trials < 1 || o.steady <= 0 || !(o.scale > 0) || o.rate < 0 {
+		log.Print("bench takes no arguments, and -rounds, -trials, -steady, -scale and -rate must be positive")
 		os.Exit(2)
 	}
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"strconv"
@@ -15,7 +16,7 @@ func printTables(w io.Writer, r *results) error {
 	for _, result := range r.Rows {
 		for _, s := range result.Peers {
 			fmt.Fprintf(&cells, "%s\t%s\t%s\t%s\t%s\t%s\t%.0f%%\t%s%s\n", result.Row, s.Peer, figure(s.Median), result.Unit,
-				figure(s.Min), figure(s.Max), 100*(s.Max-s.Min)/s.Median, times(s.Ratio), conditions(s))
+				figure(s.Min), figure(s.Max), 100*(s.Max-s.Min)/cmp.Or(s.Median, 1), times(s.Ratio), conditions(s))
 		}
 	}
 	cells.WriteString("\nROW\tTARGET\tMEASURED\tOUTCOME\n")

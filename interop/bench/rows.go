@@ -65,6 +65,7 @@ const (
 	microseconds         unit = "µs"
 	milliseconds         unit = "ms"
 	mebibytes            unit = "MiB"
+	events               unit = "events"
 )
 
 func (u unit) lessIsBetter() bool { return u == microseconds || u == milliseconds || u == mebibytes }
@@ -85,6 +86,7 @@ type bound struct {
 	peer  string
 	row   string  // of the peer's figure, if it is another
 	fixed float64 // in the row's unit, in place of a peer
+	none  bool    // in place of all these: Silo's figure is 0
 }
 
 func versus(peer string, times float64) target { return target{{peer: peer, times: times}} }
@@ -143,7 +145,7 @@ var rows = slices.Concat([]row{
 	{"receive/sync", "Receive and Ack, sync, 64 workers", messagesPerSecond, receives},
 	{stuckOpenRow, "Open after SIGKILL, one job stuck", milliseconds, flatOpen},
 	{stuckMemoryRow, "Memory, one job stuck", mebibytes, flatMemory},
-}, consoleRows(), backupRows(), followRows)
+}, consoleRows(), backupRows(), followRows, failoverRows, steadyRows)
 
 func namesOf(some []row) (names []string) {
 	for _, r := range some {
@@ -179,4 +181,6 @@ var jobs = []job{
 	consoleJob{},
 	backupJob{},
 	followJob{},
+	failoverJob{},
+	steadyJob{},
 }

@@ -63,6 +63,13 @@ func (r *results) verdict(row row, t target) verdict {
 	var wanted, measured []string
 	result := missed
 	for _, b := range t {
+		if own := r.find(row.name, siloPeer); b.none && own != nil {
+			wanted, measured = append(wanted, "none"), append(measured, fmt.Sprint(own.Max))
+			if own.Max == 0 {
+				result = met
+			}
+			continue
+		}
 		other := strings.TrimSpace(b.peer + " " + b.row)
 		if b.fixed > 0 {
 			other = figure(b.fixed) + " " + string(row.unit)
