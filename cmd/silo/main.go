@@ -68,7 +68,7 @@ recovery or repair, or a backup is damaged or has a gap.`,
 	}
 	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "", "read settings from a broker.conf `FILE`")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON Lines")
-	root.AddCommand(a.serveCommand(), a.putCommand(), a.getCommand(), a.queryCommand(), a.dumpCommand(),
+	root.AddCommand(a.serveCommand(), a.controllerCommand(), a.putCommand(), a.getCommand(), a.queryCommand(), a.dumpCommand(),
 		a.queuesCommand(), a.groupsCommand(), a.statsCommand(), a.verifyCommand(), a.recoverCommand(), a.repairCommand(),
 		a.backupCommand(), a.backupsCommand(), a.restoreCommand(), a.benchCommand(), a.adminCommand())
 	return root
