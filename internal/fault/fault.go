@@ -28,6 +28,8 @@ var (
 var (
 	ErrNoReplica   = errors.New("no replica is following")
 	ErrSlowReplica = errors.New("the replica is slow")
+	// ErrUnconfirmed is for a write under a controller that the in-sync set has not confirmed, and that a new master may lack.
+	ErrUnconfirmed = errors.New("not confirmed by the in-sync replicas")
 )
 
 // New returns an error that matches class. Its text is only the formatted message,

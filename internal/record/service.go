@@ -42,6 +42,11 @@ func Control(s Service, body []byte, now int64) *Draft {
 	}
 }
 
+// EpochMarker returns the record with which a master begins its epoch. It is a control record of no service.
+func EpochMarker(epoch int, now int64) *Draft {
+	return &Draft{Queue: Queue{Topic: controlTopic}, SysFlag: TransactionRollback, BornTime: now, Body: []byte("epoch " + strconv.Itoa(epoch))}
+}
+
 // Controls returns the service whose control record this is, or NoService.
 func (r Record) Controls() Service {
 	if r.Indexed() || string(r.Topic()) != controlTopic {

@@ -26,6 +26,9 @@ const (
 // journalTag names the section, always empty, that stands for State.Journal.
 const journalTag = "journal"
 
+// controllerTag names the section that stands for State.Controlled, and holds State.Confirmed.
+const controllerTag = "controller"
+
 // ErrBadState is returned when silo/state is damaged.
 var ErrBadState = errors.New("silo/state is damaged")
 
@@ -44,6 +47,11 @@ func EncodeState(state State) []byte {
 	var sections []section
 	if state.Journal {
 		sections = append(sections, section{tag: journalTag})
+	}
+	if state.Controlled {
+		var c coder
+		number(&c, &state.Confirmed)
+		sections = append(sections, section{controllerTag, string(c.data)})
 	}
 	for service, use := range state.Uses {
 		if use.Used {
@@ -98,20 +106,23 @@ func DecodeState(data []byte) (*State, error) {
 }
 
 func (s *State) decodeSection(from section) error {
-	if from.tag == journalTag {
+	c := coder{data: []byte(from.contents), reading: true}
+	switch service := record.ServiceNamed(from.tag); {
+	case from.tag == journalTag:
 		s.Journal = true
 		return nil
-	}
-	service := record.ServiceNamed(from.tag)
-	if service == record.NoService {
+	case from.tag == controllerTag:
+		s.Controlled = true
+		number(&c, &s.Confirmed)
+	case service != record.NoService:
+		s.Uses[service].Used = true
+		c.use(&s.Uses[service])
+	default:
 		return fault.New(fault.ErrUnsupported, "silo/state has the section %.40q, which this Silo does not know; use the newer Silo that wrote it", from.tag)
 	}
-	use, c := Use{Used: true}, coder{data: []byte(from.contents), reading: true}
-	c.use(&use)
 	if c.failed || len(c.data) > 0 {
 		return ErrBadState
 	}
-	s.Uses[service] = use
 	return nil
 }
 

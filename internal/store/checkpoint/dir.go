@@ -26,6 +26,7 @@ const (
 	AbortFile     = "abort"
 	TimesFile     = "checkpoint"
 	EpochFile     = "epochFileCheckpoint"
+	IdentityFile  = "brokerIdentity"
 	SettingsFile  = "silo/settings.json"
 	// RestoringFile marks a directory whose restore has not finished.
 	RestoringFile = "restore-unfinished"
@@ -154,6 +155,9 @@ func (d Dir) WriteTimes(state State) error {
 	times := Times{
 		Log: state.Mark.Time, Queues: state.Derived.Time,
 		Confirmed: state.Mark.End, LastQueued: max(state.Derived.Last, 0),
+	}
+	if state.Controlled {
+		times.Confirmed = state.Confirmed
 	}
 	for _, file := range state.Index {
 		if int(file.Count) >= state.Sizes.Index.Entries {

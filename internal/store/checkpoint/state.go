@@ -72,6 +72,10 @@ type State struct {
 	Unsure record.Spans
 
 	Sharing Sharing
+	// Controlled is set if the store belongs to a controller's group. The log is then known to be
+	// confirmed up to Confirmed. That is the mark, unless a rebuild has moved the mark further.
+	Controlled bool
+	Confirmed  int64
 	// Journal is set when silo/ may contain a journal, without which config/ is incomplete.
 	Journal bool
 	// Uses says which services have records in the log. It is recorded before the first one.

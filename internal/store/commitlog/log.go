@@ -4,6 +4,7 @@ package commitlog
 
 import (
 	"encoding/binary"
+	"math"
 	"path/filepath"
 	"sync/atomic"
 
@@ -19,12 +20,13 @@ var be = binary.BigEndian
 // Log is the reading side of an open log. It is safe for concurrent use.
 type Log struct {
 	Segments *segment.Set
-	// Grown is notified when End has advanced.
+	// Grown is notified when End or Ready has advanced.
 	Grown notify.Signal
 
 	encoded    atomic.Pointer[Encoded]
 	start, end atomic.Int64
-	writer     *Writer // nil in a read-only store
+	limit      atomic.Int64 // see Limit
+	writer     *Writer      // nil in a read-only store
 }
 
 // Open returns the log that consists of the bytes in span, which recovery has checked.
@@ -33,6 +35,7 @@ func Open(segments *segment.Set, span record.Span, encoded record.Spans) *Log {
 	l.SetEncoded(encoded)
 	l.start.Store(span.From)
 	l.end.Store(span.To)
+	l.limit.Store(math.MaxInt64)
 	return l
 }
 
@@ -85,7 +88,21 @@ func (l *Log) NoticeExpiry() {
 }
 
 // End returns the offset up to which readers may see the log.
-func (l *Log) End() int64 { return l.end.Load() }
+func (l *Log) End() int64 {
+	// Ready comes first: a limit is set before the records that it hides are appended.
+	ready := l.Ready()
+	return min(ready, l.limit.Load())
+}
+
+// Ready returns the offset up to which the log may be sent to replicas. It is End without the limit.
+func (l *Log) Ready() int64 { return l.end.Load() }
+
+// Limit hides the log from readers beyond a record boundary, which must not be before End.
+func (l *Log) Limit(offset int64) {
+	if l.limit.Swap(offset) != offset {
+		l.Grown.Notify()
+	}
+}
 
 // Damage returns the error for bad bytes at a log offset.
 func Damage(layout segment.Layout, offset int64, cause error) *fault.Corruption {
@@ -116,7 +133,7 @@ func (l *Log) EnsureWritten(end int64) error {
 }
 
 // Scan calls visit for each record in [from, to), until visit returns false. from must
-// be a record boundary, and to must not exceed End. A record is valid only during the
+// be a record boundary, and to must not exceed Ready. A record is valid only during the
 // call. Scan returns the offset at which to continue.
 func (l *Log) Scan(scanner *Scanner, from, to int64, visit func(record.Record) bool) (int64, error) {
 	if err := l.EnsureWritten(to); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/consumequeue"
+	"github.com/silo/silo/internal/store/epoch"
 	"github.com/silo/silo/internal/store/fetch"
 	"github.com/silo/silo/internal/store/keyindex"
 	"github.com/silo/silo/internal/store/lease"
@@ -25,6 +26,7 @@ import (
 	"github.com/silo/silo/internal/store/recovery"
 	"github.com/silo/silo/internal/store/timer"
 	"github.com/silo/silo/internal/store/writer"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 // Engine is an open store. It is safe for concurrent use.
@@ -34,6 +36,7 @@ type Engine struct {
 	changed atomic.Pointer[Options] // nil until SetRetention
 	report  Report
 	now     func() time.Time // the wall clock
+	network hooks.Network
 
 	log     *commitlog.Log
 	queues  *consumequeue.Set
@@ -47,6 +50,7 @@ type Engine struct {
 	// A read-only store has none of these.
 	lock       *checkpoint.Lock
 	dispatcher *writer.Dispatcher
+	epochs     *epoch.File // nil except under a controller
 	background
 	// It keeps what its survey found instead.
 	surveyed *recovery.Plan

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/lease"
 	"github.com/silo/silo/internal/store/pop"
 	"github.com/silo/silo/internal/store/recovery"
@@ -54,6 +55,13 @@ func (e *Engine) refreshFollowers() error {
 
 func (e *Engine) closeFollowers() error {
 	if !e.loaded {
+		return nil
+	}
+	if e.State().Sharing.Role != checkpoint.Replica && e.dispatcher.Confirmed() < e.Appended() {
+		// Their state stems from records that may be cut. The next opening reads the log instead.
+		for _, f := range e.followers() {
+			f.Abandon()
+		}
 		return nil
 	}
 	err := pop.Service{Leases: e.leases}.HandBack()

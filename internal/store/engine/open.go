@@ -13,6 +13,7 @@ import (
 	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/consumequeue"
+	"github.com/silo/silo/internal/store/epoch"
 	"github.com/silo/silo/internal/store/fetch"
 	"github.com/silo/silo/internal/store/keyindex"
 	"github.com/silo/silo/internal/store/offsets"
@@ -41,7 +42,9 @@ type opening struct {
 	options   Options
 	settings  recovery.Settings
 	now       func() time.Time
+	network   hooks.Network
 	began     time.Time
+	epochs    *epoch.File
 	plan      *recovery.Plan // nil until the survey is done
 	snapshots replay.Snapshots
 	prepared  bool // the plan was made before the lock was taken, and can be applied
@@ -55,10 +58,10 @@ func newOpening(ctx context.Context, dir string, opts Options, purpose recovery.
 	if err != nil {
 		return nil, err
 	}
-	return &opening{options: options, now: hooks.Clock(ctx), began: time.Now(), settings: recovery.Settings{
+	return &opening{options: options, now: hooks.Clock(ctx), network: hooks.Net(ctx), began: time.Now(), settings: recovery.Settings{
 		Dir:     checkpoint.Dir{FS: hooks.FS(ctx), Path: filepath.Clean(dir)},
 		LogDirs: options.LogDirs, Sizes: options.sizes(), DelayLevels: options.DelayLevels,
-		Purpose: purpose, Progress: options.Progress, Restoring: options.Restoring,
+		Purpose: purpose, Progress: options.Progress, Restoring: options.Restoring, Control: controlOf(ctx),
 	}}, nil
 }
 
@@ -120,7 +123,7 @@ func (o *opening) openWritable(ctx context.Context) (*Engine, error) {
 	// With sync flush, readers see only what is durable, and that includes what
 	// recovery has kept.
 	if o.options.Flush == FlushSync {
-		if err := e.dispatcher.Flush(ctx); err != nil {
+		if err := e.dispatcher.Sync(ctx); err != nil {
 			_ = e.Close() // it fails for the same reason
 			return nil, err
 		}
@@ -206,6 +209,11 @@ func (o *opening) recover(ctx context.Context, lock *checkpoint.Lock) error {
 			return err
 		}
 	}
+	if o.settings.Control != nil {
+		if o.epochs, err = epoch.Open(o.settings.Dir); err != nil {
+			return err
+		}
+	}
 	o.prepared = false // Apply uses the plan up, also if it fails
 	return recovery.Apply(ctx, o.settings, o.plan, lock)
 }
@@ -223,7 +231,7 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Engine {
 	}
 	o.options.SegmentBytes, o.options.DelayLevels = state.Sizes.Segment, state.DelayLevels
 	e := &Engine{
-		dir: dir, options: o.options, now: o.now, lock: lock, closed: make(chan struct{}),
+		dir: dir, options: o.options, now: o.now, network: o.network, epochs: o.epochs, lock: lock, closed: make(chan struct{}),
 		groups: offsets.OpenGroups(dir),
 		log:    commitlog.Open(segment.NewSet(plan.Log, mode), record.Span{From: state.LogStart, To: plan.Tip.End}, state.Encoded),
 		queues: consumequeue.NewSet(consumequeue.NewFiles(dir.FS, dir.Join(checkpoint.QueueDir), state.Sizes.QueueFile, mode), plan.Queues),
@@ -238,9 +246,13 @@ func (o *opening) assemble(lock *checkpoint.Lock) *Engine {
 			// Only an append begins a segment, so the dispatcher is there by then.
 			e.log.ReportReach(func(end int64) error { return e.dispatcher.RecordReach(end) })
 		}
+		var confirmTimeout time.Duration
+		if e.Controlled() {
+			confirmTimeout = o.options.Replication.withDefaults().Timeout
+		}
 		e.dispatcher = writer.Start(writer.Config{
 			Dir: dir, State: state, Tip: plan.Tip, Delivered: plan.Delivered, Log: e.log, Queues: e.queues, Index: e.index,
-			Mode: o.options.Flush, Interval: o.options.FlushInterval, Now: o.now(),
+			Mode: o.options.Flush, Interval: o.options.FlushInterval, Now: o.now(), ConfirmTimeout: confirmTimeout,
 			Guard:   segment.Guard{MinFree: o.options.MinFreeBytes, MaxPercent: o.options.FullPercent},
 			Deleted: e.topicDeleted, Checkpointed: offsets.OpenDelays(dir).Record, WriteErrorChanged: e.logWriteError,
 		})

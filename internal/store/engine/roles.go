@@ -14,6 +14,7 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/replication"
 	"github.com/silo/silo/internal/store/writer"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 // Role is a store's part in replication.
@@ -74,7 +75,7 @@ func (r Replication) listen(ctx context.Context) (net.Listener, error) {
 	if r.Listen == "" {
 		return nil, nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", r.Listen)
+	listener, err := hooks.Net(ctx).Listen(ctx, r.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("replicas can't be served; choose another haListenPort (Replication.Listen): %w", err)
 	}
@@ -105,6 +106,7 @@ type role struct {
 	Replication
 	master  *replication.Master  // nil in a store that has never been one
 	replica *replication.Replica // nil unless it is copying
+	set     *replication.InSync  // of a master under a controller
 	// waits is true if puts wait for a replica. It stays true when a sync master
 	// becomes a replica, for the puts that are under way.
 	waits bool
@@ -120,6 +122,8 @@ func (e *Engine) SetReplication(ctx context.Context, r Replication) error {
 		return err
 	} else if err := r.validate(); err != nil {
 		return err
+	} else if e.Controlled() {
+		return errControlled
 	}
 	// Refuse puts between the two roles, where the rules of neither would apply to them.
 	e.dispatcher.Hold()
@@ -130,7 +134,7 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 	old := e.leaveRole()
 	r = r.withDefaults()
 	next := &role{Replication: r, master: old.master, waits: old.waits}
-	config := replication.Config{Log: e.log, Dispatcher: e.dispatcher, Logger: e.options.Logger, Heartbeat: r.Heartbeat, Silence: r.Silence}
+	config := e.replicationConfig(r)
 	if r.Role == RoleReplica {
 		err := e.dispatcher.Follow()
 		for _, f := range e.followers() {
@@ -143,13 +147,7 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 		return err
 	}
 
-	// This comes first, because the last records must still be applied as copied ones.
-	for _, f := range e.followers() {
-		if err := f.Own(ctx); err != nil {
-			return err
-		}
-	}
-	if err := e.dispatcher.Promote(); err != nil {
+	if err := e.promote(ctx); err != nil {
 		return err
 	}
 	listener, err := r.listen(ctx)
@@ -162,9 +160,27 @@ func (e *Engine) enterRole(ctx context.Context, r Replication) error {
 	return e.startServices(context.WithoutCancel(ctx)) // the role has changed, so finish
 }
 
+func (e *Engine) replicationConfig(r Replication) replication.Config {
+	return replication.Config{Log: e.log, Dispatcher: e.dispatcher, Network: e.network, Logger: e.options.Logger, Heartbeat: r.Heartbeat, Silence: r.Silence}
+}
+
+// promote prepares the store to append records of its own.
+func (e *Engine) promote(ctx context.Context) error {
+	// This comes first, because the last records must still be applied as copied ones.
+	for _, f := range e.followers() {
+		if err := f.Own(ctx); err != nil {
+			return err
+		}
+	}
+	return e.dispatcher.Promote()
+}
+
 // leaveRole stops what the store runs for its role, and returns that role.
 func (e *Engine) leaveRole() *role {
 	old := cmp.Or(e.roles.current.Load(), new(role))
+	if old.set != nil {
+		old.set.Close()
+	}
 	e.stopServices()
 	if old.replica != nil {
 		old.replica.Close()
@@ -178,6 +194,11 @@ func (e *Engine) leaveRole() *role {
 // awaitReplica waits for a replica, if the store's role requires that.
 func (e *Engine) awaitReplica(ctx context.Context, span record.Span) error {
 	r := e.roles.current.Load()
+	if r.set != nil {
+		if err := r.set.Await(ctx, span.To, r.Timeout); err != nil {
+			return writer.MaybeStored(err)
+		}
+	}
 	if !r.waits {
 		return nil
 	}
@@ -201,6 +222,9 @@ func (e *Engine) replicationStats() (stats ReplicationStats) {
 	}
 	return stats
 }
+
+// IsReplica reports whether the store copies a master's log, or waits to be told of one.
+func (e *Engine) IsReplica() bool { return e.roles.current.Load().Role == RoleReplica }
 
 // Following reports whether a replica is connected to its master, and agrees with it.
 func (e *Engine) Following() bool { return e.replicationStats().Following }

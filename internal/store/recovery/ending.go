@@ -25,11 +25,15 @@ type ending struct {
 
 	ended     bool // the walk is past the log's end
 	endCause  error
+	cut       bool                         // what follows the end is cut for a new master
 	leftovers bool                         // what follows the end is from an earlier cut
 	dirty     bool                         // something other than zeros follows the end
 	dirtyEnd  int64                        // only zeros follow this
 	beyond    map[record.Queue]record.Span // the messages that follow the end
 	tail      Finding                      // the store times of those messages
+
+	// cutDeliveries has, by level, the first delayed message whose delivered copy follows the end.
+	cutDeliveries map[int]int64
 
 	genuine *step // the first record after the last gap that is not a leftover
 
@@ -50,7 +54,7 @@ type damage struct {
 var errMisfiled = errors.New("the record's topic, queue or queue offset is wrong")
 
 func (s *surveyor) walkLog(ctx context.Context) error {
-	s.encodedEnd, s.beyond = math.MaxInt64, map[record.Queue]record.Span{}
+	s.encodedEnd, s.beyond, s.cutDeliveries = math.MaxInt64, map[record.Queue]record.Span{}, map[int]int64{}
 	if skip, err := s.endsAsClosed(); skip || err != nil {
 		return err
 	}
@@ -92,6 +96,10 @@ func (s *surveyor) endsAsClosed() (bool, error) {
 func (s *surveyor) visit(next *step) error {
 	switch {
 	case s.ended:
+		s.visitPastEnd(next)
+		return nil
+	case s.reachesCut(next):
+		s.ended, s.cut = true, true
 		s.visitPastEnd(next)
 		return nil
 	case next.gap != nil:
@@ -305,6 +313,9 @@ func (s *surveyor) visitPastEnd(next *step) {
 		s.dirtyEnd = next.gap.DataEnd
 	}
 	s.tail.addTime(next.storeTime)
+	if _, known := s.cutDeliveries[next.delivers.Level]; next.delivers.Level > 0 && !known {
+		s.cutDeliveries[next.delivers.Level] = next.delivers.Offset
+	}
 	if next.queued {
 		span, known := s.beyond[next.queue]
 		if !known {

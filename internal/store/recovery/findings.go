@@ -17,6 +17,7 @@ const (
 	KindTornTail        = "torn-tail"
 	kindLeftovers       = "leftovers"
 	KindSegmentsRemoved = "segments-removed"
+	KindCut             = "cut"
 	kindEmptyFile       = "empty-file"
 	kindWrongLength     = "wrong-length"
 	KindQueueBehind     = "queue-behind"

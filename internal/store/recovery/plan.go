@@ -43,7 +43,8 @@ type Settings struct {
 	Locked      bool // the caller holds the directory's lock
 	Restoring   bool // the caller is restoring the store, which has no queue files yet
 	Progress    func(stage string, done, total int64)
-	Source      *Source // ForRepairing: where lost bytes come from, or nil
+	Control     *Control // nil unless the store is opened under a controller
+	Source      *Source  // ForRepairing: where lost bytes come from, or nil
 }
 
 // Exit is how the last writer left the store.

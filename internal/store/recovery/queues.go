@@ -48,7 +48,8 @@ func (s *surveyor) planQueues(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if t.wrong && t.behind && !s.live && (s.trusted || s.whole) {
+		unconfirmed := s.trusted && s.saved.Controlled && !s.crashed() // a clean stop writes no entries for such records
+		if t.wrong && t.behind && !s.live && (s.trusted || s.whole) && !unconfirmed {
 			path, position := s.files.Place(t.Queue, t.wrongFrom)
 			plan.addFinding(KindQueueBehind, fault.CureRecover, path, position, "the queue's last entries were not synced, and are taken from the log").
 				addMessages(t.Queue, t.wrongFrom, t.Max)

@@ -67,6 +67,9 @@ func (r *Reader) Refresh(ctx context.Context) error {
 	r.scanner.Encoded, r.scanner.StopAtGap = inv.encoded(), inv.trusted || inv.live
 	if inv.reached {
 		r.reaches, r.synced = inv.saved.Mark.End, inv.saved.Mark.End
+		if inv.saved.Controlled {
+			r.confirmed = inv.saved.Confirmed
+		}
 	} else if epochs, err := dir.FS.Stat(dir.Join(checkpoint.EpochFile)); err == nil && epochs.Size > 0 {
 		r.confirmed = inv.times.Confirmed
 	} else if vfs.IgnoreMissing(err) != nil {

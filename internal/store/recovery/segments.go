@@ -83,8 +83,13 @@ func (s *surveyor) reportTail() *Finding {
 	if s.leftovers {
 		return s.plan.addFinding(kindLeftovers, fault.CureRecover, path, position, "bytes that RocketMQ cut off earlier follow the log's end, at log offset %d", end)
 	}
-	tail := s.plan.addFinding(KindTornTail, fault.CureRecover, path, position,
-		"the log ends at log offset %d, in writes that a crash left unfinished (%v); what follows was not known to be synced", end, s.endCause)
+	var tail *Finding
+	if s.cut {
+		tail = s.plan.addFinding(KindCut, fault.CureRecover, path, position, "the log is cut at log offset %d, because the group's master does not have what follows", end)
+	} else {
+		tail = s.plan.addFinding(KindTornTail, fault.CureRecover, path, position,
+			"the log ends at log offset %d, in writes that a crash left unfinished (%v); what follows was not known to be synced", end, s.endCause)
+	}
 	tail.Since, tail.Until = s.tail.Since, s.tail.Until
 	for q, span := range s.beyond {
 		tail.addMessages(q, span.From, span.To)

@@ -74,7 +74,7 @@ func (s *surveyor) planUses(context.Context) error {
 		}
 		use.Since = min(use.Since, s.plan.Tip.End)
 	}
-	if s.plan.Writer == "rocketmq" || len(s.plan.covers) > 0 {
+	if s.plan.Writer == "rocketmq" || len(s.plan.covers) > 0 || s.cutsBelowMark() {
 		s.plan.State.NextGeneration()
 	}
 	return nil

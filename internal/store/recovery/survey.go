@@ -41,7 +41,7 @@ func Survey(ctx context.Context, settings Settings) (*Plan, error) {
 // surveyEnough surveys the tail if that is enough, and otherwise the whole log.
 func (inv *inventory) surveyEnough(ctx context.Context) (*Plan, error) {
 	stateUsable := inv.trusted && !inv.saved.Rebuilding && inv.anchor == anchorIntact
-	if inv.Purpose == ForRepairing || !stateUsable && inv.Purpose != ForReading {
+	if inv.Purpose == ForRepairing || inv.cutsBelowMark() || !stateUsable && inv.Purpose != ForReading {
 		return inv.survey(ctx, true)
 	}
 	if !stateUsable && (inv.trusted || int64(len(inv.segments))*inv.log.Size <= smallLogBytes) {
@@ -93,9 +93,9 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 		_ = s.files.Close() // they were only read
 	}()
 	for _, stage := range []func(context.Context) error{
-		s.describe, s.loadConfigs, s.openTracks, s.findStart, s.checkLogDirs, s.openIndex, s.walkLog,
-		s.planSegments, s.planQueues, s.planIndex, s.healConfigs, s.planOffsets, s.planDelivery, s.planTimers, s.planUses,
-		s.findUnsupported, s.planState, s.planJournals, s.findMisplacedLog, s.planPatches, s.reportHealing,
+		s.describe, s.loadConfigs, s.openTracks, s.findStart, s.forgetPastCut, s.checkLogDirs, s.openIndex, s.walkLog,
+		s.planSegments, s.planQueues, s.planIndex, s.healConfigs, s.undoCutDeliveries, s.planOffsets, s.planDelivery, s.planTimers, s.planUses,
+		s.findUnsupported, s.planState, s.planControl, s.planJournals, s.findMisplacedLog, s.planPatches, s.reportHealing,
 	} {
 		err := stage(ctx)
 		// A read error comes first: whatever the stage concluded after it is unreliable.

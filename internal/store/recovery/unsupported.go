@@ -48,7 +48,6 @@ var signs = slices.Concat(configStores, []sign{
 	{"config/topicQueueMapping.json", inJSON(hasEntries("topicQueueMappingInfoMap")), "static topics", "move their clients to ordinary topics"},
 	{"config/lmqConsumerOffset.json", inJSON(hasEntries("lmqOffsetTable", offsets.Table)), "consumer offsets of a broker with enableLmq", "copy those of ordinary topics to " + offsets.ConsumerFile},
 	{"config/tieredStoreMetadata.json", hasBytes, "messages in a tiered store", "let the consumers finish those that are only there"},
-	{checkpoint.EpochFile, hasBytes, "the epochs of a controller (enableControllerMode)", "remove the broker from its controller"},
 })
 
 // findUnsupported reports each sign that is present. If Silo has not written the directory

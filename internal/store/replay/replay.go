@@ -221,3 +221,10 @@ func (f *Follower) Close(last func() error) error {
 	}
 	return last()
 }
+
+// Abandon is Close without the snapshot.
+func (f *Follower) Abandon() {
+	_ = f.lock.Acquire(context.Background()) // it can't fail
+	defer f.Unlock()
+	f.closed = true
+}

@@ -16,7 +16,10 @@ import (
 type copier struct {
 	*Replica
 	batch *writer.Batch
+	// beforeCopy is set under a controller, and is called with the offset of each record to be appended.
+	beforeCopy func(offset int64) error
 
+	unread           int    // how many bytes of the current frame are still in the stream
 	received         int64  // the offset of the next byte to arrive
 	done             int64  // the end of the last record that has been compared or appended
 	toCompare        []byte // the part of the replica's last record that is still to be compared
@@ -75,16 +78,16 @@ func (c *copier) begin(ctx context.Context) error {
 
 // readFrame reads and processes the size bytes of a frame.
 func (c *copier) readFrame(ctx context.Context, in *bufio.Reader, size int) error {
-	for size > 0 {
+	for c.unread = size; c.unread > 0; {
 		if _, err := in.Peek(1); err != nil {
 			return err
 		}
-		p, _ := in.Peek(min(size, in.Buffered()))
+		p, _ := in.Peek(min(c.unread, in.Buffered()))
 		if err := c.feed(ctx, p); err != nil {
 			return err
 		}
 		n, _ := in.Discard(len(p))
-		size -= n
+		c.unread -= n
 	}
 	return nil
 }
@@ -204,6 +207,11 @@ func (c *copier) finish(ctx context.Context, data []byte, offset int64) error {
 		return fault.New(fault.ErrUnsupported, "the record at log offset %d is an inner batch of RocketMQ 5, which Silo does not support; give this master a RocketMQ replica", offset)
 	case offset < c.Dispatcher.Writer.Appended():
 		return c.diverged(fmt.Sprintf("the master has a record at log offset %d, where this log has none", offset))
+	}
+	if c.beforeCopy != nil {
+		if err := c.beforeCopy(offset); err != nil {
+			return err
+		}
 	}
 	if err = c.Dispatcher.Copy(ctx, c.batch, r, sealed); err == nil {
 		c.done = offset + int64(len(r))

@@ -19,6 +19,7 @@ import (
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/checkpoint"
+	"github.com/silo/silo/internal/store/epoch"
 )
 
 // maxLag is how far behind a replica may be for a put to wait for it. The value is RocketMQ's.
@@ -29,6 +30,9 @@ type Master struct {
 	Config
 	addr  netip.AddrPort
 	allow []netip.Prefix
+	// These are set under a controller.
+	epochs epoch.List
+	set    *InSync
 
 	stop        context.CancelFunc
 	running     sync.WaitGroup
@@ -46,8 +50,12 @@ type Master struct {
 
 // link is one replica's connection.
 type link struct {
-	addr netip.AddrPort
-	from int64 // where sending began
+	addr   netip.AddrPort
+	from   int64 // where sending began
+	hangUp func()
+	// Under a controller, a replica says who it is.
+	id      int64
+	learner bool
 	// confirmed is never beyond sent.
 	sent, confirmed atomic.Int64
 	speed           speedometer
@@ -61,18 +69,23 @@ func (l *link) hasConfirmed(span record.Span) bool {
 // StartMaster starts a master that owns listener. If listener is nil, no replica can
 // connect. Only loopback addresses and those in allow are served.
 func StartMaster(config Config, listener net.Listener, allow []netip.Prefix) *Master {
+	m := &Master{Config: config}
+	m.start(listener, allow)
+	return m
+}
+
+func (m *Master) start(listener net.Listener, allow []netip.Prefix) {
 	ctx, stop := context.WithCancel(context.Background())
-	m := &Master{Config: config, allow: slices.Clone(allow), stop: stop}
+	m.allow, m.stop = slices.Clone(allow), stop
 	m.links.Store(new([]*link))
 	m.maxSent.Store(checkpoint.Unbounded)
-	if sharing := m.Dispatcher.State().Sharing; sharing.Role == checkpoint.Master {
+	if sharing := m.Dispatcher.State().Sharing; sharing.Role == checkpoint.Master && m.set == nil {
 		m.maxSent.Store(sharing.End)
 	}
 	if listener != nil {
 		m.addr = accept.Plain(listener.Addr())
 		m.running.Go(func() { accept.Each(ctx, listener, m.Logger, func(conn net.Conn) { m.handle(ctx, conn) }) })
 	}
-	return m
 }
 
 // Close closes every connection. Puts that are waiting fail with ErrNoReplica.
@@ -113,29 +126,47 @@ func (m *Master) refuse(addr netip.AddrPort, reason error) {
 	}
 }
 
-func (m *Master) serve(ctx context.Context, conn net.Conn, addr netip.AddrPort) {
-	in := bufio.NewReaderSize(conn, 256)
-	asked, err := m.readReport(conn, in)
-	if err != nil {
-		return
+// greet reads where a replica wants to start, and reports whether it is served.
+func (m *Master) greet(s *sender, in *bufio.Reader) bool {
+	if m.set != nil {
+		return m.shakeHands(s, in)
 	}
-	l := &link{addr: addr}
-	s := &sender{Master: m, conn: conn, link: l}
+	asked, err := m.readReport(s.conn, in)
+	if err != nil {
+		return false
+	}
+	l := s.link
 	if l.from, err = m.admit(asked); err != nil {
 		// An empty replica asks for offset 1 to learn where the log starts, so don't log that.
 		if asked != 1 {
-			m.refuse(addr, err)
+			m.refuse(l.addr, err)
 		}
 		s.sendRefusal(l.from)
-		return
+		return false
 	}
 	// Record first that a replica may get bytes beyond this point. After a restart, the
 	// master can't tell how many it has received.
 	if err := m.Dispatcher.Share(checkpoint.Sharing{Role: checkpoint.Master, End: checkpoint.Unbounded}); err != nil {
 		// Send nothing, so that the replica retries. It would take any frame as a fact
 		// about the log.
-		m.refuse(addr, err)
+		m.refuse(l.addr, err)
+		return false
+	}
+	return true
+}
+
+func (m *Master) serve(ctx context.Context, conn net.Conn, addr netip.AddrPort) {
+	in := bufio.NewReaderSize(conn, 256)
+	l := &link{addr: addr, hangUp: func() { _ = conn.Close() }}
+	s := newSender(m, conn, l)
+	if !m.greet(s, in) {
 		return
+	}
+	if m.set != nil {
+		if old := m.set.connect(l); old != nil {
+			old.hangUp()
+		}
+		defer m.set.disconnect(l)
 	}
 	l.sent.Store(l.from)
 	l.confirmed.Store(l.from)
@@ -144,7 +175,7 @@ func (m *Master) serve(ctx context.Context, conn net.Conn, addr netip.AddrPort) 
 	sending, cancel := context.WithCancelCause(ctx)
 	var reader sync.WaitGroup
 	reader.Go(func() { cancel(m.readConfirmations(conn, in, l)) })
-	err = s.run(sending)
+	err := s.run(sending)
 	if err != nil && sending.Err() == nil && s.err == nil { // the log could not be read
 		m.refuse(addr, err)
 	}
@@ -177,7 +208,7 @@ func (m *Master) updateLinks(change func([]*link) []*link) {
 // admit returns the offset at which to start sending to a replica. If it returns an
 // error, the offset is the nearest one that could be served.
 func (m *Master) admit(asked int64) (from int64, err error) {
-	start, end := m.Log.Start(), m.Log.End()
+	start, end := m.Log.Start(), m.Log.Ready()
 	const advice = "empty its directory, and start it again"
 	switch maxSent := m.maxSent.Load(); {
 	case asked == 0:
@@ -194,17 +225,24 @@ func (m *Master) admit(asked int64) (from int64, err error) {
 }
 
 func (m *Master) readReport(conn net.Conn, in *bufio.Reader) (int64, error) {
-	if in.Buffered() < reportBytes {
+	size := reportBytes
+	if m.set != nil {
+		size += 4 // for its kind
+	}
+	if in.Buffered() < size {
 		_ = conn.SetReadDeadline(time.Now().Add(m.Silence)) // if this fails, so does the read
 	}
-	report, err := in.Peek(reportBytes)
+	report, err := in.Peek(size)
 	if errors.Is(err, io.EOF) {
 		return 0, errors.New("it has closed the connection")
 	} else if err != nil {
 		return 0, err
 	}
-	offset := int64(be.Uint64(report))
-	_, err = in.Discard(reportBytes)
+	if m.set != nil && be.Uint32(report) != kindTransfer {
+		return 0, errNoEpochs
+	}
+	offset := int64(be.Uint64(report[size-reportBytes:]))
+	_, err = in.Discard(size)
 	return offset, err
 }
 
@@ -215,6 +253,9 @@ func (m *Master) readConfirmations(conn net.Conn, in *bufio.Reader, l *link) err
 			return err
 		} else if sent := l.sent.Load(); offset > sent {
 			return fmt.Errorf("it confirms log offset %d, and was sent only up to %d", offset, sent)
+		}
+		if m.set != nil {
+			m.set.confirm(l, offset)
 		}
 		if before := l.confirmed.Load(); offset > before {
 			l.confirmed.Store(offset)
@@ -259,6 +300,7 @@ func (m *Master) Await(ctx context.Context, span record.Span, timeout time.Durat
 // Follower is a replica as its master sees it.
 type Follower struct {
 	Addr      netip.AddrPort
+	ID        int64 // under a controller
 	Confirmed int64
 	// Sent is the log offset of the next byte to be sent.
 	Sent           int64
@@ -271,8 +313,12 @@ type Follower struct {
 func (m *Master) Status() (addr netip.AddrPort, followers []Follower, refusal error) {
 	for _, l := range *m.links.Load() {
 		confirmed := l.confirmed.Load()
+		inSync := m.Log.End()-confirmed < maxLag
+		if m.set != nil {
+			inSync = slices.Contains(m.set.Agreed().Members, l.id)
+		}
 		followers = append(followers, Follower{
-			Addr: l.addr, Confirmed: confirmed, Sent: l.sent.Load(), BytesPerSecond: l.speed.bytesPerSecond(), InSync: m.Log.End()-confirmed < maxLag,
+			Addr: l.addr, ID: l.id, Confirmed: confirmed, Sent: l.sent.Load(), BytesPerSecond: l.speed.bytesPerSecond(), InSync: inSync,
 		})
 	}
 	return m.addr, followers, m.refused.get()

@@ -22,7 +22,7 @@ func requestOffset(start int64) int64 { return max(start, 1) }
 // probe reports whether the master has a segment. If it does not, oldest is where the
 // master's log starts, or 0 if the master did not say.
 func (r *Replica) probe(ctx context.Context, start int64) (held bool, oldest int64, err error) {
-	s, err := dial(ctx, r.master, requestOffset(start), r.Silence, headBytes)
+	s, err := r.dial(ctx, requestOffset(start), headBytes)
 	if err != nil {
 		return false, 0, err
 	}
@@ -36,7 +36,7 @@ func (r *Replica) probe(ctx context.Context, start int64) (held bool, oldest int
 
 // lastSegment returns where the master's last segment starts.
 func (r *Replica) lastSegment(ctx context.Context) (int64, error) {
-	s, err := dial(ctx, r.master, 0, r.Silence, headBytes)
+	s, err := r.dial(ctx, 0, headBytes)
 	if err != nil {
 		return 0, err
 	}

@@ -44,10 +44,15 @@ func permanentf(format string, args ...any) error { return permanentError{fmt.Er
 
 // StartReplica starts copying from the master at HOST:PORT. The dispatcher must be following.
 func StartReplica(config Config, master string) *Replica {
-	ctx, stop := context.WithCancel(context.Background())
-	r := &Replica{Config: config, master: master, stop: stop}
-	r.running.Go(func() { r.run(ctx) })
+	r := &Replica{Config: config, master: master}
+	r.start(r.session, func() {})
 	return r
+}
+
+func (r *Replica) start(session func(context.Context) error, stopped func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	r.stop = stop
+	r.running.Go(func() { r.run(ctx, session, stopped) })
 }
 
 // Close stops the replica, and waits until it appends nothing more.
@@ -75,10 +80,10 @@ func (r *Replica) Upstream() Upstream {
 	return Upstream{r.master, r.speed.bytesPerSecond(), r.readMillis.Load(), r.wroteMillis.Load()}
 }
 
-func (r *Replica) run(ctx context.Context) {
+func (r *Replica) run(ctx context.Context, session func(context.Context) error, stopped func()) {
 	for pause := firstRetry; ; pause = min(2*pause, lastRetry) {
 		began := time.Now()
-		err := r.session(ctx)
+		err := session(ctx)
 		r.following.Store(false)
 		if ctx.Err() != nil {
 			return
@@ -93,7 +98,10 @@ func (r *Replica) run(ctx context.Context) {
 		if _, final := errors.AsType[permanentError](err); final || errors.Is(err, fault.ErrUnsupported) || errors.Is(err, fault.ErrEnded) {
 			r.lastErr.set(fmt.Errorf("replication from %s has stopped: %w", r.master, err))
 			r.stopped.Store(true)
-			r.Logger.Error(r.lastErr.get().Error())
+			if _, cut := errors.AsType[*CutError](err); !cut {
+				r.Logger.Error(r.lastErr.get().Error())
+			}
+			stopped()
 			return
 		}
 		if r.lastErr.set(fmt.Errorf("can't copy from the master at %s: %w", r.master, err)) {
@@ -115,7 +123,7 @@ func (r *Replica) session(ctx context.Context) error {
 	if err := c.findStart(ctx); err != nil {
 		return err
 	}
-	s, err := dial(ctx, r.master, c.received, r.Silence, frameBytes+headBytes)
+	s, err := r.dial(ctx, c.received, frameBytes+headBytes)
 	if err != nil {
 		return err
 	}
@@ -140,21 +148,25 @@ func (r *Replica) session(ctx context.Context) error {
 		if err := c.readFrame(ctx, s.in, size); err != nil {
 			return err
 		}
-		r.speed.add(headBytes + size)
-		r.readMillis.Store(time.Now().UnixMilli())
-		if c.toCompare == nil && !r.following.Swap(true) {
-			r.lastErr.set(nil)
-			r.Logger.Info("following the master", "master", r.master, "from", c.done)
-		}
+		c.noteFrame(headBytes + size)
 		// Sync and confirm only once for all the frames that have already arrived.
 		if !s.frameBuffered() {
 			if err := c.confirm(ctx, s); err != nil {
 				return err
 			}
-			r.wroteMillis.Store(time.Now().UnixMilli())
 		}
 	}
 	return err
+}
+
+// noteFrame updates the replica's status after a frame.
+func (c *copier) noteFrame(size int) {
+	c.speed.add(size)
+	c.readMillis.Store(time.Now().UnixMilli())
+	if c.toCompare == nil && !c.following.Swap(true) {
+		c.lastErr.set(nil)
+		c.Logger.Info("following the master", "master", c.master, "from", c.done)
+	}
 }
 
 // resendLast is for a replica that may have been seeded with a copy of the master's
@@ -162,7 +174,7 @@ func (r *Replica) session(ctx context.Context) error {
 // what it has sent since. So resendLast makes the master send its last segment, up to
 // the replica's last record. The next session can then compare that record.
 func (c *copier) resendLast(ctx context.Context) error {
-	s, err := dial(ctx, c.master, 0, c.Silence, frameBytes)
+	s, err := c.dial(ctx, 0, frameBytes)
 	if err != nil {
 		return err
 	}
@@ -189,6 +201,7 @@ func (c *copier) confirm(ctx context.Context, s *stream) error {
 	if err := c.waitDurable(ctx); err != nil {
 		return err
 	}
+	c.wroteMillis.Store(time.Now().UnixMilli())
 	return s.report(c.done)
 }
 
@@ -205,8 +218,14 @@ func (c *copier) expired(start int64) error {
 	return permanentf("this replica ends at log offset %d, which has expired on the master (its log starts at %d or before); %s", c.Dispatcher.Tip().End, start, recopyAdvice)
 }
 
+var errDiverged = errors.New("this replica has diverged from its master")
+
 func (c *copier) diverged(how string) error {
-	return permanentf("this replica has diverged from its master: %s. It may hold messages that the master lacks, so promote it, or else save them with `silo dump`, %s", how, recopyAdvice)
+	cure := "promote it, or else save"
+	if c.beforeCopy != nil { // under a controller
+		cure = "save"
+	}
+	return permanentf("%w: %s. It may hold messages that the master lacks, so %s them with `silo dump`, %s", errDiverged, how, cure, recopyAdvice)
 }
 
 // wrongOffset returns the error for a frame whose offset is not the expected one.

@@ -8,6 +8,8 @@
 // Each later offset confirms how much it has received. A frame without bytes is a
 // heartbeat. The protocol has no way to refuse a request, but a replica drops the
 // connection if a frame's offset is not the one that it expects.
+//
+// Under a controller the frames also carry epochs and the confirm offset: see epochs.go.
 package replication
 
 import (
@@ -18,6 +20,7 @@ import (
 
 	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/writer"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 const (
@@ -36,6 +39,7 @@ type Config struct {
 	// A master that has sent nothing for Heartbeat sends an empty frame. Either
 	// side drops a connection on which it has received nothing for Silence.
 	Heartbeat, Silence time.Duration
+	Network            hooks.Network
 	Logger             *slog.Logger
 }
 

@@ -3,6 +3,7 @@ package replication
 import (
 	"context"
 	"errors"
+	"math"
 	"net"
 	"runtime"
 	"time"
@@ -11,8 +12,8 @@ import (
 	"github.com/silo/silo/internal/store/commitlog"
 )
 
-// sender writes the log to one replica. It sends only what readers may see, and checks each
-// record first, because a replica can't tell a damaged whole-record CRC from a stale one.
+// sender writes the log to one replica. With sync flush it sends only what is synced. It checks
+// each record first, because a replica can't tell a damaged whole-record CRC from a stale one.
 type sender struct {
 	*Master
 	conn net.Conn
@@ -22,24 +23,42 @@ type sender struct {
 	frame   []byte // a frame head, and the bytes from link.sent on
 	next    int64  // the offset after the last byte that was given to add
 	err     error  // the first write error
+
+	headBytes int
+	told      int64 // under a controller, the confirm offset in the last frame
 }
 
+func newSender(m *Master, conn net.Conn, l *link) *sender {
+	s := &sender{Master: m, conn: conn, link: l, headBytes: headBytes}
+	if m.set != nil {
+		s.headBytes = epochHeadBytes
+	}
+	return s
+}
+
+// confirmDelay is how long a new confirm offset waits for a frame with data to carry it.
+const confirmDelay = 10 * time.Millisecond
+
 func (s *sender) run(ctx context.Context) error {
-	s.frame = make([]byte, headBytes, headBytes+frameBytes)
+	s.frame = make([]byte, s.headBytes, s.headBytes+frameBytes)
 	if err := s.findRecord(ctx); err != nil {
 		return err
 	}
 	// Send the first frame at once, even if it is empty: it tells a new replica its offset.
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
-	for ctx.Err() == nil && s.err == nil {
+	for hurried := false; ctx.Err() == nil && s.err == nil; {
 		grown := s.Log.Grown.Next()
-		if s.next < s.Log.End() {
+		if s.next < s.Log.Ready() {
 			s.gather(heartbeat)
-			if err := s.sendUpTo(ctx, s.Log.End()); err != nil {
+			if err := s.sendUpTo(ctx, s.Log.Ready()); err != nil {
 				return err
 			}
 		} else {
+			if s.set != nil && s.told < s.Log.End() && !hurried {
+				hurried = true
+				heartbeat.Reset(confirmDelay)
+			}
 			select {
 			case <-grown:
 				continue
@@ -49,6 +68,7 @@ func (s *sender) run(ctx context.Context) error {
 				s.flush()
 			}
 		}
+		hurried = false
 		heartbeat.Reset(s.Heartbeat)
 	}
 	return errors.Join(s.err, context.Cause(ctx))
@@ -60,7 +80,7 @@ const gatherTime = time.Millisecond
 // gather gives the writers time to fill a frame. If records were sent one by one, each
 // would cost both sides two system calls, and wake every waiting put.
 func (s *sender) gather(timer *time.Timer) {
-	if s.Log.End()-s.next >= frameBytes {
+	if s.Log.Ready()-s.next >= frameBytes {
 		return
 	}
 	changed := s.changed.Next()
@@ -72,8 +92,8 @@ func (s *sender) gather(timer *time.Timer) {
 		}
 	}
 	// Yield until the writers that a confirmation has woken have appended their records.
-	for end, turns := int64(-1), 0; end != s.Log.End() && turns < 4; turns++ {
-		end = s.Log.End()
+	for end, turns := int64(-1), 0; end != s.Log.Ready() && turns < 4; turns++ {
+		end = s.Log.Ready()
 		runtime.Gosched()
 	}
 }
@@ -83,14 +103,14 @@ func (s *sender) gather(timer *time.Timer) {
 func (s *sender) findRecord(ctx context.Context) error {
 	from := s.link.from
 	s.next = from
-	if from == s.Log.End() {
+	if from == s.Log.Ready() {
 		return nil
 	}
-	if _, err := s.Log.Scan(&s.scanner, from, s.Log.End(), func(record.Record) bool { return false }); err == nil {
+	if _, err := s.Log.Scan(&s.scanner, from, s.Log.Ready(), func(record.Record) bool { return false }); err == nil {
 		return nil
 	}
 	s.next = s.Log.Segments.Floor(from)
-	_, err := s.Log.Scan(&s.scanner, s.next, s.Log.End(), func(r record.Record) bool {
+	_, err := s.Log.Scan(&s.scanner, s.next, s.Log.Ready(), func(r record.Record) bool {
 		end := r.LogOffset() + int64(len(r))
 		if end <= from {
 			s.next = end
@@ -109,7 +129,7 @@ func (s *sender) sendUpTo(ctx context.Context, end int64) error {
 	if err == nil {
 		s.closeSegment(next)
 	}
-	if len(s.frame) > headBytes {
+	if len(s.frame) > s.headBytes {
 		s.flush()
 	}
 	return err
@@ -128,31 +148,43 @@ func (s *sender) closeSegment(offset int64) {
 	}
 }
 
-// add appends the log's next bytes to the frame. A frame is sent when it is full or its
-// segment ends.
+// add appends the log's next bytes to the frame. A frame is sent when it is full, or its
+// segment or epoch ends.
 func (s *sender) add(p []byte) {
 	skipped := min(max(s.link.from-s.next, 0), int64(len(p)))
 	for p, s.next = p[skipped:], s.next+skipped; len(p) > 0; {
-		n := min(len(p), cap(s.frame)-len(s.frame))
+		n, epochEnd := min(len(p), cap(s.frame)-len(s.frame)), int64(math.MaxInt64)
+		if s.next < s.epochs.Last().Start {
+			_, epochEnd = s.epochs.At(s.next)
+			n = int(min(int64(n), epochEnd-s.next))
+		}
 		s.frame, p, s.next = append(s.frame, p[:n]...), p[n:], s.next+int64(n)
-		if len(s.frame) == cap(s.frame) || s.next%s.Log.Segments.Size == 0 {
+		if len(s.frame) == cap(s.frame) || s.next%s.Log.Segments.Size == 0 || s.next == epochEnd {
 			s.flush()
 		}
 	}
 }
 
 func (s *sender) flush() {
-	offset, size := s.link.sent.Load(), len(s.frame)-headBytes
+	offset, size := s.link.sent.Load(), len(s.frame)-s.headBytes
 	// Update sent before the write, because the replica may confirm before the write returns.
 	end := s.link.sent.Add(int64(size))
 	for maxSent := s.maxSent.Load(); maxSent < end && !s.maxSent.CompareAndSwap(maxSent, end); {
 		maxSent = s.maxSent.Load()
 	}
-	be.PutUint64(s.frame, uint64(offset))
-	be.PutUint32(s.frame[8:], uint32(size))
+	s.putHead(s.frame, offset, size)
 	s.write(s.frame)
 	s.link.speed.add(len(s.frame))
-	s.frame = s.frame[:headBytes]
+	s.frame = s.frame[:s.headBytes]
+}
+
+func (s *sender) putHead(frame []byte, offset int64, size int) {
+	if s.set != nil {
+		s.told = s.putEpochHead(frame, offset, size)
+		return
+	}
+	be.PutUint64(frame, uint64(offset))
+	be.PutUint32(frame[8:], uint32(size))
 }
 
 func (s *sender) write(p []byte) {
@@ -165,5 +197,7 @@ func (s *sender) write(p []byte) {
 // sendRefusal refuses a replica in the only way that the protocol allows: with a
 // heartbeat at an offset other than the one that the replica expects.
 func (s *sender) sendRefusal(offset int64) {
-	s.write(be.AppendUint32(be.AppendUint64(nil, uint64(offset)), 0))
+	head := make([]byte, s.headBytes)
+	s.putHead(head, offset, 0)
+	s.write(head)
 }

@@ -20,20 +20,29 @@ type stream struct {
 	in         *bufio.Reader
 	silence    time.Duration
 	stopCloser func() bool
-	buffer     [reportBytes]byte
+	withEpochs bool // the master is under a controller
+	buffer     [4 + reportBytes]byte
 }
 
-// dial connects to a master and requests the log from an offset on. The stream is
-// closed when ctx is done.
-func dial(ctx context.Context, address string, from int64, silence time.Duration, bufferBytes int) (*stream, error) {
-	conn, err := descriptors.Take(func() (net.Conn, error) {
-		return (&net.Dialer{Timeout: silence}).DialContext(ctx, "tcp", address)
-	})
+// connect connects to a master. The stream is closed when ctx is done.
+func (c *Config) connect(ctx context.Context, address string, bufferBytes int) (*stream, error) {
+	dialing, cancel := context.WithTimeout(ctx, c.Silence)
+	defer cancel()
+	conn, err := descriptors.Take(func() (net.Conn, error) { return c.Network.Dial(dialing, address) })
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{conn: conn, silence: silence, stopCloser: context.AfterFunc(ctx, func() { _ = conn.Close() })}
+	s := &stream{conn: conn, silence: c.Silence, stopCloser: context.AfterFunc(ctx, func() { _ = conn.Close() })}
 	s.in = bufio.NewReaderSize(s, bufferBytes)
+	return s, nil
+}
+
+// dial connects to the master, and requests the log from an offset on.
+func (r *Replica) dial(ctx context.Context, from int64, bufferBytes int) (*stream, error) {
+	s, err := r.connect(ctx, r.master, bufferBytes)
+	if err != nil {
+		return nil, err
+	}
 	if err := s.report(from); err != nil {
 		s.close()
 		return nil, err
@@ -65,9 +74,16 @@ func (s *stream) explain(err error) error {
 }
 
 func (s *stream) report(offset int64) error {
-	be.PutUint64(s.buffer[:], uint64(offset))
+	report := s.buffer[:0]
+	if s.withEpochs {
+		report = be.AppendUint32(report, kindTransfer)
+	}
+	return s.write(be.AppendUint64(report, uint64(offset)))
+}
+
+func (s *stream) write(p []byte) error {
 	_ = s.conn.SetWriteDeadline(time.Now().Add(s.silence)) // if this fails, so does the write
-	_, err := s.conn.Write(s.buffer[:])
+	_, err := s.conn.Write(p)
 	return s.explain(err)
 }
 
@@ -90,6 +106,9 @@ func (s *stream) head() (offset int64, size int, err error) {
 
 func (s *stream) frameBuffered() bool {
 	at, _ := s.in.Peek(s.in.Buffered())
+	if s.withEpochs {
+		return len(at) >= epochHeadBytes && int64(len(at)) >= epochHeadBytes+int64(be.Uint32(at[4:]))
+	}
 	return len(at) >= headBytes && int64(len(at)) >= headBytes+int64(be.Uint32(at[8:]))
 }
 

@@ -23,6 +23,7 @@ func (d *Dispatcher) Hold() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.held = true
+	d.confirmation.moved.Notify()
 }
 
 // Follow refuses Append, and allows Copy.
@@ -99,6 +100,7 @@ func (d *Dispatcher) Begin(start int64) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.tip = tip
+	d.showConfirmed()
 	d.Writer.MoveTo(start)
 	return nil
 }

@@ -126,13 +126,18 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 		return err
 	}
 	d.mu.Lock()
-	tip, delivered := d.tip, d.delivered
+	end, confirmed := d.tip.End, d.Confirmed()
+	tip, delivered := d.confirmedTip()
 	d.mu.Unlock()
-	if state := d.State(); tip.End == state.Mark.End && slices.Equal(delivered, state.Delivered) {
-		return nil
-	}
-	if err := d.Writer.WaitSynced(ctx, tip.End, 0); err != nil {
+	if err := d.Writer.WaitSynced(ctx, end, 0); err != nil {
 		return err
+	}
+	state := d.State()
+	if confirmed = min(confirmed, tip.End); d.config.ConfirmTimeout == 0 {
+		confirmed = state.Confirmed // only a controller's group can confirm
+	}
+	if tip.End == state.Mark.End && slices.Equal(delivered, state.Delivered) && confirmed == state.Confirmed {
+		return nil
 	}
 	if tip.Last >= d.config.Log.Start() {
 		reader := d.config.Log.Reader()
@@ -144,7 +149,7 @@ func (d *Dispatcher) advanceMark(ctx context.Context) error {
 		tip.CRC = record.CRC(last)
 	}
 	return d.update(func(state *checkpoint.State) {
-		state.Mark, state.Delivered = tip, delivered
+		state.Mark, state.Delivered, state.Confirmed = tip, delivered, confirmed
 		state.Ends = grownSince(state.Queues, d.config.Queues.Extents(tip.End))
 	})
 }
@@ -234,6 +239,10 @@ func (d *Dispatcher) checkpointUntil(ctx context.Context, done func() bool) erro
 
 // requestRound wakes the workers, and waits on a channel from d.roundDone.
 func (d *Dispatcher) requestRound(ctx context.Context, done <-chan struct{}) error {
+	// A round can't move the mark past the confirm offset.
+	if err := d.waitConfirmed(ctx, d.Writer.Appended()); err != nil {
+		return err
+	}
 	d.logSyncer.bell.Ring()
 	select {
 	case <-done:
@@ -305,7 +314,7 @@ func (d *Dispatcher) checkpoint(last bool) error {
 		}
 		state.Clean = last
 		if last {
-			state.Encoded = state.Encoded.Clip(0, mark.End)
+			state.Encoded = state.Encoded.Clip(0, d.Writer.Appended())
 		}
 	}); err != nil {
 		return err

@@ -50,6 +50,8 @@ type Config struct {
 	Interval time.Duration // between syncs that nobody has asked for
 	Guard    segment.Guard
 	Now      time.Time // by the wall clock
+	// ConfirmTimeout is set under a controller, and bounds each wait for a confirmation.
+	ConfirmTimeout time.Duration
 
 	// Deleted durably removes the rest of a topic's state, once its queues are gone.
 	Deleted func(topic string, before int64) error
@@ -77,6 +79,8 @@ type Dispatcher struct {
 	delivered checkpoint.Delivered
 	arrivals  arrivals
 	deleting  map[string]int64 // the end of the tombstone of each topic that is not gone yet
+
+	confirmation confirmation
 
 	rewinding *Item // see finishRewind; guarded by checkpointMu
 
@@ -120,6 +124,7 @@ func Start(config Config) *Dispatcher {
 		lastCheckpoint: time.Now(),
 	}
 	d.state.Store(&config.State)
+	d.startConfirming()
 	_ = d.checkSpace() // Err reports it
 	d.workers.Go(func() { d.logSyncLoop(ctx) })
 	d.workers.Go(func() { d.checkpointLoop(ctx) })
@@ -181,6 +186,11 @@ func (d *Dispatcher) admit(ctx context.Context, continues bool) error {
 	}
 	if d.config.Index.Unwritten() >= earlySyncKeys || d.Writer.Appended()-d.State().Mark.End >= earlySyncBytes {
 		d.logSyncer.bell.Ring()
+	}
+	if d.confirmation.backlog.Load() >= maxUnconfirmed {
+		if err := d.waitConfirmed(ctx, d.Writer.Appended()); err != nil {
+			return err
+		}
 	}
 	for d.unwritten() >= maxUnwritten {
 		roundDone := d.roundDone.Next()
@@ -272,11 +282,16 @@ func (d *Dispatcher) commit(b *Batch, records []byte) error {
 			item.target.Append(consumequeue.Entry{LogOffset: item.LogOffset, Size: int32(item.Size), TagCode: item.route.TagCode(b.StoreTime)})
 		}
 	}
-	d.tip = checkpoint.Tip{End: start + int64(len(records)), Last: b.Items[len(b.Items)-1].LogOffset, Time: max(b.StoreTime, d.tip.Time)}
+	before := unconfirmed{start + int64(len(records)), d.tip, d.delivered}
+	d.tip = checkpoint.Tip{End: before.end, Last: b.Items[len(b.Items)-1].LogOffset, Time: max(b.StoreTime, d.tip.Time)}
 	if b.Delivers.Level > 0 {
 		d.delivered = d.delivered.With(b.Delivers)
 	} else if b.deletes != "" {
 		d.deleting[b.deletes] = d.tip.End
+	}
+	if d.Confirmed() != checkpoint.Unbounded {
+		d.confirmation.waiting = append(d.confirmation.waiting, before)
+		d.showConfirmed()
 	}
 	d.Writer.Publish()
 	return nil
@@ -295,8 +310,18 @@ func (d *Dispatcher) RequestSync() {
 	}
 }
 
-// Flush returns once all that has been appended is durable.
+// Flush returns once all that has been appended is durable. On a master under a controller,
+// that includes its confirmation.
 func (d *Dispatcher) Flush(ctx context.Context) error {
+	end := d.Writer.Appended()
+	if err := d.Sync(ctx); err != nil || d.State().Sharing.Role == checkpoint.Replica {
+		return err
+	}
+	return d.waitConfirmed(ctx, end)
+}
+
+// Sync is Flush without the confirmation.
+func (d *Dispatcher) Sync(ctx context.Context) error {
 	defer d.logSyncer.bell.Ring()
 	return d.Writer.WaitSynced(ctx, d.Writer.Appended(), 0)
 }
