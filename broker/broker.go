@@ -18,23 +18,23 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/gate"
 	"github.com/silo/silo/internal/server/brokerconf"
 	"github.com/silo/silo/internal/server/budget"
-	"github.com/silo/silo/internal/server/console"
 	"github.com/silo/silo/internal/server/core"
-	"github.com/silo/silo/internal/server/grpc"
-	"github.com/silo/silo/internal/server/grpc/transport"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/cluster"
 	"github.com/silo/silo/internal/server/remoting/wire"
-	"github.com/silo/silo/internal/server/web"
 	"github.com/silo/silo/internal/store/engine"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 // Broker is a running broker and name server. It is safe for concurrent use.
@@ -42,16 +42,16 @@ type Broker struct {
 	settings *settings
 	ports    ports
 
-	store              *silo.Store
-	core               *core.Core
-	node               *cluster.Node
-	server, nameServer *wire.Server
-	grpcServer         *transport.Server
-	stopWeb            func()          // nil without Config.HTTP
-	console            *console.Server // nil without Config.Console
+	current    atomic.Pointer[instance]
+	memory     *budget.Budget
+	registry   namesrv.Registry
+	nameServer *wire.Server
+	member     *cluster.Member // nil outside controller mode
 
 	reloading sync.Mutex
-	closed    bool // guarded by reloading
+	// These are guarded by reloading.
+	closed   bool
+	reloaded *brokerconf.Config // the ConfigFile as it was last reloaded, or nil
 
 	closing  sync.Once
 	closeErr error
@@ -61,90 +61,67 @@ type Broker struct {
 // served. The context bounds the start, not the broker's life. Without a ConfigFile
 // or Store, the ports are free ones on 127.0.0.1, a message is on the disk when its
 // send is answered, and nothing expires. A process can run several brokers, each on
-// a directory of its own.
+// a directory of its own. In controller mode, Start does not wait for the broker's role.
 func Start(ctx context.Context, config Config) (*Broker, error) {
 	s, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{settings: s}
+	b := &Broker{settings: s, memory: budget.New(budget.DefaultBytes)}
 	if b.ports, err = s.listen(ctx); err != nil {
 		return nil, err
 	}
-	s.store.StoreHost, s.store.Paused = b.ports.storeHost, true // core.Start resumes it
-	if b.store, err = silo.Open(ctx, s.Dir, &s.store); err != nil {
+	if err := b.start(ctx); err != nil {
 		b.ports.close()
 		return nil, err
-	}
-	if err := b.serve(ctx); err != nil {
-		b.ports.close()
-		return nil, errors.Join(exported(err), b.store.Close())
 	}
 	return b, nil
 }
 
-// serve starts the core on the open store, and then its front ends.
-func (b *Broker) serve(ctx context.Context) error {
-	s, store := b.settings, engine.Of(b.store)
+func (b *Broker) start(ctx context.Context) error {
+	s, opening := b.settings, ctx
+	if s.conf.Controller != nil {
+		opening = engine.WithControl(ctx, engine.Control{})
+		b.member = cluster.NewMember(cluster.MemberConfig{
+			Broker: s.conf, Addr: b.Addr(), Reopen: b.reopen, Listener: func() net.Listener { return b.lend(b.ports.replicas) }, Network: hooks.Net(ctx), Logger: s.Logger,
+		})
+		s.advertiseReplication(&b.ports, addrOf(b.ports.replicas))
+	}
+	s.store.StoreHost, s.store.Paused = b.ports.storeHost, true // core.Start resumes it
+	store, err := silo.Open(opening, s.Dir, &s.store)
+	if err != nil {
+		return err
+	}
 	s.advertiseReplication(&b.ports, store.Stats().Replication.Listen)
-	values, err := namesrv.OpenValues(store.Dir())
+	values, err := namesrv.OpenValues(engine.Of(store).Dir())
 	if err != nil {
-		return err
+		return errors.Join(exported(err), store.Close())
 	}
-	b.core, err = core.Start(ctx, store, core.Config{
-		Broker: s.conf, File: cmp.Or(s.file, brokerconf.WithoutFile(s.store, s.Logger)), Topics: s.topics,
-		Access: s.access, MaxResponseBytes: wire.MaxResponseBytes, Fixed: b.fixedSettings(store), Logger: s.Logger,
-		KeepHistory: s.Console != "",
-	})
+	in, err := b.startInstance(ctx, store)
 	if err != nil {
-		return err
+		return errors.Join(exported(err), store.Close())
 	}
-	place := cluster.Config{Core: b.core, Registry: new(namesrv.Registry), Addr: b.Addr(), HAAddr: b.ReplicationAddr()}
-	if s.TLSRequired {
-		place.Certificate = s.certificate.Load
+	b.serveNames(in, values)
+	in.node.Start()
+	if b.member != nil {
+		if err := b.member.Start(context.WithoutCancel(ctx), in.running()); err != nil {
+			return errors.Join(err, b.Close())
+		}
 	}
-	b.node = cluster.New(place)
-
-	memory := budget.New(budget.DefaultBytes)
-	b.makeFrontEnds(memory, place.Registry, values, store.Options().MaxBodyBytes)
-	b.server.Serve(b.ports.broker)
-	if b.ports.vip != nil {
-		b.server.Serve(b.ports.vip)
-	}
-	if b.ports.namesrv != nil {
-		b.nameServer.Serve(b.ports.namesrv)
-	}
-	if b.ports.grpc != nil {
-		b.grpcServer.Serve(b.ports.grpc)
-	}
-	if b.ports.http != nil {
-		b.stopWeb = web.Serve(b.core, b.ports.http, s.Pprof)
-	}
-	if b.ports.console != nil {
-		b.serveConsole(memory)
-	}
-	b.node.Start()
 	return nil
 }
 
-// makeFrontEnds makes the servers, which share one memory budget. Remoting's ports hand gRPC connections on.
-func (b *Broker) makeFrontEnds(memory *budget.Budget, registry *namesrv.Registry, values *namesrv.Values, messageBytes int) {
-	s := b.settings
-	b.grpcServer = transport.NewServer(transport.Config{
-		TLS: s.tls, RequireTLS: s.TLSRequired, Limits: transport.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
-	})
-	b.core.AddFrontEnd(b.grpcServer.Counts)
-	grpc.Register(b.grpcServer, grpc.Config{Core: b.core, Addr: b.Addr(), Route: b.node.GRPCRoute})
-
-	config := wire.Config{
-		GRPC: b.grpcServer.TakeOver,
-		TLS:  s.tls, RequireTLS: s.TLSRequired, Limits: wire.Limits{MessageBytes: messageBytes}, Memory: memory, Logger: s.Logger,
-	}
-	b.server = remoting.NewBroker(b.core, config)
+// serveNames starts the name server, which hands gRPC connections on to the current instance.
+func (b *Broker) serveNames(first *instance, values *namesrv.Values) {
+	config := b.wireConfig(first)
+	config.GRPC = func(c *gate.Conn) { b.current.Load().grpcServer.TakeOver(c) }
 	if !b.ports.nameServerIsBeside() {
-		config.GRPC = b.grpcServer.TakeOverForRoutes
+		config.GRPC = func(c *gate.Conn) { b.current.Load().grpcServer.TakeOverForRoutes(c) }
 	}
-	b.nameServer = remoting.NewNameServer(b.core, registry, values, config)
+	b.nameServer = remoting.NewNameServer(func() *core.Core { return b.current.Load().core }, &b.registry, values, config)
+	if b.ports.namesrv != nil {
+		b.nameServer.Serve(b.ports.namesrv)
+	}
 }
 
 // exported lets [errors.As] find a [silo.CorruptionError] where the core has met damage.
@@ -183,8 +160,9 @@ func (b *Broker) HTTPAddr() string { return reachable(b.ports.http) }
 // Store returns the broker's store, to read, to put to or to receive jobs from. Only
 // [Broker.Close] may close it, and its role must stay the one that it was started with.
 // A put does not create its topic for clients until the next start, so name it in
-// [Config.Topics].
-func (b *Broker) Store() *silo.Store { return b.store }
+// [Config.Topics]. In controller mode the store is closed and opened again whenever the broker
+// stops being the master, or cuts its log, so call Store again after [silo.ErrClosed].
+func (b *Broker) Store() *silo.Store { return b.current.Load().store }
 
 // Close answers the requests under way, ends every connection, and closes the
 // store cleanly, which makes every message and consumer offset durable. Shut
@@ -192,25 +170,15 @@ func (b *Broker) Store() *silo.Store { return b.store }
 // return the same result.
 func (b *Broker) Close() error {
 	b.closing.Do(func() {
+		if b.member != nil {
+			b.member.Close()
+		}
 		b.endReloads()
-		b.node.Leave()
-		if b.console != nil {
-			b.console.Close()
-		}
-		var stopping sync.WaitGroup // each may wait a while for a client that does not read
-		stopping.Go(b.grpcServer.Close)
-		b.nameServer.Close()
-		b.server.Close()
+		var stopping sync.WaitGroup // it may wait a while for a client that does not read
+		stopping.Go(b.nameServer.Close)
+		b.closeErr = b.current.Load().close()
 		stopping.Wait()
-		if b.stopWeb != nil {
-			b.stopWeb()
-		}
-		b.node.Close()
-		ctx, cancel := context.WithTimeout(context.Background(), b.settings.store.SyncTimeout)
-		defer cancel()
-		coreErr := b.core.Close(ctx)
-		storeErr := b.store.Close()
-		b.closeErr = cmp.Or(storeErr, exported(coreErr)) // the store's error is likely the cause of the other
+		b.ports.close()
 	})
 	return b.closeErr
 }

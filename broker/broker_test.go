@@ -76,7 +76,7 @@ func TestCloseAnswersAParkedPullAndSavesTheOffsets(t *testing.T) {
 	c.MustSend(orders, "m")
 	c.Ask(wiretest.Request(wire.UpdateOffset, "", offset...)).WantSuccess()
 	go func() { answer <- c.Ask(wiretest.ParkedPull(orders, 1)) }()
-	st.Eventually(t, "the pull to park", func() bool { return b.core.Status().ParkedPulls == 1 })
+	st.Eventually(t, "the pull to park", func() bool { return b.current.Load().core.Status().ParkedPulls == 1 })
 	st.Must(t, b.Close())
 	(<-answer).Want(wire.PullNotFound, "")
 	wiretest.Dial(t, start(t, config).Addr()).Ask(wiretest.Request(wire.QueryOffset, "", offset...)).WantField("offset", 1)

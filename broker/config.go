@@ -136,6 +136,12 @@ func (s *settings) readConfigFile() error {
 	}
 	s.store, err = file.Options(s.Dir, false)
 	s.store.Replication = s.conf.Replication
+	if s.conf.Controller != nil {
+		err = errors.Join(err, file.CheckControllerFiles(s.Dir))
+		for _, risk := range file.Risks() {
+			s.Logger.Warn(risk)
+		}
+	}
 	return errors.Join(file.Unserved, err, file.CheckTakeover(s.Dir, s.store.LogDirs))
 }
 

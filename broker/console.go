@@ -5,8 +5,8 @@ import (
 	"net"
 
 	"github.com/silo/silo/internal/fault"
-	"github.com/silo/silo/internal/server/budget"
 	"github.com/silo/silo/internal/server/console"
+	"github.com/silo/silo/internal/server/core"
 )
 
 // listenForConsole returns nil if no console is asked for.
@@ -25,11 +25,11 @@ func (s *settings) listenForConsole(ctx context.Context) (net.Listener, error) {
 	return listener, err
 }
 
-func (b *Broker) serveConsole(memory *budget.Budget) {
+func (b *Broker) serveConsole(c *core.Core) *console.Server {
 	s := b.settings
-	b.console = console.Serve(console.Config{
-		Core: b.core, TLS: s.tls, RequireTLS: s.TLSRequired, Hosts: append([]string{s.Console, b.Addr()}, s.ConsoleHosts...), Memory: memory,
-	}, b.ports.console)
+	return console.Serve(console.Config{
+		Core: c, TLS: s.tls, RequireTLS: s.TLSRequired, Hosts: append([]string{s.Console, b.Addr()}, s.ConsoleHosts...), Memory: b.memory,
+	}, b.lend(b.ports.console))
 }
 
 // ConsoleAddr returns the address of [Config.Console], or "".
@@ -41,7 +41,7 @@ func (b *Broker) ConsoleURL() string {
 		return ""
 	}
 	at := addrOf(b.ports.console).Addr()
-	if b.settings.TLSRequired || b.core.HasAccessControl() && !at.IsLoopback() && !at.IsUnspecified() {
+	if b.settings.TLSRequired || b.current.Load().core.HasAccessControl() && !at.IsLoopback() && !at.IsUnspecified() {
 		return "https://" + b.ConsoleAddr() + "/"
 	}
 	return "http://" + b.ConsoleAddr() + "/"

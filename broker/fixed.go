@@ -32,6 +32,14 @@ func (b *Broker) fixedSettings(store *engine.Engine) map[string]string {
 		"mappedFileSizeCommitLog": sizes.Segment, "mappedFileSizeConsumeQueue": sizes.QueueFile,
 		"maxHashSlotNum": sizes.Index.Slots, "maxIndexNum": sizes.Index.Entries,
 	}
+	if c := s.conf.Controller; c != nil {
+		delete(values, "brokerId") // these two change
+		delete(values, "brokerRole")
+		values["enableControllerMode"], values["controllerAddr"] = true, strings.Join(c.Addrs, ";")
+		values["brokerHeartbeatInterval"], values["controllerHeartBeatTimeoutMills"] = c.Interval.Milliseconds(), c.Timeout.Milliseconds()
+		values["allAckInSyncStateSet"], values["minInSyncReplicas"] = c.Policy.Copies == 0, c.Policy.MinCopies
+		values["haMaxTimeSlaveNotCatchup"] = c.Policy.MaxLag.Milliseconds()
+	}
 	texts := map[string]string{}
 	for key, value := range values {
 		texts[key] = fmt.Sprint(value)

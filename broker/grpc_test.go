@@ -79,7 +79,7 @@ func TestEveryPortServesGRPCWithAndWithoutTLS(t *testing.T) {
 	}
 	st.WantEqual(t, "the code of an empty send", dialGRPC(t, b.Addr(), nil).send(0).Code, pb.Code_MESSAGE_BODY_EMPTY)
 	wiretest.DialTLS(t, b.Addr(), trusting).Ask(wiretest.Send(orders, "m")).WantSuccess()
-	status := b.core.Status()
+	status := b.current.Load().core.Status()
 	st.WantEqual(t, "connections, requests and refusals", []int64{status.Connections, status.Requests, status.Refusals}, []int64{8, 14, 1})
 }
 
@@ -124,7 +124,7 @@ func TestCloseAnswersAWaitingReceive(t *testing.T) {
 		Group: &pb.Resource{Name: "group"}, MessageQueue: &pb.MessageQueue{Topic: &pb.Resource{Name: orders.Topic}}, BatchSize: 1,
 		InvisibleDuration: durationpb.New(time.Minute), LongPollingTimeout: durationpb.New(20 * time.Second),
 	}))
-	st.Eventually(t, "the receive to wait", func() bool { return b.core.Status().ParkedPulls == 1 })
+	st.Eventually(t, "the receive to wait", func() bool { return b.current.Load().core.Status().ParkedPulls == 1 })
 	st.Must(t, b.Close())
 	response := new(pb.ReceiveMessageResponse)
 	st.Must(t, stream.RecvMsg(response))

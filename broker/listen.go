@@ -15,6 +15,7 @@ import (
 	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/server/brokerconf"
+	"github.com/silo/silo/internal/test/hooks"
 )
 
 const (
@@ -27,6 +28,7 @@ const (
 // because the store writes the broker's address into every record.
 type ports struct {
 	broker, vip, namesrv, grpc, http, console net.Listener // all but the first may be nil
+	replicas                                  net.Listener // in controller mode; otherwise the store listens
 
 	advertised, replication string
 	storeHost               netip.AddrPort
@@ -82,6 +84,11 @@ func (s *settings) listen(ctx context.Context) (p ports, err error) {
 	if s.conf.ServesReplicas {
 		s.store.Replication.Listen = s.replicationListen(at, fixedPort)
 	}
+	if s.conf.Controller != nil {
+		if p.replicas, err = hooks.Net(ctx).Listen(ctx, s.replicationListen(at, fixedPort)); err != nil {
+			return p, fmt.Errorf("replicas can't be served; choose another haListenPort: %w", err)
+		}
+	}
 	if err := s.advertise(ctx, &p); err != nil {
 		return p, err
 	}
@@ -98,7 +105,7 @@ func (s *settings) open(ctx context.Context, what, flag, address string, hasACL 
 	if address == "" {
 		return nil, nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	listener, err := hooks.Net(ctx).Listen(ctx, address)
 	if err != nil {
 		return nil, fmt.Errorf("the %s can't listen on %s: %w; %s %s HOST:PORT", what, address, cause(err), listenCure(err), flag)
 	}
@@ -133,7 +140,7 @@ func (s *settings) listenOnVIPPort(ctx context.Context, broker netip.AddrPort) n
 	var listener net.Listener
 	err := s.checkVIPPort(port)
 	if err == nil {
-		listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address)
+		listener, err = hooks.Net(ctx).Listen(ctx, address)
 	}
 	if err != nil {
 		s.Logger.Warn("the VIP port stays closed, so clients need vipChannelEnabled=false, and a RocketMQ replica can't copy this broker's topics; "+
@@ -148,6 +155,12 @@ func (s *settings) checkVIPPort(port int) error {
 		if portOf(address) == port {
 			return fmt.Errorf("the settings name that port for %s", address)
 		}
+	}
+	if c := s.conf.Controller; c != nil {
+		if slices.ContainsFunc(c.Addrs, func(address string) bool { return portOf(address) == port }) {
+			return errors.New("controllerAddr names that port")
+		}
+		return nil
 	}
 	// A master's replicas may depend on the port, and matter more than a server that may never start.
 	usual := int(brokerconf.DefaultBroker().Port)
@@ -264,9 +277,9 @@ func (p *ports) nameServerIsBeside() bool {
 }
 
 func (p *ports) close() {
-	for _, listener := range []net.Listener{p.broker, p.namesrv, p.grpc, p.http, p.console, p.vip} {
+	for _, listener := range []net.Listener{p.broker, p.namesrv, p.grpc, p.http, p.console, p.vip, p.replicas} {
 		if listener != nil {
-			_ = listener.Close() // nothing has been accepted
+			_ = listener.Close() // it fails only if a server has closed it
 		}
 	}
 }

@@ -45,7 +45,7 @@ func (s *settings) readEnvironment(getenv func(string) string) error {
 			s.Logger.Warn(fmt.Sprintf("the accounts come from %s, and not from %s as in RocketMQ; to use those, add --acl %[2]s", s.ACLFile, conf))
 		}
 	}
-	if r := s.conf.Replication; r.Role == silo.RoleReplica && r.Master == "" && len(s.conf.NameServers) == 0 {
+	if r := s.conf.Replication; r.Role == silo.RoleReplica && r.Master == "" && len(s.conf.NameServers) == 0 && s.conf.Controller == nil {
 		return fault.Invalid("%s: a replica must find its master; set namesrvAddr, or haMasterAddress", s.file.Given("brokerRole"))
 	}
 	return nil

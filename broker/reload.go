@@ -53,7 +53,11 @@ func (b *Broker) reloadConfigFile() error {
 	if _, err := file.Options(s.Dir, false); err != nil || file.Unserved != nil {
 		return errors.Join(file.Unserved, err)
 	}
-	return b.core.Reconfigure(file)
+	if err := b.current.Load().core.Reconfigure(file); err != nil {
+		return err
+	}
+	b.reloaded = file
+	return nil
 }
 
 // endReloads waits for a reload that is under way, and refuses later ones.

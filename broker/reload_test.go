@@ -50,14 +50,14 @@ func TestAChangeSurvivesARestartWithoutAFile(t *testing.T) {
 func TestNameServersLearnOfANewPermission(t *testing.T) {
 	other := start(t, Config{Dir: t.TempDir()})
 	b := start(t, configured(t, "brokerName=broker-b", "namesrvAddr="+other.NamesrvAddr()))
-	version := b.core.Advertised(nil).Version
+	version := b.current.Load().core.Advertised(nil).Version
 	ask(t, b.Addr(), wire.UpdateBrokerConfig, "brokerPermission=4").WantSuccess()
 	ask(t, b.NamesrvAddr(), wire.Route, "", "topic", orders.Topic).WantText(`"perm":4`)
 	names := wiretest.Dial(t, other.NamesrvAddr())
 	st.Eventually(t, "the other name server has it", func() bool {
 		return bytes.Contains(names.Ask(wiretest.Request(wire.Route, "", "topic", orders.Topic)).Body, []byte(`"perm":4`))
 	})
-	if b.core.Advertised(nil).Version == version {
+	if b.current.Load().core.Advertised(nil).Version == version {
 		t.Error("RocketMQ's name server would ignore a table with the old version")
 	}
 }
@@ -163,7 +163,7 @@ func TestReloadRenewsTheCertificateAndTheAccounts(t *testing.T) {
 		st.Must(t, err)
 		st.Must(t, conn.Close())
 	}
-	st.WantEqual(t, "whether the cluster trusts the new one", second.RootCAs.Equal(poolOf(b.node.Certificate().Leaf)), true)
+	st.WantEqual(t, "whether the cluster trusts the new one", second.RootCAs.Equal(poolOf(b.current.Load().node.Certificate().Leaf)), true)
 }
 
 func poolOf(certificate *x509.Certificate) *x509.CertPool {

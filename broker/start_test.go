@@ -122,7 +122,7 @@ func TestSettingsApplyToTopicsThatExist(t *testing.T) {
 	st.Must(t, start(t, config).Close())
 	config.ConfigFile = configured(t, "defaultTopicQueueNums=2", "clusterTopicEnable=false", "messageDelayLevel=1s 2s 3s").ConfigFile
 	b := start(t, config)
-	topics := b.core.Advertised(nil).Topics
+	topics := b.current.Load().core.Advertised(nil).Topics
 	if topics[record.TemplateTopic].WriteQueues != 2 || topics[record.ScheduleTopic].ReadQueues != 3 || topics["DefaultCluster"].Perm != catalog.Inherit {
 		t.Errorf("the topics are %+v", topics)
 	}

@@ -29,7 +29,7 @@ func TestATopicThatExistsGetsOnlyItsType(t *testing.T) {
 	dir := t.TempDir()
 	for _, step := range [][2]string{{"orders:2:DELAY", "2 DELAY"}, {"orders:8:FIFO", "2 FIFO"}, {"orders", "2 FIFO"}} {
 		b := start(t, Config{Dir: dir, Topics: step[:1]})
-		got := b.core.Advertised(nil).Topics["orders"]
+		got := b.current.Load().core.Advertised(nil).Topics["orders"]
 		st.WantEqual(t, "the topic after "+step[0], fmt.Sprint(got.Queues(), " ", got.Type()), step[1])
 		st.Must(t, b.Close())
 	}

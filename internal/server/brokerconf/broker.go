@@ -35,6 +35,8 @@ type Broker struct {
 	ServesReplicas bool
 	HAHost         string
 	HAPort         uint16
+	// Controller is nil outside controller mode. In it, Replication is that of a replica without a master.
+	Controller *Controller
 }
 
 // Live holds the settings that can change while the broker runs.

@@ -87,6 +87,9 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		logger: logger, given: map[string]setting{},
 	}
 	config.Broker, config.Live = rocketMQBroker()
+	if enablesController(settings) {
+		config.Broker.Controller = defaultController()
+	}
 	var tuning, unknown []string
 	var refusals []error
 	for _, s := range settings {
@@ -96,17 +99,24 @@ func read(path string, text io.Reader, logger *slog.Logger) (*Config, error) {
 		case similar != s.key:
 			logger.Warn(fmt.Sprintf("%s: ignoring %s, as RocketMQ does; did you mean %s?", s.location(), s.key, similar))
 		case s.value == "": // leaves the default
+		case config.Broker.Controller != nil && controllerKeys[s.key] != nil:
+			config.given[s.key] = s
+			refusals = append(refusals, controllerKeys[s.key](config, s))
 		case isTuning(s.key):
 			tuning = append(tuning, s.key)
 		default:
 			refusals = append(refusals, config.apply(s))
 		}
 	}
-	// Report all errors, because a later one may explain the first: controller mode explains brokerId=-1.
+	// Report all errors, because a later one may explain the first: DLedger explains brokerId=-1.
 	if err := errors.Join(refusals...); err != nil {
 		return nil, err
 	}
-	config.resolveRole()
+	if config.Broker.Controller == nil {
+		config.resolveRole()
+	} else if err := config.resolveController(); err != nil {
+		return nil, err
+	}
 	config.resolveAuth()
 	config.resolveWatermarks()
 	if len(tuning) > 0 {

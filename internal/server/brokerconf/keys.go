@@ -61,7 +61,7 @@ var keys = map[string]rule{
 	"haSendHeartbeatInterval": milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Heartbeat = d }),
 	"haHousekeepingInterval":  milliseconds(func(c *Config, d time.Duration) { c.Broker.Replication.Silence = d }),
 	"inSyncReplicas":          inSyncReplicas,
-	"allAckInSyncStateSet":    unsupportedByBroker("waiting for every replica; a sync master waits for one"),
+	"allAckInSyncStateSet":    unsupportedByBroker("waiting for every replica outside controller mode; a sync master waits for one"),
 	"enableSlaveActingMaster": unsupportedByBroker("a replica that acts as master; promote it instead"),
 
 	"brokerName":        name(func(c *Config, name string) { c.Broker.Name = name }),
@@ -89,7 +89,7 @@ var keys = map[string]rule{
 	"transactionCheckMax":      number(math.MaxInt32, func(c *Config, n int64) { c.Live.MaxChecks = int(n) }),
 
 	"enableDLegerCommitLog":      refused("a DLedger commit log"),
-	"enableControllerMode":       refused("controller mode"),
+	"enableControllerMode":       flag(func(*Config, bool) {}), // see enablesController
 	"enableLmq":                  refused("light message queues (LMQ)"),
 	"enableMultiDispatch":        refused("dispatch to light message queues (LMQ)"),
 	"duplicationEnable":          refused("duplication mode"),

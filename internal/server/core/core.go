@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/periodic"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/brokerconf"
@@ -40,7 +41,9 @@ type Config struct {
 	// message that would not fit is refused when it is sent.
 	MaxResponseBytes int
 	// Fixed has the values of the settings that can't change, by their keys in broker.conf.
-	Fixed  map[string]string
+	Fixed map[string]string
+	// Link is nil outside controller mode.
+	Link   Controller
 	Logger *slog.Logger
 }
 
@@ -67,6 +70,7 @@ type Core struct {
 	heads          heads
 	replicaCommits replicaCommits
 	rates          *rateSampler
+	drainedUntil   atomic.Int64 // a time since started, or 0
 	parked         atomic.Int64 // pulls and pops that wait for a message
 	pops           popCounts
 	damageLoggedAt atomic.Int64 // see isNewMinute
@@ -159,6 +163,9 @@ func (c *Core) Close(ctx context.Context) error {
 	c.stop()
 	c.running.Wait()
 	offsetsErr := c.transactions.SaveOffsets(ctx)
+	if errors.Is(offsetsErr, fault.ErrUnconfirmed) {
+		offsetsErr = nil // they only spare the next master some reading
+	}
 	tablesErr := c.saveTables(ctx)
 	if tablesErr == nil {
 		tablesErr = c.store.RecordJournal(false)

@@ -132,7 +132,7 @@ func (m *Mirror) copyTopics(ctx context.Context) error {
 			err = c.store.ForgetTopic(ctx, q.Queue.Topic, logEnd)
 			c.outdate(func(at GroupQueue) bool { return at.Queue.Topic == q.Queue.Topic })
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, fault.ErrUnconfirmed) { // that passes
 			return err
 		}
 	}
@@ -253,6 +253,9 @@ func (m *Mirror) AdoptOffsets(ctx context.Context) error {
 	}
 	if err := store.FlushLog(ctx); err != nil {
 		return err
+	}
+	if store.LogEnd() < theirs.LogEnd {
+		return nil // under a controller, it is not confirmed yet
 	}
 	m.waiting = nil
 	for _, key := range theirs.Delays.Keys() {

@@ -30,13 +30,14 @@ func (c *Core) submit(ctx context.Context, write func(context.Context) (engine.P
 		return Pending{}, writeError(err)
 	}
 	options := c.store.Options()
-	return Pending{pending, options.Flush == engine.FlushSync || options.Replication.Role == engine.RoleSyncMaster}, nil
+	return Pending{pending, options.Flush == engine.FlushSync || options.Replication.Role == engine.RoleSyncMaster || c.store.Controlled()}, nil
 }
 
 // Wait returns when the write is as safe as the store promises. It is for requests
 // whose responses can't carry a warning. A slow disk is an error for them. A missing
 // replica is not, because a replica adopts the master's offsets only once it has the
-// log that they rely on.
+// log that they rely on. Under a controller it is, with fault.ErrUnconfirmed: the client
+// may take its offsets to the next master.
 func (p Pending) Wait() error {
 	warning, err := p.wait()
 	if errors.Is(warning, ErrSlowDisk) {

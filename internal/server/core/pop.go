@@ -224,7 +224,7 @@ func (c *Core) leaseError(err error) error {
 		return nil // see Pending.Wait
 	case errors.Is(err, fault.ErrNotFound):
 		return fault.New(ErrNoGroup, "%v", err)
-	case errors.Is(err, fault.ErrReadOnly), errors.Is(err, fault.ErrMaybeStored), errors.Is(err, fault.ErrEnded), fault.Shortage(err):
+	case errors.Is(err, fault.ErrReadOnly), errors.Is(err, fault.ErrMaybeStored), errors.Is(err, fault.ErrUnconfirmed), errors.Is(err, fault.ErrEnded), fault.Shortage(err):
 		return fault.New(ErrUnavailable, "%v", err)
 	}
 	return c.logDamage(err)

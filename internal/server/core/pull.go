@@ -95,6 +95,9 @@ func (c *Core) Pull(ctx context.Context, from Caller, pull Pull) (*Puller, error
 	if err := p.checkReadable(g); err != nil {
 		return nil, err
 	}
+	if err := c.checkConfirmed(); err != nil {
+		return nil, err
+	}
 	if _, err := p.filter(); err != nil {
 		return nil, err
 	}

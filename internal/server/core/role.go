@@ -8,7 +8,7 @@ import (
 )
 
 // IsReplica reports whether the broker copies a master's log.
-func (c *Core) IsReplica() bool { return c.store.Options().Replication.Role == engine.RoleReplica }
+func (c *Core) IsReplica() bool { return c.store.IsReplica() }
 
 // UseAddrs sets the broker's advertised address, and that from which replicas copy its log. Call
 // it once, before any request is served.

@@ -125,7 +125,10 @@ func (c *Core) checkSendable(topic string) error {
 	case record.IsSystemTopic(topic) && !isTraceTopic(topic) && topic != record.TemplateTopic:
 		return fault.New(ErrDenied, "the topic %.140s is the broker's own, and can't be sent to", topic)
 	}
-	return record.ValidateTopic(topic)
+	if err := record.ValidateTopic(topic); err != nil {
+		return err
+	}
+	return c.checkLeading()
 }
 
 // isTraceTopic reports whether clients send their traces to a system topic. The

@@ -58,8 +58,8 @@ func (r *Registry) UpdateOwn(b Broker, names []string, table catalog.TopicTable)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	g := r.groups[b.Name]
-	if g == nil || g.brokers[b.ID] == nil {
-		return // Register has reported the cause
+	if g == nil || g.brokers[b.ID] == nil || g.brokers[b.ID].conn != nil {
+		return // Register has reported the cause, or a newer master has taken its place
 	}
 	own := g.brokers[b.ID]
 	own.version = table.Version
@@ -116,7 +116,10 @@ func (r *Registry) Register(broker Broker, conn Connection, table catalog.TopicT
 	}
 	old := g.brokers[b.ID]
 	switch {
-	case old != nil && old.conn == nil && b.conn != nil:
+	// Under a controller, the state version is the master epoch. A deposed master may not know yet.
+	case old != nil && old.Addr != b.Addr && old.version.StateVersion > table.Version.StateVersion:
+		return master, nil
+	case old != nil && old.conn == nil && b.conn != nil && old.version.StateVersion == table.Version.StateVersion:
 		return master, fault.Invalid("broker %s with id %d is the one that runs this name server; give the other its own brokerName or brokerId", b.Name, b.ID)
 	case old == nil && r.count() >= maxBrokers || len(g.topics)+len(table.Topics) > 2*maxTopics:
 		return master, fault.Invalid("the name server takes %d brokers with %d topics each at most", maxBrokers, maxTopics)
@@ -198,6 +201,18 @@ func (r *Registry) drop(match func(*registration) bool) {
 // Unregister drops a broker.
 func (r *Registry) Unregister(name, addr string) {
 	r.drop(func(b *registration) bool { return b.Name == name && b.Addr == addr })
+}
+
+// UnregisterOwn drops the broker of this process.
+func (r *Registry) UnregisterOwn(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g := r.groups[name]; g != nil {
+		maps.DeleteFunc(g.brokers, func(_ int64, b *registration) bool { return b.conn == nil })
+		if len(g.brokers) == 0 {
+			delete(r.groups, name)
+		}
+	}
 }
 
 // Disconnect drops the brokers that registered over a connection.

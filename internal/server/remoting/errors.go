@@ -39,6 +39,7 @@ var codes = []struct {
 
 	{fault.ErrInvalid, wire.InvalidParameter},
 	{fault.ErrUnsupported, wire.NotSupported},
+	{fault.ErrUnconfirmed, wire.ServiceNotAvailable},
 	{fault.ErrClosed, wire.ServiceNotAvailable},
 }
 

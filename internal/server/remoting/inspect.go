@@ -145,7 +145,7 @@ func haStatus(c call) (reply, error) {
 	replicas, inSync := []object{}, 0
 	for _, replica := range r.Replicas {
 		replicas = append(replicas, object{
-			"addr": replica.Addr.String(), "slaveAckOffset": replica.Confirmed, "diff": r.LogEnd - replica.Confirmed, "inSync": replica.InSync,
+			"addr": replica.Addr.String(), "slaveAckOffset": replica.Confirmed, "diff": max(r.LogEnd-replica.Confirmed, 0), "inSync": replica.InSync,
 			"transferredByteInSecond": replica.BytesPerSecond, "transferFromWhere": replica.Sent,
 		})
 		if replica.InSync {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/record"
+	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/coretest"
@@ -104,7 +105,7 @@ func TestALeasesDeadLettersHaveARouteAtOnce(t *testing.T) {
 	s, _, _ := behind(t)
 	registry := new(namesrv.Registry)
 	s.WatchTopics(func([]string) { _, _ = registry.Register(ownBroker, nil, s.Advertised(nil), true) })
-	names := wiretest.Dial(t, wiretest.Serve(t, NewNameServer(s.Core, registry, startNameServer(t, t.TempDir()).values, wire.Config{})))
+	names := wiretest.Dial(t, wiretest.Serve(t, NewNameServer(func() *core.Core { return s.Core }, registry, startNameServer(t, t.TempDir()).values, wire.Config{})))
 	for group, request := range map[string]wire.Command{
 		"routed": wiretest.Request(wire.Route, "", "topic", "%DLQ%routed"), "listed": wiretest.Request(wire.TopicList, ""),
 	} {

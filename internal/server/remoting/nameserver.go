@@ -53,14 +53,18 @@ type nameServer struct {
 
 // NewNameServer returns the server for the name server's port. It sets the handlers in
 // config. Anybody may look things up, and the broker's administrators may change them.
-func NewNameServer(c *core.Core, registry *namesrv.Registry, values *namesrv.Values, config wire.Config) *wire.Server {
-	s := &nameServer{registry: registry, values: values, logger: c.Config().Logger, listLeaseTopics: c.ListLeaseTopics, authorize: func(r *wire.Request) error {
+// broker returns the core, which is replaced in controller mode.
+func NewNameServer(broker func() *core.Core, registry *namesrv.Registry, values *namesrv.Values, config wire.Config) *wire.Server {
+	s := &nameServer{registry: registry, values: values, logger: broker().Config().Logger}
+	s.listLeaseTopics = func(ctx context.Context, topic string) { broker().ListLeaseTopics(ctx, topic) }
+	s.authorize = func(r *wire.Request) error {
+		c := broker()
 		from, err := authenticate(c, r)
 		if err == nil {
 			err = c.MayOnCluster(from, acl.Update)
 		}
 		return err
-	}}
+	}
 	config.Handler, config.ErrorCode = s.dispatch, codeOf
 	config.Gone = func(p *wire.Peer) { registry.Disconnect(p) }
 	return wire.NewServer(config)

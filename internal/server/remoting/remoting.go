@@ -111,6 +111,7 @@ var handlers = map[wire.Code]handler{
 	wire.CleanUnusedTopics:  slow(sweep),
 	wire.HAStatus:           haStatus,
 	wire.ExchangeHAInfo:     exchangeHAInfo,
+	wire.BrokerEpochs:       brokerEpochs,
 
 	wire.CreateUser: withUser(putUser),
 	wire.UpdateUser: withUser(putUser),
@@ -177,6 +178,9 @@ func authenticate(c *core.Core, r *wire.Request) (core.Caller, error) {
 func dispatch(c *core.Core, r *wire.Request) (reply, error) {
 	if r.Code == wire.ServesGRPC { // it needs no account, since anybody could find that out by trying
 		return reply{}, nil
+	}
+	if r.Code == wire.RoleChanged { // RocketMQ's controller has no account
+		return reply{}, c.RoleChanged()
 	}
 	from, err := authenticate(c, r)
 	if err != nil {

@@ -49,7 +49,7 @@ func TestEveryRequestIsAuthenticatedAndMadeAsItsAccount(t *testing.T) {
 func TestTheNameServerTakesChangesFromAdministratorsOnly(t *testing.T) {
 	b := coretest.Start(t, coretest.Setup{Accounts: coretest.Accounts})
 	names := startNameServer(t, t.TempDir())
-	c := wiretest.Dial(t, wiretest.Serve(t, NewNameServer(b.Core, names.registry, names.values, wire.Config{})))
+	c := wiretest.Dial(t, wiretest.Serve(t, NewNameServer(func() *core.Core { return b.Core }, names.registry, names.values, wire.Config{})))
 	put := wiretest.Request(wire.PutValue, "", "namespace", "n", "key", "k", "value", "v")
 	c.Ask(wiretest.Request(wire.Route, "", "topic", orders.Topic)).WantSuccess()
 	c.Ask(put).Want(wire.NoPermission, "not signed")

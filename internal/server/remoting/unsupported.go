@@ -18,7 +18,7 @@ var lacking = []struct {
 	{902, 903, "broker containers; run one silo serve for each broker"},
 	{905, 905, actingMaster},
 	{908, 908, "a master copying its log back from a replica (syncMasterFlushOffsetWhenStartup); promote the replica instead"},
-	{1001, 1018, "controller mode; promote a replica by hand"},
+	{1001, 1018, "a controller's requests on this port; give the address of `silo controller`"},
 	{2001, 2003, "flow control for cold data"},
 	{2004, 2004, "setting the commit log's read-ahead mode, which belongs to the flow control for cold data"},
 	{5001, 5001, "switching the timer engine; it has only one, and none in RocksDB"},

@@ -71,6 +71,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	status := c.core.Status()
 	m.store(&status.Store)
 	m.replication(&status.Store)
+	if f := c.core.FailoverState(); f != nil {
+		m.failover(f)
+	}
 
 	m.counter("store_fired_timers_total", "Timers that have been delivered.", status.FiredTimers)
 	m.send(prometheus.GaugeValue, "store_timer_lag_seconds", "How long the next timer has been due.", status.TimersLate.Seconds(), nil)
@@ -148,4 +151,14 @@ func (m metrics) replication(s *engine.Stats) {
 	for _, replica := range state.Replicas {
 		m.gauge("master_replica_lag_bytes", "Bytes of log that a replica has not confirmed.", max(s.Appended-replica.Confirmed, 0), "replica", replica.Addr.String())
 	}
+}
+
+func (m metrics) failover(f *core.Failover) {
+	m.gauge("broker_id", "The id that the controller has given the broker, or 0.", f.BrokerID)
+	m.gauge("is_master", "1 while the broker leads its group.", oneIf(f.IsMaster))
+	m.gauge("master_epoch", "The group's master epoch, which rises with every election.", int64(f.MasterEpoch))
+	m.gauge("master_id", "The id of the group's master, or 0 while it has none.", f.MasterID)
+	m.gauge("in_sync_replicas", "Brokers in the in-sync set, the master included.", int64(len(f.InSync)))
+	m.gauge("confirm_offset", "Log offset up to which the whole in-sync set is known to have the log.", f.ConfirmOffset)
+	m.gauge("controller_reached", "1 while the broker reaches a controller that leads.", oneIf(f.Leader != ""))
 }

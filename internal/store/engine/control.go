@@ -121,6 +121,11 @@ func (e *Engine) beginEpoch(ctx context.Context, number int) error {
 
 // Depose ends the store's term at once. Puts that are waiting fail, and later ones are refused.
 func (e *Engine) Depose() {
+	e.roles.switching.Lock()
+	defer e.roles.switching.Unlock()
+	if e.services.cancel != nil {
+		e.services.cancel() // first, so that no service reports its appends as failing
+	}
 	e.dispatcher.Hold()
 	if set := e.roles.current.Load().set; set != nil {
 		set.Close()

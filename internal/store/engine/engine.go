@@ -102,7 +102,7 @@ func (e *Engine) Appended() int64 { return e.dispatcher.Writer.Appended() }
 // WriteError returns the reason that a writable store refuses puts, or that a replica
 // has stopped copying. It costs less than Stats.
 func (e *Engine) WriteError() error {
-	if stats := e.replicationStats(); stats.Stopped {
+	if stats := e.ReplicationStats(); stats.Stopped {
 		return stats.Error
 	}
 	return e.dispatcher.Err()

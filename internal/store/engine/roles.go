@@ -208,7 +208,8 @@ func (e *Engine) awaitReplica(ctx context.Context, span record.Span) error {
 	return nil
 }
 
-func (e *Engine) replicationStats() (stats ReplicationStats) {
+// ReplicationStats returns that part of Stats, and costs less.
+func (e *Engine) ReplicationStats() (stats ReplicationStats) {
 	r := e.roles.current.Load()
 	stats.Role = r.Role
 	switch {
@@ -227,7 +228,7 @@ func (e *Engine) replicationStats() (stats ReplicationStats) {
 func (e *Engine) IsReplica() bool { return e.roles.current.Load().Role == RoleReplica }
 
 // Following reports whether a replica is connected to its master, and agrees with it.
-func (e *Engine) Following() bool { return e.replicationStats().Following }
+func (e *Engine) Following() bool { return e.ReplicationStats().Following }
 
 // AdoptDelivered is [writer.Dispatcher.AdoptDelivered].
 func (e *Engine) AdoptDelivered(level int, next int64) { e.dispatcher.AdoptDelivered(level, next) }

@@ -97,7 +97,7 @@ func (e *Engine) writerStats() Stats {
 		now = recovery.Found{Synced: d.Writer.Synced(), Checkpointed: d.State().Derived.End, LastTime: tip.Time, IndexFiles: len(e.index.Files())}
 		stats.Appended, stats.WriteError = d.Writer.Appended(), d.Err()
 		stats.SyncTimes = d.Writer.SyncTimes.Histogram()
-		stats.Replication = e.replicationStats()
+		stats.Replication = e.ReplicationStats()
 		stats.Undeliverable = e.delivery.Skipped.Load() + e.timers.Undeliverable.Load() + e.leases.Undeliverable.Load()
 		stats.ExpiredBytes, stats.ForcedBytes = e.retention.Expired.Load(), e.retention.Forced.Load()
 	}

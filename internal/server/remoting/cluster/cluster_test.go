@@ -150,7 +150,7 @@ func linkTo(t *testing.T, master, replica *coretest.Broker) *masterLink {
 		t.Fatalf("without a master: got %v", err)
 	}
 	_, err := node.Registry.Register(namesrv.Broker{
-		Cluster: node.self.Cluster, Name: node.self.Name,
+		Cluster: node.self.Load().Cluster, Name: node.self.Load().Name,
 		Addr: wiretest.Serve(t, remoting.NewBroker(master.Core, wire.Config{})), HAAddr: master.Status().Store.Replication.Listen.String(),
 	}, nil, master.Advertised(nil), true)
 	st.Must(t, err)

@@ -62,14 +62,23 @@ func (r *registrar) run(ctx context.Context, tried func()) {
 	defer func() {
 		// Then clients learn of the stop with their next route, long before the name server would notice.
 		if r.connected() {
-			_, _ = r.ask(context.WithoutCancel(ctx), wire.Command{Code: wire.UnregisterBroker, Fields: r.identity()})
+			_, _ = r.ask(context.WithoutCancel(ctx), wire.Command{Code: wire.UnregisterBroker, Fields: identity(r.node.self.Load())})
 		}
 	}()
+	for r.node.self.Load() == nil {
+		if !sleep(ctx, r.bell, registerInterval) {
+			return
+		}
+	}
 	var due time.Time // for the next whole table
 	for failing, first := false, true; ; first = false {
 		names, whole := r.takeChanges()
 		if whole || failing || !r.connected() || !time.Now().Before(due) || r.node.Core.TopicCount() <= smallTable {
 			names, due = nil, time.Now().Add(registerInterval)
+		}
+		if whole && r.node.controlled {
+			// RocketMQ's name server unregisters in the background, and may not be done with this broker's last role.
+			due = time.Now().Add(retryInterval)
 		}
 		complete, err := r.register(ctx, names)
 		r.shared.Store(r.peer)
@@ -98,7 +107,7 @@ func (r *registrar) wait(ctx context.Context, complete bool, due time.Time) bool
 		case <-r.bell:
 			return true
 		case <-time.After(retryInterval):
-			seeksMaster := r.node.Core.IsReplica() && !r.node.Core.Following()
+			seeksMaster := r.node.seeksMaster() && !r.node.Core.Following()
 			if !complete || seeksMaster || !r.connected() || !time.Now().Before(due) {
 				return true
 			}
@@ -106,8 +115,10 @@ func (r *registrar) wait(ctx context.Context, complete bool, due time.Time) bool
 	}
 }
 
-func (r *registrar) identity() wire.Fields {
-	self := &r.node.self
+// seeksMaster reports whether the broker learns of its master from the name servers.
+func (n *Node) seeksMaster() bool { return n.Core.IsReplica() && !n.controlled }
+
+func identity(self *registration) wire.Fields {
 	return wire.Fields{
 		wire.Text("clusterName", self.Cluster), wire.Text("brokerName", self.Name), wire.Text("brokerAddr", self.Addr), wire.Int("brokerId", self.ID),
 	}
@@ -116,16 +127,16 @@ func (r *registrar) identity() wire.Fields {
 // register sends the named topics, or all if names is nil. complete is false if it
 // fails, or if the broker is a replica and the name server knows no master.
 func (r *registrar) register(ctx context.Context, names []string) (complete bool, err error) {
-	n := r.node
-	body := remoting.Encode(remoting.Registration{FilterServers: []string{}, Table: n.Core.Advertised(names)})
-	fields := append(r.identity(),
+	n, self := r.node, r.node.self.Load()
+	body := remoting.Encode(remoting.Registration{FilterServers: []string{}, Table: n.advertised(self, names)})
+	fields := append(identity(self),
 		wire.Text("haServerAddr", n.HAAddr), wire.Bool("compressed", false),
 		wire.Int("bodyCrc32", int64(record.CRC(body))), wire.Bool("enableActingMaster", false), wire.Bool(remoting.WholeField, names == nil))
-	if n.self.Zone != "" {
-		fields = append(fields, wire.Text(remoting.ZoneField, n.self.Zone))
+	if self.Zone != "" {
+		fields = append(fields, wire.Text(remoting.ZoneField, self.Zone))
 	}
 	answer, err := r.ask(ctx, wire.Command{Code: wire.RegisterBroker, Body: body, Fields: fields})
-	if err != nil || !n.Core.IsReplica() {
+	if err != nil || !n.seeksMaster() {
 		return err == nil, err
 	}
 	master := namesrv.Broker{Addr: answer.Fields.Get("masterAddr"), HAAddr: answer.Fields.Get("haServerAddr")}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/jsonfile"
+	"github.com/silo/silo/internal/periodic"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/acl"
 	"github.com/silo/silo/internal/server/core"
@@ -37,6 +38,42 @@ func (n *Node) follow(ctx context.Context, master namesrv.Broker) error {
 	return nil
 }
 
+// mirror makes a replica under a controller copy the tables of the master at addr, or of none if that is "".
+// When it returns, nothing of an earlier master's is applied any more. Calls must not overlap.
+func (n *Node) mirror(addr string) {
+	if n.stopMirror != nil {
+		n.stopMirror()
+		n.stopMirror = nil
+	}
+	if addr == "" {
+		return
+	}
+	m := &masterLink{remote: remote{node: n, addr: addr}}
+	m.mirror = n.Core.Mirror(m)
+	ctx, cancel := context.WithCancel(n.lifetime)
+	done := make(chan struct{})
+	n.stopMirror = func() { cancel(); <-done }
+	n.running.Go(func() {
+		defer close(done)
+		defer m.disconnect()
+		// The replica can be elected as soon as it follows, so its first copy does not wait for the interval.
+		pause := 2 * time.Millisecond
+		interval := func() time.Duration { return pause }
+		periodic.RepeatVarying(ctx, n.logger, interval, nil, "copying the master's topics, groups and offsets", func(ctx context.Context) error {
+			pause = min(2*pause, mirrorInterval)
+			if !n.Core.Following() {
+				return nil
+			}
+			pause = mirrorInterval
+			if err := m.mirror.AdoptOffsets(ctx); err != nil {
+				return err
+			}
+			return m.mirror.Copy(ctx)
+		})
+		_ = m.mirror.AdoptOffsets(n.lifetime) // without these, more messages are consumed again
+	})
+}
+
 // masterLink is a [core.Master] over the remoting protocol. It is not safe for concurrent use.
 type masterLink struct {
 	remote
@@ -46,7 +83,7 @@ type masterLink struct {
 // copy runs the mirror once, against the master that is known now.
 func (m *masterLink) copy(ctx context.Context) error {
 	n := m.node
-	if master, found := n.Registry.Master(n.self.Name); found {
+	if master, found := n.Registry.Master(n.Core.Config().Name); found {
 		if err := n.follow(ctx, master); err != nil {
 			return err
 		}

@@ -91,7 +91,7 @@ func (n *Node) merge(ours, theirs map[string]shard) map[string]shard {
 					our.brokers.Addrs[id] = addr
 				}
 			}
-		case name != n.self.Name:
+		case name != n.Core.Config().Name:
 			ours[name] = their
 		case n.Core.IsReplica(): // it has not copied the topic yet, whereas a master has deleted it
 			maps.DeleteFunc(their.brokers.Addrs, func(_ int64, addr string) bool { return addr == n.Addr })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/server/catalog"
+	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
@@ -29,7 +30,8 @@ func member(t *testing.T, name, nameServer string) (*coretest.Broker, *Node) {
 func newNameServer(t *testing.T, registry *namesrv.Registry) *wire.Server {
 	values, err := namesrv.OpenValues(checkpoint.Dir{FS: vfs.OS, Path: t.TempDir()})
 	st.Must(t, err)
-	return remoting.NewNameServer(coretest.Start(t, coretest.Setup{}).Core, registry, values, wire.Config{})
+	c := coretest.Start(t, coretest.Setup{}).Core
+	return remoting.NewNameServer(func() *core.Core { return c }, registry, values, wire.Config{})
 }
 
 func wantRoute(t *testing.T, n *Node, topic string, want ...*Node) {
@@ -41,7 +43,7 @@ func wantRoute(t *testing.T, n *Node, topic string, want ...*Node) {
 		got = append(got, fmt.Sprint(b.Name, route.Queues[i].BrokerName, b.Addrs))
 	}
 	for _, w := range want {
-		wanted = append(wanted, fmt.Sprint(w.self.Name, w.self.Name, map[int]string{0: w.Addr}))
+		wanted = append(wanted, fmt.Sprint(w.self.Load().Name, w.self.Load().Name, map[int]string{0: w.Addr}))
 	}
 	st.WantEqual(t, "the route of "+topic, got, wanted)
 	st.WantEqual(t, "whether it is known", known, len(want) > 0)

@@ -1,0 +1,262 @@
+package broker
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/silo/silo"
+	"github.com/silo/silo/internal/server/controller"
+	"github.com/silo/silo/internal/server/core"
+	"github.com/silo/silo/internal/server/remoting"
+	"github.com/silo/silo/internal/server/remoting/wire"
+	st "github.com/silo/silo/internal/test/storetest"
+	"github.com/silo/silo/internal/test/wiretest"
+)
+
+// testGroup is brokers under one controller.
+type testGroup struct {
+	*testing.T
+	controller string
+	stop       func() error // stops the controller
+}
+
+func newGroup(t *testing.T) *testGroup {
+	c, err := remoting.StartController(t.Context(), controller.Config{Memory: controller.NewMemory(), Listen: "127.0.0.1:0"})
+	st.Must(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	return &testGroup{t, c.Addr(), c.Close}
+}
+
+// config returns that of a new broker, whose log is in logged.
+func (g *testGroup) config(lines ...string) (config Config, logged *logs) {
+	config, logged = configured(g.T, append([]string{
+		"enableControllerMode=true", "controllerAddr=" + g.controller,
+		"slaveTimeout=20000", "haMaxTimeSlaveNotCatchup=20000", "controllerHeartBeatTimeoutMills=20000",
+	}, lines...)...), new(logs)
+	config.Logger = logged.logger()
+	g.Cleanup(func() {
+		if g.Failed() {
+			g.Log(config.Dir, "\n", logged)
+		}
+	})
+	return config, logged
+}
+
+// join starts a broker, and waits until the in-sync set has that size.
+func (g *testGroup) join(size int, lines ...string) (*Broker, Config) {
+	config, _ := g.config(lines...)
+	b := start(g.T, config)
+	g.awaitSet(b, size)
+	return b, config
+}
+
+func failoverOf(b *Broker) *core.Failover { return b.current.Load().core.FailoverState() }
+
+func (g *testGroup) awaitSet(b *Broker, size int) {
+	g.Helper()
+	st.Eventually(g, fmt.Sprint("an in-sync set of ", size), func() bool {
+		f := failoverOf(b)
+		return f.Problem == nil && len(f.InSync) == size && slices.Contains(f.InSync, f.BrokerID)
+	})
+}
+
+func (g *testGroup) send(b *Broker, body string) wiretest.Frame {
+	return wiretest.Dial(g.T, b.Addr()).Ask(wiretest.Send(orders, body))
+}
+
+func (g *testGroup) awaitBodies(b *Broker, want ...string) {
+	g.Helper()
+	st.Eventually(g, fmt.Sprint("the messages ", want), func() bool {
+		page, _ := b.Store().Get(g.Context(), orders, 0, nil)
+		return slices.EqualFunc(page.Records, want, func(r silo.Record, body string) bool { return string(r.Body) == body })
+	})
+}
+
+func (g *testGroup) elect(b *Broker) {
+	g.Helper()
+	_, err := b.member.Elect(g.Context(), failoverOf(b).BrokerID)
+	st.Must(g, err)
+	st.Eventually(g, "the switch", func() bool { f := failoverOf(b); return f.IsMaster && f.Problem == nil && f.MasterID == f.BrokerID })
+}
+
+func (g *testGroup) read(dir, name string) string {
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	st.Must(g, err)
+	return string(data)
+}
+
+func TestAReplicaTakesOverAndTheOldMasterFollowsIt(t *testing.T) {
+	g := newGroup(t)
+	a, configA := g.join(1)
+	b, configB := g.join(2)
+	g.send(a, "one").WantSuccess()
+	g.send(b, "refused").Want(wire.ServiceNotAvailable, "replica")
+
+	st.Must(t, a.Close())
+	g.awaitSet(b, 1)
+	g.send(b, "two").WantSuccess()
+	a = start(t, configA)
+	g.awaitSet(a, 2)
+	g.awaitBodies(a, "one", "two")
+
+	g.elect(a)
+	g.awaitSet(b, 2)
+	g.send(a, "three").WantSuccess()
+	g.awaitBodies(b, "one", "two", "three")
+	st.WantEqual(t, "the identity", g.read(configB.Dir, "brokerIdentity"), "DefaultCluster#broker-a#2")
+	st.WantEqual(t, "the replica's epochs", g.read(configB.Dir, "epochFileCheckpoint"), g.read(configA.Dir, "epochFileCheckpoint"))
+	ask(t, b.Addr(), wire.BrokerEpochs, "").WantText(`"epoch":3`)
+	for _, each := range []*Broker{b, a} {
+		st.Must(t, each.Close())
+	}
+	st.WantVerified(t, configA.Dir)
+	st.WantVerified(t, configB.Dir)
+}
+
+func TestAReplicaCountsUntilTheControllerHasRemovedIt(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1, "slaveTimeout=100")
+	b, _ := g.join(2)
+	g.awaitSet(a, 2)
+	st.Must(t, g.stop())
+	st.Must(t, b.Close())
+
+	g.send(a, "alone").Want(wire.ServiceNotAvailable, "have not confirmed")
+	wiretest.Dial(t, a.Addr()).Ask(wiretest.Pull(orders, 0)).Want(wire.PullNotFound, "")
+}
+
+func TestMinInSyncReplicasRefusesSendsToAMasterAlone(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1, "minInSyncReplicas=2")
+	g.send(a, "alone").Want(wire.ServiceNotAvailable, "in-sync replicas not enough")
+	g.join(2)
+	g.awaitSet(a, 2)
+	g.send(a, "both").WantSuccess()
+	g.awaitBodies(a, "both")
+}
+
+func TestARestartedMasterBeginsANewEpoch(t *testing.T) {
+	g := newGroup(t)
+	a, config := g.join(1)
+	first := failoverOf(a).MasterEpoch
+	st.Must(t, a.Close())
+	a = start(t, config)
+	g.awaitSet(a, 1)
+	if epochs := failoverOf(a).Epochs; len(epochs) != 2 || epochs[1].Number <= first || epochs[1].Start == 0 {
+		t.Fatalf("the epochs are %v; want a second one, after the first one's marker", epochs)
+	}
+}
+
+func TestABrokerThatHasLostItsLogIsNotElected(t *testing.T) {
+	g := newGroup(t)
+	config, logged := g.config()
+	a := start(t, config)
+	g.awaitSet(a, 1)
+	g.send(a, "one").WantSuccess()
+	st.Must(t, a.Close())
+	for _, name := range []string{"commitlog", "consumequeue", "index", "silo"} {
+		st.Must(t, os.RemoveAll(filepath.Join(config.Dir, name)))
+	}
+	st.Must(t, os.Mkdir(filepath.Join(config.Dir, "commitlog"), 0o755))
+
+	a = start(t, config)
+	st.Eventually(t, "the cure", func() bool { return strings.Contains(fmt.Sprint(failoverOf(a).Problem), "enableElectUncleanMaster") })
+	logged.want(t, "its disk was lost or emptied")
+	if f := failoverOf(a); f.IsMaster || f.BrokerID != 2 {
+		t.Fatalf("got %+v; want a replica with a new id", f)
+	}
+}
+
+func TestAReplicaWithAnotherHistoryStopsAndKeepsItsLog(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1)
+	g.send(a, "one").WantSuccess()
+	g.send(a, "two").WantSuccess()
+	config, logged := g.config()
+	store := st.OpenStore(t, config.Dir, &silo.Options{SegmentBytes: 1 << 20, QueueFileBytes: 20000, IndexSlots: 100, IndexEntries: 4000})
+	st.MustPut(t, store, silo.Message{Queue: orders, Body: []byte("other")})
+	st.Must(t, store.Close())
+
+	b := start(t, config)
+	st.Eventually(t, "the cure", func() bool { return logged.has("empty this replica's directory") })
+	_, err := a.member.Elect(t.Context(), 2)
+	st.WantError(t, err, silo.ErrInvalid, "does not elect broker 2")
+	g.awaitBodies(b, "other")
+}
+
+func TestAnUncleanElectionCutsConfirmedMessagesIntoTheQuarantine(t *testing.T) {
+	g := newGroup(t)
+	a, configA := g.join(1)
+	b, configB := g.join(2)
+	g.send(a, "both").WantSuccess()
+	st.Must(t, b.Close())
+	g.awaitSet(a, 1)
+	g.send(a, "only on the first").WantSuccess()
+	st.Must(t, a.Close())
+
+	ask(t, g.controller, wire.UpdateControllerConfig, "enableElectUncleanMaster=true").WantSuccess()
+	b = start(t, configB)
+	g.awaitSet(b, 1)
+	g.send(b, "later").WantSuccess()
+	a = start(t, configA)
+	g.awaitSet(a, 2)
+	g.awaitBodies(a, "both", "later")
+	cut, _ := filepath.Glob(filepath.Join(configA.Dir, "silo/quarantine/*"))
+	if len(cut) != 1 || !strings.Contains(g.read("", cut[0]), "only on the first") {
+		t.Fatalf("the quarantine has %v; want the message that was cut", cut)
+	}
+	st.Must(t, a.Close())
+	st.WantVerified(t, configA.Dir)
+}
+
+func TestAGroupsDirectoryTakesNoWritesOutsideTheGroup(t *testing.T) {
+	g := newGroup(t)
+	a, config := g.join(1)
+	st.Must(t, a.Close())
+	_, err := silo.Open(t.Context(), config.Dir, nil)
+	st.WantError(t, err, silo.ErrUnsupported, "enableControllerMode=true", "move epochFileCheckpoint")
+
+	st.Must(t, os.Remove(filepath.Join(config.Dir, "epochFileCheckpoint")))
+	st.MustPut(t, st.OpenStore(t, config.Dir, nil), silo.Message{Queue: orders, Body: []byte("on its own")})
+}
+
+func TestACopyOfALiveBrokersDirectoryIsRefused(t *testing.T) {
+	g := newGroup(t)
+	a, configA := g.join(1)
+	st.Must(t, a.Close())
+	config, _ := g.config()
+	st.Must(t, os.CopyFS(config.Dir, os.DirFS(configA.Dir)))
+	g.awaitSet(start(t, configA), 1)
+
+	b := start(t, config)
+	st.Eventually(t, "the cure", func() bool { return strings.Contains(fmt.Sprint(failoverOf(b).Problem), "remove its brokerIdentity") })
+}
+
+func TestAReplicaFollowsATopicsDeletion(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1)
+	b, _ := g.join(2)
+	g.awaitSet(a, 2)
+	g.send(a, "old").WantSuccess()
+	ask(t, a.Addr(), wire.DeleteTopic, "", "topic", orders.Topic).WantSuccess()
+	st.MustPut(t, a.Store(), silo.Message{Queue: orders, Body: []byte("new")})
+	g.awaitBodies(b, "new")
+}
+
+func TestTheNameServerOfADeposedMasterStaysUp(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1)
+	b, _ := g.join(2, "namesrvAddr="+a.NamesrvAddr())
+	g.send(a, "one").WantSuccess()
+	names := wiretest.Dial(t, a.NamesrvAddr())
+	g.elect(b)
+	st.Eventually(t, "the new route", func() bool {
+		route := string(names.Ask(wiretest.Request(wire.Route, "", "topic", orders.Topic)).Body)
+		route = strings.ReplaceAll(route, `"`, "")
+		return strings.Contains(route, "0:"+b.Addr()) && strings.Contains(route, "1:"+a.Addr())
+	})
+}
