@@ -93,6 +93,10 @@ func startBroker(ctx context.Context, mainClass, op, dir string, config Config, 
 		"syncFlushTimeout":            "60000",
 		"brokerFastFailureEnable":     "false",
 	}
+	if config.JVMFlags == nil {
+		// A thread of 5.5.0 spins until this interval has first passed, which by default costs ten seconds of CPU time.
+		defaults["transactionMetricFlushInterval"] = "1000"
+	}
 	fixed := Settings{
 		"storePathRootDir": dir,
 		"listenPort":       strconv.Itoa(port),
