@@ -111,8 +111,8 @@ func TestRefusals(t *testing.T) {
 		{"enableLmq=yes", "false or true", silo.ErrInvalid},
 		{"enableLmq=True", "LMQ", silo.ErrUnsupported},
 		{"enableDLegerCommitLog=true", "DLedger", silo.ErrUnsupported},
-		{"enableControllerMode=true", "controller mode", silo.ErrUnsupported},
-		{"brokerId=-1\nenableControllerMode=true", "line 5: enableControllerMode=true", silo.ErrUnsupported},
+		{"enableControllerMode=true", "set controllerAddr", silo.ErrInvalid},
+		{"brokerId=-1\nenableDLegerCommitLog=true", "line 5: enableDLegerCommitLog=true", silo.ErrUnsupported},
 		{"storeType=defaultRocksDB", "RocksDB", silo.ErrUnsupported},
 	} {
 		_, _, err := options("# first\r\nnote=a\\\r\nb\r\n"+c.line, "store", false)

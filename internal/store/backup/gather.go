@@ -19,11 +19,8 @@ import (
 
 const maxFileBytes = 512 << 20
 
-// identityFile holds the id by which a controller knows a broker. It elects no other.
-const identityFile = "brokerIdentity"
-
 // A bundle has the files of config/, and these.
-var otherFiles = []string{checkpoint.EpochFile, identityFile, checkpoint.AccountsFile, checkpoint.SettingsFile}
+var otherFiles = []string{checkpoint.EpochFile, checkpoint.IdentityFile, checkpoint.AccountsFile, checkpoint.SettingsFile}
 
 func isCopied(name string) bool {
 	return path.Dir(name) == checkpoint.ConfigDir && name == configPath(path.Base(name)) || slices.Contains(otherFiles, name)

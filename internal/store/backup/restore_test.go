@@ -167,7 +167,8 @@ func TestTimersAndAcknowledgementsAreExactAtAnyCut(t *testing.T) {
 
 func TestFilesThatNothingCanRebuildAreRestored(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
-		names := []string{"silo/accounts.json", "silo/settings.json", "config/plugin.dat", "brokerIdentity"}
+		names := []string{"silo/accounts.json", "silo/settings.json", "config/plugin.dat"}
+		r.WriteFile("brokerIdentity", "DefaultCluster#broker-a#1")
 		for _, name := range names {
 			r.WriteFile(name, `{"of":"`+name+`"}`)
 		}
@@ -176,6 +177,7 @@ func TestFilesThatNothingCanRebuildAreRestored(t *testing.T) {
 		for _, name := range names {
 			st.WantEqual(t, name, restored.ReadFile(name), r.ReadFile(name))
 		}
+		st.WantEqual(t, "the identity is restored", slices.Contains(restored.List(""), "brokerIdentity"), false)
 	})
 }
 

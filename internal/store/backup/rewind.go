@@ -44,6 +44,7 @@ func (p *point) state(seen *recent) checkpoint.State {
 	state.Derived, state.Rebuilding = state.Mark, true
 	// The log may need the second format version. Recovery goes back to the first if it does not.
 	state.Journal = true
+	state.Controlled, state.Confirmed = false, 0 // it is no member of the original's group
 	state.Sharing.End = min(state.Sharing.End, p.cut)
 	wanted := p.cut
 	if tail, lost := p.lost.Find(p.cut - 1); lost && p.base == nil {
@@ -120,6 +121,8 @@ func (p *point) queueEnds() []consumequeue.Extent {
 // files returns the files beside the restored log.
 func (p *point) files(seen *recent) (map[string][]byte, error) {
 	files := maps.Clone(p.nearest().files)
+	// A controller may have that id in the in-sync set, and would elect a log that lacks the newest messages.
+	delete(files, checkpoint.IdentityFile)
 	if p.base == nil {
 		for _, name := range progressFiles {
 			delete(files, name)

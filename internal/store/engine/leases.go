@@ -42,6 +42,13 @@ func (e *Engine) Pop(ctx context.Context, pop lease.Pop) (lease.Batch, error) {
 		return lease.Batch{}, err
 	}
 	batch, err := e.leases.Pop(ctx, pop)
+	// A master that has been deposed, and does not know it, would hand out messages that its successor has settled.
+	if e.Controlled() && len(batch.Leases) > 0 {
+		if err := e.acknowledge(ctx, record.Span{To: e.Appended()}); err != nil {
+			batch.Return()
+			return lease.Batch{}, fault.New(fault.ErrUnconfirmed, "no message is handed out, because its lease is not confirmed: %v", err)
+		}
+	}
 	for _, l := range batch.Leases {
 		e.countLease(pop.Group, pop.Topic, l)
 	}

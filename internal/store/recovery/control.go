@@ -97,17 +97,17 @@ func (s *surveyor) planControl(context.Context) error {
 		state.Confirmed = end
 	}
 
+	if !hasEpochs || s.Control != nil || s.Purpose == ForReading {
+		return nil
+	}
 	const cure = "serve it with enableControllerMode=true, or take it out of its group: move " + checkpoint.EpochFile + " and " + checkpoint.IdentityFile + " away"
-	switch {
-	case !hasEpochs || s.Control != nil || s.Purpose == ForReading:
-	case state.Controlled || !s.hasState && !s.badState:
-		// What is written outside the group would pass for part of the last epoch.
-		if s.plan.Unsupported == nil {
-			s.plan.Unsupported = fault.New(fault.ErrUnsupported, "%s belongs to a controller's group (see %s), so only that group's master may write to it; %s",
-				s.Dir.Path, s.Dir.Join(checkpoint.EpochFile), cure)
-		}
-	default:
-		s.plan.addFinding(kindUnsupported, "", s.Dir.Join(checkpoint.EpochFile), 0, "the store has the epochs of a controller, which are ignored outside controller mode; %s", cure)
+	path := s.Dir.Join(checkpoint.EpochFile)
+	if !state.Controlled {
+		s.plan.addFinding(kindUnsupported, "", path, 0, "the store has the epochs of a controller, which are ignored outside controller mode; %s", cure)
+	}
+	// What is written outside the group would pass for part of the last epoch.
+	if s.plan.Unsupported == nil && (state.Controlled || !s.hasState && !s.badState) {
+		s.plan.Unsupported = fault.New(fault.ErrUnsupported, "%s belongs to a controller's group (see %s), so only that group's master may write to it; %s", s.Dir.Path, path, cure)
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ var unsupportedStates = map[string]func(*scenario){
 func TestUnsupportedStateStopsOnlyAFirstTakeover(t *testing.T) {
 	for wantText, prepare := range unsupportedStates {
 		runScenario(t, wantText, withoutState, prepare, func(s *scenario) {
-			st.WantOpenRefused(s.T, s.dir, nil, silo.ErrUnsupported, wantText, "serve it with RocketMQ, or else")
+			st.WantOpenRefused(s.T, s.dir, nil, silo.ErrUnsupported, wantText, "serve it with", "move ")
 			s.verify("unsupported-state")
 			st.WantEqual(s, "messages read", len(st.ReadQueue(s, st.OpenStore(s.T, s.dir, &silo.Options{ReadOnly: true}), st.Orders)), scenarioMessages)
 
