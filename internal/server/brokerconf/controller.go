@@ -79,7 +79,7 @@ func (c *Config) resolveController() error {
 		return s.want(fmt.Sprintf("at least twice brokerHeartbeatInterval, which is %d, or a late heartbeat deposes the master", controller.Interval.Milliseconds()))
 	}
 	// RocketMQ's examples say SLAVE on every broker, together with brokerId=-1.
-	controller.NotFirst = controller.Learner || b.Replication.Role == silo.RoleReplica && !strings.HasPrefix(c.given["brokerId"].value, "-") && c.given["brokerId"].value != ""
+	controller.NotFirst = controller.Learner || b.Replication.Role == silo.RoleReplica && !strings.HasPrefix(c.given["brokerId"].value, "-")
 	b.Replication.Role, b.ServesReplicas = silo.RoleReplica, false // until it is elected
 	c.pooled = false                                               // data that a broker has confirmed must survive a crash of its process
 	c.resolveCopies()

@@ -30,11 +30,11 @@ func (s *surveyor) planTimers(context.Context) error {
 		s.plan.addFinding(kindOffsetAhead, fault.CureRecover, s.Dir.Join(timerlog.CheckpointFile), 0,
 			"RocketMQ's timers are at offset %d of their queue, which ends at %d, and are moved back", max(saved.QueueOffset, saved.MasterOffset), end)
 	}
-	if !s.trusted && end > 0 {
+	if (!s.trusted || s.cutsBelowMark()) && end > 0 {
 		// The log has no fired copy of a timer that was due after its last record, and may
 		// lack some from just before. Whether those have fired is then found from the log.
 		believed.ReadTime = min(saved.ReadTime, timerlog.SecondOf(s.plan.Tip.Time-time.Second.Milliseconds()))
-		if s.crashed() {
+		if s.crashed() || s.cutsBelowMark() {
 			believed.ReadTime -= crashMargin.Milliseconds()
 		}
 		believed.ReadTime = max(believed.ReadTime, 0)
