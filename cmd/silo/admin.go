@@ -67,7 +67,7 @@ With access control, name an account in a --credentials file, which has the line
 	flags.DurationVar(&m.timeout, "timeout", 15*time.Second, "wait this `DURATION` for each answer")
 	command.AddCommand(m.topicCommand(), m.groupCommand(), m.lagCommand(), m.membersCommand(), m.resetCommand(),
 		m.sendCommand(), m.tailCommand(), m.searchCommand(), m.dlqCommand(), m.timerCommand(), m.transactionCommand(),
-		m.clusterCommand(), m.replicationCommand(), m.configCommand())
+		m.clusterCommand(), m.replicationCommand(), m.failoverCommand(), m.configCommand())
 	command.AddCommand(m.userCommand(), m.aclCommand())
 	return command
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/silo/silo/internal/cli/admin"
 	"github.com/silo/silo/internal/cli/display"
+	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/namesrv"
 )
 
@@ -49,13 +50,8 @@ func (m *adminApp) statuses(ctx context.Context) (rows []placed[statusJSON], err
 			if row.Error = answer.Err.Error(); !admin.Refused(answer.Err) {
 				row.State = "down"
 			}
-		case o == nil:
-		case len(o.Problems) == 0:
-			row.State = "ok"
-		case o.Problems[0].Severe:
-			row.State = "failing"
-		default:
-			row.State = "warning"
+		case o != nil:
+			row.State = stateOf(o.Problems)
 		}
 		if row.Overview != nil {
 			b.Name, row.Cluster = cmp.Or(b.Name, row.Overview.BrokerName), cmp.Or(b.Cluster, row.Overview.Cluster)
@@ -64,6 +60,17 @@ func (m *adminApp) statuses(ctx context.Context) (rows []placed[statusJSON], err
 		rows = append(rows, placed[statusJSON]{b, row})
 	}
 	return rows, cmp.Or(err, ctx.Err())
+}
+
+// stateOf takes a broker's problems, with the worst first.
+func stateOf(problems []core.Problem) string {
+	switch {
+	case len(problems) == 0:
+		return "ok"
+	case problems[0].Severe:
+		return "failing"
+	}
+	return "warning"
 }
 
 // printStatuses prints the table, and then what is wrong.
@@ -125,7 +132,8 @@ func (m *adminApp) replicationCommand() *cobra.Command {
 		Short: "Show how far each replica is behind its master",
 		Long: `Show each broker's role and the end of its log. BEHIND is how much of its master's
 log a replica lacks. The brokers are asked at about the same time, so under load it
-is approximate. The exit status is 1 if a broker is down or failing.`,
+is approximate. The exit status is 1 if a broker is down or failing. For brokers in
+controller mode, silo admin failover status shows more.`,
 		Example: "  silo admin replication --broker broker-a",
 	}
 	return m.online(command, func(ctx context.Context, _ []string) error {
@@ -151,11 +159,18 @@ func replicationOf(s statusJSON) (role, peers string) {
 		all = append(all, "its master")
 	}
 	for _, replica := range r.Replicas {
-		all = append(all, fmt.Sprintf("%s (%s behind)", replica.Addr, display.Bytes(replica.LagBytes)))
+		peer := replica.Addr
+		if replica.BrokerID != 0 {
+			peer = fmt.Sprintf("broker %d at %s", replica.BrokerID, replica.Addr)
+		}
+		all = append(all, fmt.Sprintf("%s (%s behind)", peer, display.Bytes(replica.LagBytes)))
 	}
 	peers = cmp.Or(strings.Join(all, ", "), "nothing")
 	if r.Error != "" {
 		peers += ": " + r.Error
+	}
+	if r.Failover != nil && r.Role != "SLAVE" { // whether its sends wait is not a matter of its role
+		return "MASTER", peers
 	}
 	return r.Role, peers
 }

@@ -124,6 +124,7 @@ func adminFields() (lines []string) {
 	for name, shape := range map[string]any{
 		"broker": brokerJSON{}, "outcome": outcomeJSON{}, "item": itemJSON{}, "topic": topicJSON{}, "group": groupJSON{}, "offset": offsetJSON{},
 		"move": moveJSON{}, "sent": sentJSON{}, "deadLetter": deadLetterJSON{}, "status": statusJSON{}, "figures": admin.Status{},
+		"failover": failoverJSON{}, "switched": switchedJSON{},
 	} {
 		for field := range reflect.TypeOf(shape).Fields() {
 			if field.Type.Kind() == reflect.Pointer {

@@ -34,7 +34,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"exits": exits, "flip": flip, "work": work,
 			"fill": fill, "object": object, "stored": stored, "expand": expand,
-			"broker": startBroker, "halt": halt, "stranger": stranger, "await": await, "ask": ask, "bury": bury, "binary": putBinary,
+			"controller": startController, "broker": startBroker, "halt": halt, "stranger": stranger, "await": await, "ask": ask, "bury": bury, "binary": putBinary,
 		},
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/silo/silo/internal/cli/display"
 	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/server/brokerconf"
+	"github.com/silo/silo/internal/store/engine"
 )
 
 func (a *app) serveCommand() *cobra.Command {
@@ -156,6 +157,9 @@ func (a *app) printServing(b *broker.Broker) error {
 	a.printf("Broker:      %s", b.Addr())
 	if b.ReplicationAddr() != "" {
 		a.printf("Replication: %s", b.ReplicationAddr())
+	}
+	if engine.Of(b.Store()).Controlled() {
+		a.printf("Role:        given by its controller (to see it, run: silo admin failover status)")
 	}
 	if b.HTTPAddr() != "" {
 		a.printf("Metrics:     http://%s/metrics", b.HTTPAddr())

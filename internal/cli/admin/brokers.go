@@ -25,7 +25,7 @@ type Broker struct {
 	Addr string
 }
 
-var errNoMaster = fault.New(ErrUnreachable, "its master is not registered with the name servers, and only replicas are; start the master")
+var errNoMaster = fault.New(ErrUnreachable, "its master is not registered with the name servers, and only replicas are; start the master, or in controller mode run: silo admin failover status")
 
 // Label returns the shortest text that tells a master from the others.
 func (b Broker) Label() string { return cmp.Or(b.Name, b.Addr) }
@@ -65,6 +65,23 @@ func (c *Client) Brokers(ctx context.Context) ([]Broker, error) {
 	return chosen, nil
 }
 
+// Group returns those of [Client.Brokers] that have a name, with the master first.
+func (c *Client) Group(ctx context.Context, name string) ([]Broker, error) {
+	all, err := c.Brokers(ctx)
+	if err != nil || c.Direct() {
+		return all, err
+	}
+	group := slices.DeleteFunc(slices.Clone(all), func(b Broker) bool { return b.Name != name })
+	if len(group) == 0 {
+		var known []string
+		for _, b := range masters(all) {
+			known = append(known, b.Name)
+		}
+		return nil, fmt.Errorf("no broker is named %s; there is %s", name, strings.Join(known, ", "))
+	}
+	return group, nil
+}
+
 // Masters is [Client.Brokers] without the replicas.
 func (c *Client) Masters(ctx context.Context) ([]Broker, error) {
 	all, err := c.Brokers(ctx)
@@ -77,17 +94,14 @@ func masters(all []Broker) []Broker {
 
 // registered merges what the name servers know, since each knows only who has registered with it.
 func (c *Client) registered(ctx context.Context) ([]Broker, error) {
-	type table struct {
-		ByName map[string]namesrv.Brokers `json:"brokerAddrTable"`
-	}
 	type place struct {
 		name string
 		id   int64
 	}
 	found := map[place]Broker{}
 	var failures []error
-	for _, answer := range Each(c.config.NameServers, func(addr string) (table, error) {
-		return AskFor[table](ctx, c, addr, wire.Command{Code: wire.ClusterInfo})
+	for _, answer := range Each(c.config.NameServers, func(addr string) (map[string]namesrv.Brokers, error) {
+		return c.brokerTable(ctx, addr)
 	}) {
 		if errors.Is(answer.Err, fault.ErrUnsupported) {
 			answer.Err = errors.New("this is a broker, not a name server; give its address to --broker")
@@ -95,7 +109,7 @@ func (c *Client) registered(ctx context.Context) ([]Broker, error) {
 		if answer.Err != nil {
 			failures = append(failures, fmt.Errorf("the name server %s: %w", answer.From, answer.Err))
 		}
-		for name, brokers := range answer.Value.ByName {
+		for name, brokers := range answer.Value {
 			addrs := map[int64]string{namesrv.MasterID: ""}
 			maps.Copy(addrs, brokers.Addrs)
 			for id, addr := range addrs {
@@ -118,6 +132,14 @@ func (c *Client) registered(ctx context.Context) ([]Broker, error) {
 	return slices.SortedFunc(maps.Values(found), func(a, b Broker) int {
 		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 	}), nil
+}
+
+// brokerTable returns the brokers that one name server knows, by name.
+func (c *Client) brokerTable(ctx context.Context, nameServer string) (map[string]namesrv.Brokers, error) {
+	table, err := AskFor[struct {
+		ByName map[string]namesrv.Brokers `json:"brokerAddrTable"`
+	}](ctx, c, nameServer, wire.Command{Code: wire.ClusterInfo})
+	return table.ByName, err
 }
 
 // AskFor is [Client.Ask] for a response whose body is JSON in RocketMQ's dialect.

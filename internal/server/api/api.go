@@ -43,6 +43,12 @@ var (
 	ChangeSettings = write("changeSettings", (*core.Core).ChangeSettings)
 )
 
+// The operations on a broker in controller mode.
+var (
+	ShowFailover = read("showFailover", (*core.Core).ShowFailover)
+	SwitchMaster = write("switchMaster", (*core.Core).SwitchMaster)
+)
+
 // The operations on messages.
 var (
 	Search      = read("search", (*core.Core).Search)

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/silo/silo/internal/server/core"
@@ -15,9 +16,20 @@ func listed[T any](page core.Page[T], err error, is func(T) bool) error {
 	return err
 }
 
+// pastTheGuard is for a method of controller mode, which the test's broker refuses once it has checked the caller's rights.
+func pastTheGuard(err error) error {
+	if errors.Is(err, core.ErrNoController) {
+		return nil
+	}
+	return err
+}
+
 // guardedViews is guardedMethods for an operator's views and edits.
 var guardedViews = map[string]guarded{
-	"Overview": {needsAdmin, func(c *client, _ subject) error { return errorOf(c, c.Overview, core.OverviewRequest{}) }},
+	"Overview":     {needsAdmin, func(c *client, _ subject) error { return errorOf(c, c.Overview, core.OverviewRequest{}) }},
+	"Failover":     {needsAdmin, func(c *client, _ subject) error { return pastTheGuard(st.ErrorOf(c.Failover(c.from))) }},
+	"ShowFailover": {needsAdmin, func(c *client, _ subject) error { return pastTheGuard(errorOf(c, c.ShowFailover, struct{}{})) }},
+	"SwitchMaster": {needsAdmin, func(c *client, _ subject) error { return pastTheGuard(errorOf(c, c.SwitchMaster, core.Switch{})) }},
 	"ListTopics": {needsTopic, func(c *client, s subject) error {
 		page, err := c.ListTopics(c.t.Context(), c.from, core.TopicListing{})
 		return listed(page, err, func(t core.TopicRow) bool { return t.Name == s.queue.Topic })

@@ -117,7 +117,7 @@ type Retention struct {
 
 // Replication is a broker's role, and the state of its replicas or of its master.
 type Replication struct {
-	// Role is ASYNC_MASTER, SYNC_MASTER or SLAVE.
+	// Role is ASYNC_MASTER, SYNC_MASTER or SLAVE. A master under a controller is a SYNC_MASTER.
 	Role     string    `json:"role"`
 	LogEnd   int64     `json:"logEnd"`
 	Replicas []Replica `json:"replicas"`
@@ -125,12 +125,16 @@ type Replication struct {
 	Master    string `json:"master,omitempty"`
 	Following bool   `json:"following"`
 	Error     string `json:"error,omitempty"`
+	// Failover is nil outside controller mode.
+	Failover *Membership `json:"failover,omitempty"`
 }
 
 // Replica is a replica that is connected to this broker.
 type Replica struct {
 	Addr     string `json:"addr"`
 	LagBytes int64  `json:"lagBytes"`
+	// BrokerID is 0 outside controller mode.
+	BrokerID int64 `json:"brokerId,omitempty"`
 }
 
 // Recovery is what the last start has found, and done.
@@ -165,7 +169,7 @@ func (c *Core) Overview(ctx context.Context, from Caller, request OverviewReques
 		return Overview{}, err
 	}
 	stats, options := &s.status.Store, c.store.Options()
-	rule := options.Retention
+	rule, failover := options.Retention, c.FailoverState()
 	o := Overview{
 		BrokerName: c.config.Name, Cluster: c.config.Cluster, StartedMillis: c.started.UnixMilli(), TakenMillis: s.taken.UnixMilli(),
 		Totals: s.totals, PutRate: s.status.PutRate, GetRate: s.status.GetRate, Connections: s.status.Connections,
@@ -175,13 +179,13 @@ func (c *Core) Overview(ctx context.Context, from Caller, request OverviewReques
 			MaxAgeSeconds: int64(rule.MaxAge / time.Second), MaxBytes: rule.MaxBytes, Hours: append([]int{}, rule.Hours...),
 			EarlyPercent: rule.EarlyPercent, ForcePercent: rule.ForcePercent, ExpiredBytes: stats.ExpiredBytes, ForcedBytes: stats.ForcedBytes,
 		},
-		Replication: replicationOf(stats, options.Replication.Master), Recovery: recoveryOf(c.store.Recovery()),
+		Replication: c.replication(failover), Recovery: recoveryOf(c.store.Recovery()),
 		History: c.tallies.since(s.taken.UnixMilli() - 1000*min(request.HistorySeconds, 1<<32)),
 	}
 	if !stats.FirstTime.IsZero() {
 		o.Retention.OldestMillis = stats.FirstTime.UnixMilli()
 	}
-	o.Problems = c.problems(&o, stats)
+	o.Problems = c.problems(&o, stats, failover)
 	return o, nil
 }
 
@@ -191,14 +195,19 @@ func (s *tallies) since(millis int64) []Point {
 	return slices.DeleteFunc(slices.Clone(s.history), func(p Point) bool { return p.Millis <= millis })
 }
 
-func replicationOf(stats *engine.Stats, master string) Replication {
-	state := stats.Replication
-	r := Replication{Role: brokerconf.RoleName(silo.Role(state.Role)), LogEnd: stats.Appended, Replicas: []Replica{}, Master: master, Following: state.Following}
+// replication does not use the tally, which may be from before an election.
+func (c *Core) replication(failover *Failover) Replication {
+	state, master, end := c.store.ReplicationStats(), c.store.Options().Replication.Master, c.store.Appended()
+	r := Replication{Role: brokerconf.RoleName(silo.Role(state.Role)), LogEnd: end, Replicas: []Replica{}, Master: master, Following: state.Following}
 	if state.Error != nil {
 		r.Error = state.Error.Error()
 	}
 	for _, replica := range state.Replicas {
-		r.Replicas = append(r.Replicas, Replica{replica.Addr.String(), max(stats.Appended-replica.Confirmed, 0)})
+		r.Replicas = append(r.Replicas, Replica{replica.Addr.String(), max(end-replica.Confirmed, 0), replica.ID})
+	}
+	if failover != nil {
+		r.Failover = new(membershipOf(failover))
+		slices.SortFunc(r.Replicas, func(a, b Replica) int { return cmp.Compare(a.BrokerID, b.BrokerID) })
 	}
 	return r
 }
@@ -219,21 +228,44 @@ func nearlyFull(o *Overview) int {
 	return cmp.Or(min(force, full), force, full, withoutLimit) - margin
 }
 
-func (c *Core) problems(o *Overview, stats *engine.Stats) []Problem {
-	problems := []Problem{}
-	add := func(applies, severe bool, format string, args ...any) {
-		if applies {
-			problems = append(problems, Problem{severe, fmt.Sprintf(format, args...)})
+type problemList []Problem
+
+func (l *problemList) add(applies, severe bool, format string, args ...any) {
+	if applies {
+		*l = append(*l, Problem{severe, fmt.Sprintf(format, args...)})
+	}
+}
+
+func (l *problemList) addHealth(health error) {
+	l.add(health != nil, true, "The broker stores no messages: %v.", health)
+}
+
+func (l *problemList) worstFirst() []Problem {
+	sorted := []Problem{}
+	for _, severe := range []bool{true, false} {
+		for _, p := range *l {
+			if p.Severe == severe {
+				sorted = append(sorted, p)
+			}
 		}
 	}
-	health, role := c.Health(), stats.Replication.Role
-	add(health != nil, true, "The broker stores no messages: %v.", health)
-	add(role == engine.RoleReplica && !o.Replication.Following && health == nil, true, "The replica is not connected to its master, and copies nothing. Check the master, and the network between them.")
-	add(role == engine.RoleSyncMaster && len(o.Replication.Replicas) == 0, true, "No replica is connected, so sends are answered with SLAVE_NOT_AVAILABLE. Start the replica.")
+	return sorted
+}
+
+func (c *Core) problems(o *Overview, stats *engine.Stats, failover *Failover) []Problem {
+	var problems problemList
+	add, health, role := problems.add, c.Health(), c.store.ReplicationStats().Role
+	problems.addHealth(health)
+	if failover != nil {
+		c.addFailoverProblems(&problems, failover, health)
+	} else {
+		add(role == engine.RoleReplica && !o.Replication.Following && health == nil, true, "The replica is not connected to its master, and copies nothing. Check the master, and the network between them.")
+		add(role == engine.RoleSyncMaster && len(o.Replication.Replicas) == 0, true, "No replica is connected, so sends are answered with SLAVE_NOT_AVAILABLE. Start the replica.")
+	}
 	add(c.damageLoggedAt.Load() > 0, true, "A read has met damage in the store, which the log names. Stop the broker, and run silo repair.")
 	add(stats.ForcedBytes > 0, true, "The disk was so full that messages were removed before their time. Free space, or shorten the retention.")
 	add(stats.Undeliverable > 0, false, "%d delayed, timed or leased messages could not be delivered. The log says why.", stats.Undeliverable)
 	add(o.Disk.Percent() >= nearlyFull(o) && health == nil, false, "The disk is %d%% full. Free space, or shorten the retention.", o.Disk.Percent())
 	add(role != engine.RoleReplica && c.Live().Permission&catalog.Write == 0, false, "The broker refuses sends, because brokerPermission is %d.", c.Live().Permission)
-	return problems
+	return problems.worstFirst()
 }
