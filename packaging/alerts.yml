@@ -89,6 +89,31 @@ groups:
           summary: "{{ $labels.instance }} has {{ $value }} replicas, which is fewer than usual."
           runbook_url: https://github.com/silo/silo/blob/main/docs/replication.md
 
+      # These three are for brokers in controller mode. An election takes a few seconds.
+      - alert: SiloGroupHasNoMaster
+        expr: silo_master_id == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} knows of no master in its group, which then takes no sends."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/admin.md#failover
+
+      - alert: SiloMasterIsAlone
+        expr: silo_in_sync_replicas == 1 and silo_is_master == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The in-sync set of {{ $labels.instance }} is the master alone, so no other broker can take over."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/admin.md#failover
+
+      - alert: SiloControllerIsNotReached
+        expr: silo_controller_reached == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches no controller that leads, and takes no part in a failover."
+          runbook_url: https://github.com/silo/silo/blob/main/docs/admin.md#failover
+
       # Keep this above the backup's --interval.
       - alert: SiloBackupIsBehind
         expr: silo_backup_lag_seconds > 300

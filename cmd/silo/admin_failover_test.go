@@ -50,13 +50,13 @@ type pair struct {
 	stopController func() error
 }
 
-func startPair(t *testing.T, conf string) *pair {
+func startPair(t *testing.T) *pair {
 	c, err := remoting.StartController(t.Context(), controller.Config{Memory: controller.NewMemory(), Listen: "127.0.0.1:0"})
 	st.Must(t, err)
 	t.Cleanup(func() { st.Must(t, c.Close()) })
 	p := &pair{T: t, client: admin.New(admin.Config{Timeout: st.Patience}), stopController: c.Close}
 	t.Cleanup(p.client.Close)
-	conf = coretest.BaseConf + underController(c.Addr()) + "haListenPort=0\n" + conf
+	conf := coretest.BaseConf + underController(c.Addr()) + "haListenPort=0\n"
 	for size := 1; size <= 2; size++ {
 		path := filepath.Join(t.TempDir(), "broker.conf")
 		st.WriteFile(t, path, conf)
@@ -118,7 +118,7 @@ func (p *pair) keepSending(count *atomic.Int64) (stop func() []string) {
 
 func TestASwitchUnderLoadKeepsEveryAcknowledgedSend(t *testing.T) {
 	t.Parallel()
-	p := startPair(t, "")
+	p := startPair(t)
 	var count atomic.Int64
 	stop := p.keepSending(&count)
 	awaitSends := func() {
@@ -156,11 +156,11 @@ func TestASwitchUnderLoadKeepsEveryAcknowledgedSend(t *testing.T) {
 
 func TestWithoutAControllerASwitchIsRefusedBeforeTheDrain(t *testing.T) {
 	t.Parallel()
-	p := startPair(t, "")
+	p := startPair(t)
 	st.Must(t, p.stopController())
 	st.Eventually(t, "the warning", func() bool {
 		output, err := p.failover("status", "--broker", p.brokers[0].Addr())
-		return err == nil && strings.Contains(output, "No controller that leads is reached")
+		return err == nil && strings.Contains(output, "can't change: no controller that leads is reached")
 	})
 	if output, err := p.failover("switch", "broker-a", "--yes"); err == nil || !strings.Contains(output, "start a majority of the controllers") {
 		t.Fatalf("got %v and %q; want a refusal with its cure", err, output)

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"fmt"
 	"slices"
 )
 
@@ -74,18 +73,23 @@ func (c *Core) addFailoverProblems(problems *problemList, f *Failover, health er
 	lostMaster := f.MasterID == 0 && len(f.InSync) > 0
 	problems.add(lostMaster, true, "The group has no master, and takes no sends. Start a broker of its in-sync set %v.", f.InSync)
 
-	if !f.IsMaster && health == nil && !c.Following() {
-		cause := f.Problem
-		if cause == nil { // the connection has broken since the broker last asked its controller
-			cause = fmt.Errorf("check the master at %s, and the network between them", f.MasterAddr)
-		}
-		problems.add(true, true, "The broker is not the master, and copies from none: %v.", cause)
-	} else {
-		// Without a controller, the problem is only that, which is named below.
-		problems.add(f.Problem != nil && f.Leader != "" && health == nil, false, "The broker's role is not settled: %v.", f.Problem)
+	adrift := !f.IsMaster && !c.Following()
+	switch {
+	case health != nil:
+	case adrift && f.Problem == nil: // the connection has broken since the broker last asked its controller
+		problems.add(true, true, "The replica is not connected to its master at %s, and copies nothing. Check the master, and the network between them.", f.MasterAddr)
+	case adrift:
+		problems.add(true, true, "The broker is not the master, and copies from none: %v.", f.Problem)
+	case f.Problem != nil && f.Leader != "":
+		problems.add(true, false, "The broker's role is not settled: %v.", f.Problem)
 	}
-	problems.add(f.Leader == "", false, "No controller that leads is reached, so no master can be elected and the in-sync set can't change. "+
-		"Start a majority of the controllers, and check controllerAddr and the network.")
+	if f.Leader == "" {
+		cause := "no controller that leads is reached; start a majority of the controllers"
+		if f.Problem != nil && !adrift { // it says what each controller has done
+			cause = f.Problem.Error()
+		}
+		problems.add(true, false, "No master can be elected, and the in-sync set can't change: %s.", cause)
+	}
 
 	tooFew := c.store.CheckInSync()
 	switch {

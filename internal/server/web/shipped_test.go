@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/silo/silo"
@@ -21,7 +22,7 @@ import (
 // served has the sorted labels of each metric.
 type served map[string][]string
 
-// scrapePair returns what a master with traffic, its replica and a backup serve between them.
+// scrapePair returns what a master with traffic, its replica, a broker in controller mode and a backup serve between them.
 func scrapePair(t *testing.T) served {
 	master := coretest.Start(t, coretest.Setup{Conf: []string{"brokerRole=ASYNC_MASTER"}})
 	addr := master.Status().Store.Replication.Listen.String()
@@ -38,7 +39,21 @@ func scrapePair(t *testing.T) served {
 			all[sample[1]] = captures(`(\w+)="`, sample[2])
 		}
 	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(failoverCollector{})
+	families, err := registry.Gather()
+	st.Must(t, err)
+	for _, family := range families {
+		all[family.GetName()] = nil
+	}
 	return all
+}
+
+// failoverCollector sends what controller mode adds, which has no labels.
+type failoverCollector struct{ collector }
+
+func (failoverCollector) Collect(out chan<- prometheus.Metric) {
+	metrics(out).failover(new(core.Failover))
 }
 
 // captures returns the first group of each match.
