@@ -99,7 +99,7 @@ func (n *node) submit(m silo.Message) silo.Pending {
 func (n *node) handshake(id int64) []byte {
 	conn, err := new(net.Dialer).DialContext(n.T.Context(), "tcp", n.addr)
 	st.Must(n.T, err)
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	st.Must(n.T, binary.Write(conn, binary.BigEndian, [2]int64{1 << 32, id}))
 	st.Must(n.T, conn.(*net.TCPConn).CloseWrite())
 	answer, _ := io.ReadAll(conn) // a refusal may reset the connection
