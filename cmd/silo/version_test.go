@@ -46,7 +46,7 @@ func TestEveryCommandRefusesANewerStateAndChangesNothing(t *testing.T) {
 		"query":  {"--topic=orders", "--key=k"},
 		"backup": {"copy"},
 	}
-	openNoOldStore := []string{"bench", "admin", "backups", "restore"}
+	openNoOldStore := []string{"bench", "admin", "backups", "restore", "controller"}
 	for _, command := range new(app).rootCommand().Commands() {
 		if name := command.Name(); !slices.Contains(openNoOldStore, name) {
 			run(name, flags[name]...).ends(exitFailed, "format version 3")

@@ -76,7 +76,7 @@ func newMachine(fail func(error)) *machine { return &machine{fail: fail, state: 
 func decodeVersioned(data []byte, v any) error {
 	var head struct{ Version int }
 	if err := json.Unmarshal(data, &head); err != nil {
-		return fmt.Errorf("it is damaged (%w); empty this node's directory, so that it copies the state from its peers", err)
+		return fmt.Errorf("it is damaged (%w); if this controller has peers, empty its directory, and it copies the state from them", err)
 	}
 	if head.Version != formatVersion {
 		return fault.New(fault.ErrUnsupported, "it has format version %d, and this release of Silo reads version %d; run a later release", head.Version, formatVersion)

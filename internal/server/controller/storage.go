@@ -56,7 +56,7 @@ func openStorage(config Config, logger *slog.Logger) (*storage, error) {
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("another controller is running on %s; stop it, or give this one a directory of its own", dir)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s can't be opened; if it is damaged, empty the directory, so that this controller copies the state from its peers: %w", filepath.Join(dir, databaseName), err)
+		return nil, fmt.Errorf("%s can't be opened; if it is damaged and this controller has peers, empty the directory, and it copies the state from them: %w", filepath.Join(dir, databaseName), err)
 	}
 	s := &storage{log: db, stable: db, close: db.Close}
 	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, raftLogger(logger)); err == nil {
@@ -102,7 +102,7 @@ func (s *storage) loadID(dir string) error {
 		return err
 	}
 	if snapshots, err := s.snapshots.List(); err != nil || len(snapshots) > 0 {
-		return cmp.Or(err, fault.Invalid("%s has %s, but has lost %s; empty it, so that this controller copies the state from its peers", dir, snapshotsName, databaseName))
+		return cmp.Or(err, fault.Invalid("%s has %s, but has lost %s; empty it, and this controller copies the state from its peers, if it has any", dir, snapshotsName, databaseName))
 	}
 	s.id = newID()
 	return errors.Join(vfs.OS.SyncDir(dir), s.stable.Set([]byte(idKey), []byte(s.id)))

@@ -132,12 +132,13 @@ func raftLogger(logger *slog.Logger) hclog.Logger {
 
 type logSink struct{ logger *slog.Logger }
 
-// networkErrors are parts of the messages that raft repeats while a peer is away, which keepMembers logs once.
-var networkErrors = []string{"heartbeat", "appendEntries", "RPC", "incoming command", "flush response", "send snapshot", "install snapshot", "accept connection"}
+// routineErrors are parts of the messages that raft logs while a peer is away or the leader changes.
+// keepMembers and followLeadership log those events once.
+var routineErrors = []string{"heartbeat", "appendEntries", "RPC", "incoming command", "flush response", "send snapshot", "install snapshot", "accept connection", "newer term"}
 
 func (s *logSink) Accept(_ string, severity hclog.Level, message string, args ...any) {
 	level := slog.LevelDebug
-	if severity >= hclog.Error && !slices.ContainsFunc(networkErrors, func(part string) bool { return strings.Contains(message, part) }) {
+	if severity >= hclog.Error && !slices.ContainsFunc(routineErrors, func(part string) bool { return strings.Contains(message, part) }) {
 		level = slog.LevelWarn
 	}
 	if !s.logger.Enabled(context.Background(), level) {

@@ -83,8 +83,11 @@ func (w *watcher) start(c command) {
 		return
 	}
 	w.running.Go(func() {
-		defer w.busy.Delete(c.Group)
-		_, _ = w.propose(w.ctx, c) // the next look finds what is still to do
+		_, err := w.propose(w.ctx, c)
+		w.busy.Delete(c.Group)
+		if err == nil || errors.Is(err, ErrNoCandidate) {
+			w.changed.Ring() // for what has happened meanwhile; a failure waits for the next look
+		}
 	})
 }
 

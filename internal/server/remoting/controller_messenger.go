@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// announceTime bounds the delivery of one announcement. A broker that misses it learns the same by polling.
-	announceTime     = 3 * time.Second
+	// deliveryTime bounds a request that needs a connection of its own.
+	deliveryTime     = 3 * time.Second
 	maxAnnouncements = 1024
 )
 
-// messenger sends a controller's requests to brokers.
+// messenger sends a controller's own requests.
 type messenger struct {
 	client *wire.Server
 	logger *slog.Logger
@@ -61,21 +61,21 @@ func (m *messenger) Announce(g controller.Group, id int64, direct controller.Con
 
 // deliver asks for an answer, unlike RocketMQ's controller, to know when the connection may be closed.
 func (m *messenger) deliver(address string, request wire.Command) error {
-	ctx, cancel := context.WithTimeout(m.ctx, announceTime)
+	ctx, cancel := context.WithTimeout(m.ctx, deliveryTime)
 	defer cancel()
 	peer, err := m.client.Dial(ctx, address, nil)
 	if err != nil {
 		return err
 	}
 	defer peer.Close()
-	return askBroker(ctx, peer, request)
+	return askPeer(ctx, peer, request)
 }
 
 func (m *messenger) Drain(ctx context.Context, g controller.Group, master controller.Connection) error {
-	return askBroker(ctx, master.(*wire.Peer), wire.Command{Code: wire.Drain, Fields: roleFields(g)})
+	return askPeer(ctx, master.(*wire.Peer), wire.Command{Code: wire.Drain, Fields: roleFields(g)})
 }
 
-func askBroker(ctx context.Context, peer *wire.Peer, request wire.Command) error {
+func askPeer(ctx context.Context, peer *wire.Peer, request wire.Command) error {
 	response, err := peer.Ask(ctx, request)
 	if err != nil {
 		return err

@@ -144,7 +144,9 @@ func (c *Controller) electMaster(r *wire.Request) (reply, error) {
 			addresses[id] = b.Address
 		}
 		members := object{"cluster": g.Cluster, "brokerName": g.Name, "brokerAddrs": addresses}
-		return reply{Fields: roleFields(g), Body: Encode(object{"brokerMemberGroup": members, "syncStateSet": g.InSync})}, nil
+		// RocketMQ writes the ids without quotes, which its brokers can read, but not its own mqadmin.
+		body, err := json.Marshal(object{"brokerMemberGroup": members, "syncStateSet": g.InSync})
+		return reply{Fields: roleFields(g), Body: body}, err
 	})
 }
 

@@ -13,6 +13,8 @@ import (
 
 const (
 	uncleanKey = "enableElectUncleanMaster"
+	// forwardedField marks a change that a follower has passed on, so that it is not passed on again.
+	forwardedField = "siloForwarded"
 	// maxSettingsBytes is far more than the one setting needs.
 	maxSettingsBytes = 4 << 10
 )
@@ -45,6 +47,12 @@ func (c *Controller) updateConfig(r *wire.Request) (reply, error) {
 		return reply{}, fault.Invalid("%s must be true or false, not %.40q", uncleanKey, value)
 	}
 	return wire.Later(func() (reply, error) {
+		// mqadmin sends the change to every controller that it is given, and fails if one refuses.
+		if status := c.Status(); !status.Leading && status.Leader != "" && !r.Bool(forwardedField) {
+			return reply{}, c.messenger.deliver(status.Leader, wire.Command{
+				Code: r.Code, Fields: wire.Fields{wire.Bool(forwardedField, true)}, Body: []byte(uncleanKey + "=" + value),
+			})
+		}
 		return reply{}, c.Configure(r.Context(), controller.Settings{ElectUnclean: value == "true"})
 	})
 }
