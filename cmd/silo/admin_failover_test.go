@@ -18,6 +18,7 @@ import (
 
 	"github.com/silo/silo/broker"
 	"github.com/silo/silo/internal/cli/admin"
+	"github.com/silo/silo/internal/server/api"
 	"github.com/silo/silo/internal/server/controller"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting"
@@ -188,4 +189,32 @@ func TestTheStatusOfAMixedGroup(t *testing.T) {
 	st.WantEqual(t, "the rows", string(rows),
 		`[{"brokerId":1,"state":"ok","role":"replica","masterEpoch":4,"inSync":true,"logEnd":600,"confirmOffset":0,"behindBytes":100},`+
 			`{"brokerId":2,"state":"up","role":"master","masterEpoch":4,"inSync":true,"logEnd":700,"epochs":[{"epoch":4,"startOffset":0}]}]`)
+}
+
+func TestASwitchWhoseAnswerIsLostAsksTheNewMaster(t *testing.T) {
+	t.Parallel()
+	answer := func(view core.FailoverView) (wire.Reply, error) {
+		body, err := json.Marshal(view)
+		return wire.Reply{Body: body}, err
+	}
+	for _, test := range []struct {
+		elected       bool
+		timeout, want string
+	}{{true, "1m", `"outcome":"switched","brokerId":2,"masterEpoch":8`}, {false, "1s", `"outcome":"unknown"`}} {
+		successor := wiretest.Serve(t, wire.NewServer(wire.Config{Handler: func(*wire.Request) (wire.Reply, error) {
+			return answer(core.FailoverView{IsMaster: test.elected, Membership: core.Membership{MasterEpoch: 8}})
+		}}))
+		master := wiretest.Serve(t, wire.NewServer(wire.Config{Handler: func(r *wire.Request) (wire.Reply, error) {
+			if r.Fields.Get(remoting.OperationField) == api.ShowFailover.Name {
+				return answer(core.FailoverView{BrokerName: "a", Membership: core.Membership{MasterEpoch: 7, MasterID: 2, MasterAddr: successor}})
+			} else if !strings.Contains(string(r.Body), "dryRun") {
+				r.Peer.Close()
+			}
+			return wire.Reply{Body: []byte(`{"masterId":2}`)}, nil
+		}}))
+		output, err := exec.Command("silo", "admin", "failover", "switch", "a", "--yes", "--json", "--broker", master, "--timeout", test.timeout).Output()
+		if (err == nil) != test.elected || !strings.Contains(string(output), test.want) {
+			t.Errorf("got %v and %s; want %s", err, output, test.want)
+		}
+	}
 }
