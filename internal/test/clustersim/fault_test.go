@@ -106,7 +106,7 @@ func (w *world) pause(n *node) fault {
 		for _, other := range without(w.nodes(), n) {
 			peers = append(peers, other.host)
 		}
-		var ends []func()
+		ends := []func(){w.stall(n).begin()}
 		for _, peer := range peers {
 			ends = append(ends, w.network.Hold(n.host, peer), w.network.Hold(peer, n.host))
 		}

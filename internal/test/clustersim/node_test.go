@@ -9,6 +9,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/test/hooks"
@@ -25,6 +26,7 @@ type node struct {
 	dice    *dice
 	skew    time.Duration
 	serve   startFunc
+	stalls  atomic.Int64 // the faults that stall its disk
 
 	mu        sync.Mutex
 	disk      *simfs.Disk
@@ -186,13 +188,14 @@ func (n *node) set(t *trap) (remove func() bool) {
 	}
 }
 
-// beforeCall can't let a call take time: the caller may hold a mutex, and a goroutine that waits for
-// one stops the bubble's clock. It lets other goroutines get ahead of a sync instead.
+// beforeCall lets other goroutines get ahead of a sync, even if it takes no time.
 func (n *node) beforeCall(call simfs.Call) error {
 	if !call.Op.Changes() {
 		return nil
 	}
-	if call.Op == simfs.OpSync {
+	if *slowDisks {
+		n.takeTime(call)
+	} else if call.Op == simfs.OpSync {
 		for range pick(n.dice, 0, 0, 1, 8) {
 			runtime.Gosched()
 		}

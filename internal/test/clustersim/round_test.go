@@ -83,6 +83,9 @@ func (w *world) sideFault() func() {
 }
 
 func (w *world) anyFault(n *node) fault {
+	if *slowDisks && w.isBroker(n) && w.dice.oneIn(5) {
+		return w.stall(n)
+	}
 	others := without(w.nodes(), n)
 	switch w.dice.below(12) {
 	case 0, 1:

@@ -34,6 +34,7 @@ type setup struct {
 	latency                      time.Duration // of a packet, at most
 	timeout                      time.Duration // of the brokers' heartbeats
 	sendPause                    time.Duration // between two sends to a broker, on average
+	syncTime                     time.Duration // at most, if disks are slow
 	skew                         time.Duration // of each broker's wall clock, at most
 }
 
@@ -44,6 +45,7 @@ func newSetup(d *dice) setup {
 		latency: pick(d, 200*time.Microsecond, 2*time.Millisecond, 20*time.Millisecond),
 		timeout: pick(d, 3*time.Second, 1200*time.Millisecond), skew: pick(d, 0, 0, 0, time.Second),
 		sendPause: pick(d, 40*time.Millisecond, 150*time.Millisecond, 150*time.Millisecond, 300*time.Millisecond),
+		syncTime:  pick(d, time.Millisecond, 5*time.Millisecond, 30*time.Millisecond),
 	}
 }
 

@@ -60,11 +60,15 @@ func report(t *testing.T, w *world, err error) {
 	} else if *onlySeed != 0 {
 		lines = 0
 	}
-	t.Errorf("seed %d (%v): %v\nto run it again: go test ./internal/test/clustersim -run 'TestFailovers$' -seed %d -count 20 -failfast\n%s",
-		w.seed, w.setup, err, w.seed, w.trace.text(lines))
+	t.Errorf("seed %d (%v): %v\nto run it again: go test ./internal/test/clustersim -run 'TestFailovers$' -seed %d -slowdisks=%t -count 20 -failfast\n%s",
+		w.seed, w.setup, err, w.seed, *slowDisks, w.trace.text(lines))
 }
 
 func TestFailovers(t *testing.T) {
+	if *slowDisks && os.Getenv(patchedVariable) == "" {
+		rerunWithIdleMutexes(t)
+		return
+	}
 	// One core is cheaper, since the processes mostly wake each other. So is a heap that is collected less often.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	defer debug.SetGCPercent(debug.SetGCPercent(400))

@@ -30,6 +30,7 @@ const (
 	partitions
 	switches
 	lostDisks
+	stalls
 	trapped
 	events
 )
@@ -38,7 +39,7 @@ var eventNames = [events]string{
 	syncFailovers: "failovers under sync flush", masterChanges: "of them to another broker", asyncFailovers: "failovers under async flush",
 	cuts: "logs cut", ackedSends: "sends acknowledged", reads: "messages read", deliveries: "delays, timers and commits delivered",
 	ackedJobs: "pops acknowledged", deletions: "topics deleted", kills: "kills", powerCuts: "power cuts", stops: "clean stops", pauses: "pauses",
-	partitions: "partitions", switches: "planned switches", lostDisks: "disks lost", trapped: "faults at a chosen call",
+	partitions: "partitions", switches: "planned switches", stalls: "disks stalled", lostDisks: "disks lost", trapped: "faults at a chosen call",
 }
 
 type tally [events]int
@@ -52,7 +53,9 @@ func (t *tally) add(more *tally) {
 func (t *tally) String() string {
 	var parts []string
 	for e, n := range t {
-		parts = append(parts, fmt.Sprint(n, " ", eventNames[e]))
+		if event(e) != stalls || *slowDisks {
+			parts = append(parts, fmt.Sprint(n, " ", eventNames[e]))
+		}
 	}
 	return strings.Join(parts, ", ")
 }
