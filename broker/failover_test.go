@@ -247,6 +247,14 @@ func TestAReplicaFollowsATopicsDeletion(t *testing.T) {
 	g.awaitBodies(b, "new")
 }
 
+// A push consumer takes PullOffsetMoved as an order to drop what it has pulled, and to commit that offset.
+func TestAReplicaThatIsBehindAConsumerDoesNotMoveItsOffset(t *testing.T) {
+	g := newGroup(t)
+	g.join(1)
+	b, _ := g.join(2)
+	wiretest.Dial(t, b.Addr()).Ask(wiretest.Pull(orders, 5)).Want(wire.PullRetryImmediately, "").WantField("nextBeginOffset", 5)
+}
+
 func TestTheNameServerOfADeposedMasterStaysUp(t *testing.T) {
 	g := newGroup(t)
 	a, _ := g.join(1)

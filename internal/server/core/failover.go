@@ -92,14 +92,20 @@ func (c *Core) Drain(ctx context.Context) error {
 		return fault.New(ErrNotMaster, "this broker is not the master")
 	}
 	c.drainedUntil.Store(int64(time.Since(c.started) + drainTime))
-	return c.store.FlushLog(ctx)
+	return c.store.Drain(ctx)
 }
 
 // checkLeading returns an error if a master under a controller can't take a send now.
 func (c *Core) checkLeading() error {
 	if until := c.drainedUntil.Load(); until > 0 && time.Since(c.started) < time.Duration(until) {
 		return fault.New(ErrUnavailable, "the master is handing over to another broker; look the route up again")
-	} else if err := c.store.CheckInSync(); err != nil {
+	}
+	return c.checkInSync()
+}
+
+// checkInSync returns an error if the in-sync set is too small for any write to be acknowledged.
+func (c *Core) checkInSync() error {
+	if err := c.store.CheckInSync(); err != nil {
 		return fault.New(ErrUnavailable, "%v", err)
 	}
 	return nil

@@ -23,6 +23,9 @@ type Pending struct {
 
 // submit runs a write within submitTimeout.
 func (c *Core) submit(ctx context.Context, write func(context.Context) (engine.Pending, error)) (Pending, error) {
+	if err := c.checkInSync(); err != nil {
+		return Pending{}, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
 	defer cancel()
 	pending, err := write(ctx)

@@ -147,6 +147,8 @@ func (c *Core) beginPop(ctx context.Context, from Caller, pop Pop) (request leas
 		return request, nil, fault.Invalid("the attempt id has %d bytes, and the limit is %d", len(pop.AttemptID), maxAttemptIDBytes)
 	} else if c.IsReplica() {
 		return request, nil, fault.New(ErrUnavailable, "the broker is a replica; pop from the master")
+	} else if err := c.checkInSync(); err != nil {
+		return request, nil, err
 	}
 	request = lease.Pop{
 		Group: g.Name, Topic: t.Name, QueueID: max(pop.QueueID, lease.AllQueues), Match: selects.Match(),

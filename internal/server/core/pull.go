@@ -165,17 +165,29 @@ func (p *Puller) filter() (*filter.Filter, error) {
 	return compiled, err
 }
 
+// replicaPause is how long a replica holds a pull for an offset that it lacks.
+const replicaPause = 500 * time.Millisecond
+
 // Read reads the queue, and waits at its end if the pull may. It calls use at most
 // once, with records that are valid only during that call. Discard what use has made of
 // them unless the status is PullFound.
 func (p *Puller) Read(ctx context.Context, use func([]record.Record)) (Pulled, error) {
 	result, err := p.readOnce(ctx, use, false)
-	if err != nil || p.park <= 0 || result.Status != PullAtEnd {
+	if err != nil || p.park <= 0 || result.Status != PullAtEnd && result.Status != PullNotOnReplica {
 		return result, err
 	}
 	defer p.core.parked.Add(-1)
 	if p.core.parked.Add(1) > maxParked {
 		return Pulled{}, fault.New(ErrBusy, "%d pulls are waiting, which is the limit; try again", maxParked)
+	}
+	if result.Status == PullNotOnReplica {
+		// The consumer asks again at once. It should neither spin, nor stay away from a new master for long.
+		p.from.Memory.Release()
+		select {
+		case <-time.After(min(p.park, replicaPause)):
+		case <-ctx.Done():
+		}
+		return result, nil
 	}
 	timer := time.NewTimer(p.park)
 	defer timer.Stop()

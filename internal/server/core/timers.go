@@ -80,6 +80,9 @@ func (c *Core) Recall(ctx context.Context, from Caller, topic, recallHandle stri
 	case h.broker != c.config.Name:
 		return "", fault.New(ErrBadHandle, "the recall handle is from the broker %.140q, and this is %s; ask that broker", h.broker, c.config.Name)
 	}
+	if err := c.checkInSync(); err != nil {
+		return "", err
+	}
 	options := c.store.Options()
 	ctx, cancel := context.WithTimeout(ctx, submitTimeout+options.SyncTimeout+options.Replication.Timeout)
 	defer cancel()

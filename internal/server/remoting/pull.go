@@ -24,7 +24,8 @@ var pullReplies = [...]reply{
 	core.PullReset:        {Code: wire.PullOffsetMoved, Remark: "OFFSET_RESET"},
 	core.PullBeforeStart:  {Code: wire.PullOffsetMoved, Remark: "OFFSET_TOO_SMALL"},
 	core.PullBeyondEnd:    {Code: wire.PullOffsetMoved, Remark: "OFFSET_OVERFLOW_BADLY"},
-	core.PullNotOnReplica: {Code: wire.PullOffsetMoved, Remark: "OFFSET_OVERFLOW_BADLY"},
+	// At PullOffsetMoved, a push consumer would drop the messages that it has pulled, and commit their offsets.
+	core.PullNotOnReplica: {Code: wire.PullRetryImmediately, Remark: "OFFSET_OVERFLOW_BADLY"},
 }
 
 func (c call) groupQueue() core.GroupQueue {

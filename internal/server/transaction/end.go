@@ -179,8 +179,10 @@ func (s *Service) delivered(ctx context.Context, e *entry, id identity) (bool, e
 // commitLate delivers the message of a transaction that is not open if it was
 // discarded: the producer has done its own work, and relies on the message.
 func (s *Service) commitLate(ctx context.Context, half Half, m engine.Message) (engine.Pending, error) {
-	s.late.Lock()
-	defer s.late.Unlock()
+	if err := s.late.Acquire(ctx); err != nil {
+		return engine.Pending{}, err
+	}
+	defer s.late.Release()
 	if pending, wasOpen, err := s.end(ctx, half, &m); wasOpen || err != nil { // it has been resumed meanwhile
 		return pending, err
 	}

@@ -70,7 +70,8 @@ func (s *Service) OutcomeOf(ctx context.Context, r record.Record) (Outcome, erro
 	if now.State == IsOpen {
 		return now, nil
 	}
-	if leading && s.engine.Options().Flush == engine.FlushSync { // a search sees only what is synced, so it might miss a commit that has just come
+	// A search sees only what is synced or confirmed, so it might miss a commit that has just come.
+	if leading && (s.engine.Options().Flush == engine.FlushSync || s.engine.Controlled()) {
 		if err := s.engine.FlushLog(ctx); err != nil {
 			return Outcome{}, err
 		}

@@ -23,8 +23,10 @@ func (s *Service) Resume(ctx context.Context, r record.Record) (engine.Pending, 
 	case r.LogOffset() < s.engine.State().DeletedBefore(half.Destination.Topic):
 		return engine.Pending{}, fault.Invalid("the transaction's topic %.255s has been deleted since it was discarded", half.Destination.Topic)
 	}
-	s.late.Lock()
-	defer s.late.Unlock()
+	if err := s.late.Acquire(ctx); err != nil {
+		return engine.Pending{}, err
+	}
+	defer s.late.Release()
 	// Only this method opens a copy. So if none is open now, none can commit during the search.
 	if s.isOpenAs(half.Destination.Topic, id) {
 		return engine.Pending{}, nil

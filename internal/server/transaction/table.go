@@ -180,8 +180,10 @@ func (s *Service) savedOffsets(ctx context.Context) (half, op int64, err error) 
 // SaveOffsets moves the group's offsets up to the oldest open transaction. It does
 // nothing unless the service leads.
 func (s *Service) SaveOffsets(ctx context.Context) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
+	if err := s.saving.Acquire(ctx); err != nil {
+		return err
+	}
+	defer s.saving.Release()
 	half, op := s.oldestOffsets()
 	savedHalf, savedOp, err := s.savedOffsets(ctx)
 	if err != nil || half <= savedHalf && op <= savedOp {

@@ -71,15 +71,16 @@ type Service struct {
 	leading bool
 	table   *table // empty unless the service leads
 
-	late   sync.Mutex // held for a late commit, so that two of them don't both deliver
-	saving sync.Mutex // held to save the group's two offsets, so that they are one call's pair
+	// These two are held while the log is flushed, which can take seconds under a controller.
+	late   *notify.Lock // held for a late commit, so that two of them don't both deliver
+	saving *notify.Lock // held to save the group's two offsets, so that they are one call's pair
 
 	followed *table // what Pin has read from the log while the service did not lead
 }
 
 // New returns a service that does nothing until it is passed to the engine's Resume.
 func New(e *engine.Engine, config Config) *Service {
-	return &Service{engine: e, config: config, rescheduled: notify.NewBell(), table: newTable(), followed: newTable()}
+	return &Service{engine: e, config: config, rescheduled: notify.NewBell(), late: notify.NewLock(), saving: notify.NewLock(), table: newTable(), followed: newTable()}
 }
 
 // Lead finds the open transactions. run checks back on them until ctx ends.

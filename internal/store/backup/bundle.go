@@ -230,6 +230,7 @@ func (b *bundle) add(name string, contents []byte) error {
 			return err
 		}
 		b.state = *state
+	case name == checkpoint.EpochFile, name == checkpoint.IdentityFile: // see otherFiles
 	case isCopied(name):
 		b.files[name] = contents
 	default:

@@ -19,8 +19,9 @@ import (
 
 const maxFileBytes = 512 << 20
 
-// A bundle has the files of config/, and these.
-var otherFiles = []string{checkpoint.EpochFile, checkpoint.IdentityFile, checkpoint.AccountsFile, checkpoint.SettingsFile}
+// A bundle has the files of config/, and these. A broker's identity and epochs are not among them: a controller
+// would elect the older log under that id, and a new one would take the epochs for those of its own group.
+var otherFiles = []string{checkpoint.AccountsFile, checkpoint.SettingsFile}
 
 func isCopied(name string) bool {
 	return path.Dir(name) == checkpoint.ConfigDir && name == configPath(path.Base(name)) || slices.Contains(otherFiles, name)

@@ -25,7 +25,7 @@ import (
 // progressFiles say what has been delivered or consumed, apart from the consumer offsets.
 var progressFiles = []string{
 	configPath(offsets.DelayFile), configPath("consumerOrderInfo.json"), configPath("lmqConsumerOffset.json"),
-	timerlog.CheckpointFile, checkpoint.EpochFile,
+	timerlog.CheckpointFile,
 }
 
 // nearest returns the bundle before the cut, or else the one after it, or else an empty one.
@@ -121,8 +121,6 @@ func (p *point) queueEnds() []consumequeue.Extent {
 // files returns the files beside the restored log.
 func (p *point) files(seen *recent) (map[string][]byte, error) {
 	files := maps.Clone(p.nearest().files)
-	// A controller may have that id in the in-sync set, and would elect a log that lacks the newest messages.
-	delete(files, checkpoint.IdentityFile)
 	if p.base == nil {
 		for _, name := range progressFiles {
 			delete(files, name)

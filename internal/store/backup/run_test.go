@@ -194,7 +194,7 @@ func TestUnderAControllerOnlyTheConfirmedLogIsCopied(t *testing.T) {
 		restored = r.restoreAll()
 		restored.WantRange(st.Orders, 0, 7)
 		restored.WantCommitted("billing", st.Orders, 3)
-		st.WantEqual(t, "the epochs", restored.ReadFile("epochFileCheckpoint"), "1\n0\n1-0\n")
+		st.WantEqual(t, "the epochs are restored", slices.Contains(restored.List(""), "epochFileCheckpoint"), false)
 	})
 }
 

@@ -119,6 +119,14 @@ func (e *Engine) beginEpoch(ctx context.Context, number int) error {
 	return e.dispatcher.Flush(ctx)
 }
 
+// Drain returns once the in-sync set has all that a master has acknowledged, or ever will.
+func (e *Engine) Drain(ctx context.Context) error {
+	if set := e.roles.current.Load().set; set != nil {
+		set.Drain()
+	}
+	return e.FlushLog(ctx)
+}
+
 // Depose ends the store's term at once. Puts that are waiting fail, and later ones are refused.
 func (e *Engine) Depose() {
 	e.roles.switching.Lock()

@@ -18,6 +18,12 @@ func (e *Engine) Receive(ctx context.Context, group, topic string, opts lease.Op
 			return
 		}
 		for l, err := range e.leases.Receive(ctx, group, topic, opts) {
+			if err == nil && e.Controlled() {
+				if err := e.confirmLeases(ctx, lease.Batch{Leases: []*lease.Lease{l}}); err != nil {
+					yield(nil, err)
+					return
+				}
+			}
 			if err == nil {
 				e.countLease(group, topic, l)
 			}
@@ -42,17 +48,26 @@ func (e *Engine) Pop(ctx context.Context, pop lease.Pop) (lease.Batch, error) {
 		return lease.Batch{}, err
 	}
 	batch, err := e.leases.Pop(ctx, pop)
-	// A master that has been deposed, and does not know it, would hand out messages that its successor has settled.
-	if e.Controlled() && len(batch.Leases) > 0 {
-		if err := e.acknowledge(ctx, record.Span{To: e.Appended()}); err != nil {
-			batch.Return()
-			return lease.Batch{}, fault.New(fault.ErrUnconfirmed, "no message is handed out, because its lease is not confirmed: %v", err)
-		}
+	if err := e.confirmLeases(ctx, batch); err != nil {
+		return lease.Batch{}, err
 	}
 	for _, l := range batch.Leases {
 		e.countLease(pop.Group, pop.Topic, l)
 	}
 	return batch, err
+}
+
+// confirmLeases waits for the in-sync set under a controller, and returns the leases if that fails. A master that
+// has been deposed, and does not know it, would otherwise hand out messages that its successor has settled.
+func (e *Engine) confirmLeases(ctx context.Context, batch lease.Batch) error {
+	if !e.Controlled() || len(batch.Leases) == 0 {
+		return nil
+	}
+	if err := e.acknowledge(ctx, record.Span{To: e.Appended()}); err != nil {
+		batch.Return()
+		return fault.New(fault.ErrUnconfirmed, "no message is handed out, because its lease is not confirmed: %v", err)
+	}
+	return nil
 }
 
 // checkLeasing waits for a change of role that is under way.

@@ -18,8 +18,9 @@ type copier struct {
 	batch *writer.Batch
 	// beforeCopy is set under a controller, and is called with the offset of each record to be appended.
 	beforeCopy func(offset int64) error
+	// cut, if set, ends the session once the comparison has succeeded.
+	cut *CutError
 
-	unread           int    // how many bytes of the current frame are still in the stream
 	received         int64  // the offset of the next byte to arrive
 	done             int64  // the end of the last record that has been compared or appended
 	toCompare        []byte // the part of the replica's last record that is still to be compared
@@ -78,16 +79,16 @@ func (c *copier) begin(ctx context.Context) error {
 
 // readFrame reads and processes the size bytes of a frame.
 func (c *copier) readFrame(ctx context.Context, in *bufio.Reader, size int) error {
-	for c.unread = size; c.unread > 0; {
+	for size > 0 {
 		if _, err := in.Peek(1); err != nil {
 			return err
 		}
-		p, _ := in.Peek(min(c.unread, in.Buffered()))
+		p, _ := in.Peek(min(size, in.Buffered()))
 		if err := c.feed(ctx, p); err != nil {
 			return err
 		}
 		n, _ := in.Discard(len(p))
-		c.unread -= n
+		size -= n
 	}
 	return nil
 }
@@ -116,6 +117,9 @@ func (c *copier) compare(p []byte) (int, error) {
 	}
 	if c.toCompare = c.toCompare[n:]; len(c.toCompare) == 0 {
 		c.toCompare, c.done = nil, c.received+int64(n)
+		if c.cut != nil {
+			return n, permanentError{c.cut}
+		}
 	}
 	return n, nil
 }

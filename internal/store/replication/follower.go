@@ -4,31 +4,21 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
-	"time"
 
 	"github.com/silo/silo/internal/fault"
-	"github.com/silo/silo/internal/record"
-	"github.com/silo/silo/internal/store/commitlog"
 	"github.com/silo/silo/internal/store/epoch"
 	"github.com/silo/silo/internal/store/writer"
 )
 
 // This file has what a replica does differently under a controller.
 
-// CutError stops a replica whose log must be cut at Offset before it can follow its master.
-type CutError struct{ Offset int64 }
-
-func (e *CutError) Error() string {
-	return fmt.Sprintf("the master's log differs from log offset %d on", e.Offset)
-}
-
 // StartFollower is StartReplica under a controller. stopped is called if the replica stops for good.
 func StartFollower(config Config, master string, self Candidate, file *epoch.File, stopped func()) *Replica {
 	r := &Replica{Config: config, master: master}
+	differs := int64(math.MaxInt64)
 	r.start(func(ctx context.Context) error {
-		f := &follower{copier: &copier{Replica: r, batch: writer.NewBatch()}, self: self, file: file}
+		f := &follower{copier: &copier{Replica: r, batch: writer.NewBatch()}, self: self, file: file, differs: &differs}
 		defer f.batch.Release()
 		f.beforeCopy = f.reach
 		return f.session(ctx)
@@ -45,8 +35,8 @@ type follower struct {
 	theirs epoch.List
 	// nextEpoch is the log offset at which the epoch file must be saved next.
 	nextEpoch int64
-	// fallback is where to cut if the last record differs from the master's, or -1.
-	fallback int64
+	// differs is the offset of a record that an earlier connection has found to differ from the master's.
+	differs *int64
 }
 
 func (f *follower) session(ctx context.Context) error {
@@ -78,73 +68,16 @@ func (f *follower) session(ctx context.Context) error {
 		}
 		switch err := f.take(ctx, s, head); {
 		case errors.Is(err, fault.ErrUnconfirmed):
-			return f.awaitConfirmation(ctx, s)
-		case errors.Is(err, errDiverged) && f.toCompare != nil && f.fallback >= 0:
-			return permanentError{&CutError{f.fallback}}
+			// The next record needs an earlier one confirmed, such as a topic's tombstone. The
+			// frame that says so may be far behind in this connection, and is first in the next.
+			return errors.Join(f.confirm(ctx, s), errors.New("a record has to wait until the log before it is confirmed"))
+		case errors.Is(err, errDiverged) && f.toCompare != nil:
+			*f.differs = f.done
+			return nil
 		case err != nil:
 			return err
 		}
 	}
-}
-
-// agree returns a *CutError unless the log should be a prefix of the master's, and prepares to check that.
-func (f *follower) agree(ctx context.Context, master epoch.Log) error {
-	tip := f.Dispatcher.Tip()
-	ours := epoch.Log{Epochs: f.file.List().Reached(tip.End), End: tip.End}
-	f.theirs, f.received, f.done, f.fallback = master.Epochs, tip.End, tip.End, -1
-	if f.Dispatcher.Empty() {
-		return nil
-	}
-	if len(ours.Epochs) == 0 && ours.End > master.End {
-		return f.diverged(fmt.Sprintf("it has no epochs, and ends at log offset %d, beyond the master's end at %d", ours.End, master.End))
-	}
-	if len(ours.Epochs) > 0 {
-		var err error
-		if f.fallback, err = f.checkEpochs(ours, master); err != nil {
-			return permanentError{err}
-		}
-	}
-	// RocketMQ takes even the first offset for a confirmation.
-	if err := f.waitDurable(ctx); err != nil {
-		return err
-	}
-	// RocketMQ can't send what lies before its first epoch.
-	if tip.Last < max(f.Log.Start(), master.Epochs[0].Start) {
-		return nil
-	}
-	f.received, f.done = tip.Last, tip.Last
-	_, err := f.Log.Scan(new(commitlog.Scanner), tip.Last, tip.End, func(r record.Record) bool {
-		f.toCompare = append([]byte(nil), r...)
-		return false
-	})
-	return err
-}
-
-// checkEpochs returns a *CutError if the epochs show that the log has a tail that the master lacks. Otherwise
-// it returns where to cut if the last record turns out to differ all the same, or -1 if no cut would help.
-// That happens because a RocketMQ master may write under the number of the epoch before its own.
-func (f *follower) checkEpochs(ours, master epoch.Log) (fallback int64, err error) {
-	from, to, found := epoch.Common(ours, master)
-	if !found {
-		return -1, f.diverged(fmt.Sprintf("the two have no epoch in common (its last is %d, and the master's are %d to %d)",
-			ours.Epochs.Last().Number, master.Epochs[0].Number, master.Epochs.Last().Number))
-	}
-	// Every properly elected master has what was confirmed, whatever RocketMQ has made of its epochs.
-	confirmed, shared := min(f.Dispatcher.Confirmed(), ours.End), to
-	if confirmed > to && confirmed <= master.Epochs.EndOf(ours.Epochs.Last().Number, master.End) {
-		shared = confirmed
-	}
-	switch {
-	case shared < f.Log.Start():
-		return -1, f.diverged(fmt.Sprintf("the two logs differ from log offset %d on, which has expired here", shared))
-	case shared < ours.End:
-		return -1, &CutError{shared}
-	case to < ours.End && to >= f.Log.Start():
-		return to, nil
-	case max(from, confirmed) < ours.End:
-		return max(from, confirmed), nil
-	}
-	return -1, nil
 }
 
 // take processes one frame, and reports to the master when no further frame has arrived.
@@ -195,30 +128,6 @@ func (f *follower) reach(offset int64) error {
 		return err
 	}
 	f.nextEpoch = f.theirs.EndOf(reached.Last().Number, math.MaxInt64)
-	return nil
-}
-
-// awaitConfirmation is for a record that can't be appended until the log before it is confirmed, such
-// as one that follows a topic's deletion. It skips frames until then, so a new session must follow.
-func (f *follower) awaitConfirmation(ctx context.Context, s *stream) error {
-	if _, err := s.in.Discard(f.unread); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(f.Silence); f.Dispatcher.Confirmed() < f.done; {
-		if time.Now().After(deadline) {
-			return fmt.Errorf("it has not confirmed log offset %d within %v", f.done, f.Silence)
-		} else if err := f.confirm(ctx, s); err != nil {
-			return err
-		}
-		head, err := s.epochHead()
-		if err != nil {
-			return err
-		}
-		f.Dispatcher.Confirm(min(head.Confirmed, f.done))
-		if _, err := s.in.Discard(int(head.Length)); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 

@@ -155,6 +155,19 @@ func TestAReplicaWithoutACommonEpochChangesNothing(t *testing.T) {
 	st.WantEqual(t, "its epochs", replica.engine().Epochs(), epoch.List{{Number: 2}})
 }
 
+func TestAnotherGroupsLogWithTheSameEpochIsNotCut(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	master.Fill(tailQueue, 2)
+	replica.StepClock(time.Hour)
+	replica.lead(1, replication.Policy{})
+	replica.Fill(st.Orders, 9)
+	replica.reopen(nil)
+	if err := replica.follow(master); err == nil || !strings.Contains(err.Error(), "has another history") {
+		t.Fatalf("got %v; want a refusal", err)
+	}
+	replica.WantRange(st.Orders, 0, 9)
+}
+
 func TestAnEmptyReplicaStartsAtTheMastersFirstSegment(t *testing.T) {
 	master, replica := leaderAndReplica(t, replication.Policy{})
 	master.Fill(st.Orders, 14)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -40,12 +41,14 @@ type InSync struct {
 	config Config
 	policy Policy
 	self   int64
+	// draining makes puts wait for the whole set, whatever the policy.
+	draining atomic.Bool
 
 	mu       sync.Mutex
 	agreed   Set
 	replicas map[int64]*member // those that are connected, or that count
 	// adding is the replica that the last proposal adds, until the outcome is known. If unsure is set, an
-	// earlier attempt got no answer, and may still reach the controller.
+	// earlier attempt got no answer, and may still reach the controller. refused is set if a later one was refused.
 	adding          *member
 	unsure, refused bool
 	closed          bool
@@ -63,7 +66,7 @@ type member struct {
 	barredUntil         time.Time
 }
 
-// refusalPause is how long a replica stays out of the set after the controller has refused it.
+// refusalPause is how long a replica stays out of the set after the controller has taken it for dead.
 const refusalPause = time.Second
 
 // NewInSync returns the set of a master that has just been elected, and so is its only member.
@@ -170,7 +173,7 @@ func (s *InSync) stopCounting(m *member) {
 // Proposal is what a master needs from its controller.
 type Proposal struct {
 	// Set has the members that the master wants, or none if it wants no change. Its epoch is that of the set
-	// that it replaces. The outcome goes to Adopt or Refused; if it is unknown, call neither.
+	// that it replaces. The outcome goes to Adopt, Refused or Unsent; if it is unknown, call none.
 	Set
 	// Resign is set if only a new master epoch lets the group go on.
 	Resign bool
@@ -181,21 +184,17 @@ func (s *InSync) Propose() Proposal {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	keep, next := s.review(time.Now())
-	alone := []int64{s.self}
 	switch {
 	case s.adding != nil && s.refused:
 		// An earlier attempt may still add the replica, until any other change moves the epoch on.
-		return Proposal{Set: Set{alone, s.agreed.Epoch}, Resign: len(s.agreed.Members) == 1}
+		return Proposal{Set: Set{[]int64{s.self}, s.agreed.Epoch}, Resign: len(s.agreed.Members) == 1}
 	case s.adding != nil:
 		s.unsure = true
 		return s.with(s.adding)
-	case len(keep) < len(s.agreed.Members) && s.refused:
-		// The controller takes one of the remaining replicas for dead, and does not say which.
-		return Proposal{Set: Set{alone, s.agreed.Epoch}}
 	case len(keep) < len(s.agreed.Members):
 		return Proposal{Set: Set{keep, s.agreed.Epoch}}
 	case next != nil:
-		s.adding, s.refused = next, false
+		s.adding = next
 		return s.with(next)
 	}
 	return Proposal{}
@@ -212,7 +211,7 @@ func (s *InSync) review(now time.Time) (keep []int64, next *member) {
 		m := s.replicas[id]
 		s.noteProgress(m, now)
 		lag := now.Sub(m.caughtUp)
-		healthy := m.link != nil && !m.link.learner && lag <= s.policy.MaxLag
+		healthy := m.link != nil && !m.link.learner && lag <= s.policy.MaxLag && now.After(m.barredUntil)
 		switch {
 		case s.isAgreed(m):
 			if healthy {
@@ -221,7 +220,7 @@ func (s *InSync) review(now time.Time) (keep []int64, next *member) {
 		case m == s.adding:
 		case m.counts && !healthy:
 			s.stopCounting(m)
-		case m.counts || healthy && lag <= s.policy.MaxLag/4 && now.After(m.barredUntil):
+		case m.counts || healthy && lag <= s.policy.MaxLag/4:
 			// Under load a replica never reaches the confirm offset, unless that waits for it.
 			m.counts = true
 			s.config.Dispatcher.RequireConfirmation()
@@ -253,17 +252,32 @@ func (s *InSync) Adopt(set Set) (changed bool) {
 	return true
 }
 
-// Refused is for a proposal that the controller has answered, and has not applied.
-func (s *InSync) Refused() {
+// Unsent is for a proposal that has not left the broker.
+func (s *InSync) Unsent() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m := s.adding; m != nil && !s.unsure {
-		s.adding, m.barredUntil = nil, time.Now().Add(refusalPause)
-		s.stopCounting(m)
-		return
+	if !s.unsure {
+		s.adding = nil
 	}
-	s.refused = true
 }
+
+// Refused is for a proposal that the controller has answered, and has not applied. It takes only live brokers.
+func (s *InSync) Refused(alive []int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, m := range s.replicas {
+		if !slices.Contains(alive, id) {
+			m.barredUntil = time.Now().Add(refusalPause)
+		}
+	}
+	s.refused = s.unsure
+	if !s.unsure {
+		s.adding = nil
+	}
+}
+
+// Drain makes every further acknowledgement of this term wait for the whole set.
+func (s *InSync) Drain() { s.draining.Store(true) }
 
 // Close ends all confirming. Puts that are waiting fail.
 func (s *InSync) Close() {
@@ -307,7 +321,7 @@ func (s *InSync) Await(ctx context.Context, end int64, timeout time.Duration) er
 }
 
 func (s *InSync) hasEnough(end int64) (bool, error) {
-	confirmed := s.policy.Copies > 0 || s.config.Dispatcher.Confirmed() >= end
+	confirmed := s.policy.Copies > 0 && !s.draining.Load() || s.config.Dispatcher.Confirmed() >= end
 	if confirmed && s.policy.MinCopies == 1 {
 		return true, nil
 	}

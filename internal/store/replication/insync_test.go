@@ -56,7 +56,7 @@ func TestAReplicaCountsWhileItsAdditionIsInDoubt(t *testing.T) {
 	replica.reopen(nil)
 	pending := master.submit(st.NthMessage(st.Orders, 0))
 	master.proposal(1, 2)
-	master.set.Refused() // which says nothing about the first request
+	master.set.Refused(nil) // which says nothing about the first request
 	master.wantUnconfirmed(0)
 	st.WantEqual(t, "resigning", master.set.Propose().Resign, true)
 
@@ -69,9 +69,64 @@ func TestAReplicaThatTheControllerRefusesDoesNotCount(t *testing.T) {
 	st.Must(t, replica.follow(master))
 	master.proposal(1, 2)
 	replica.reopen(nil)
-	master.set.Refused()
+	master.set.Refused(nil)
+	master.proposal()
 	master.Fill(st.Orders, 1)
 	master.WantRange(st.Orders, 0, 1)
+}
+
+func TestAReplicaThatNoControllerHasHeardOfDoesNotCount(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	st.Must(t, replica.follow(master))
+	master.proposal(1, 2)
+	master.set.Unsent()
+	replica.reopen(nil)
+	pending := master.submit(st.NthMessage(st.Orders, 0))
+	st.Eventually(t, "no more proposals", func() bool {
+		defer master.set.Unsent()
+		return master.set.Propose().Members == nil
+	})
+	st.Must(t, st.ErrorOf(pending.Wait(t.Context())))
+}
+
+func TestAMemberThatTheControllerTakesForDeadMakesWayForOthers(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	st.Must(t, replica.follow(master))
+	master.grant(1, 2)
+	st.Must(t, newNode(t, 3).follow(master))
+	master.proposal(1, 2, 3)
+	master.set.Refused([]int64{1, 3})
+	st.WantEqual(t, "the next proposal", master.set.Propose().Members, []int64{1})
+}
+
+func TestABatchAfterADeletionIsConfirmed(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	st.Must(t, replica.follow(master))
+	master.grant(1, 2)
+	for range 5 {
+		master.Fill(tailQueue, 1)
+		st.Must(t, master.DeleteTopic(t.Context(), tailQueue.Topic))
+		st.Must(t, st.ErrorOf(master.PutBatch(t.Context(), []silo.Message{st.NthMessage(st.Orders, 0), st.NthMessage(tailQueue, 0)})))
+	}
+}
+
+func TestADeposedMasterHandsOutNoJob(t *testing.T) {
+	master, replica := newNode(t, 1), newNode(t, 2)
+	master.lead(1, replication.Policy{})
+	master.Fill(st.Orders, 1)
+	master.strand(replica)
+	appended, received := master.Stats().Appended, make(chan error)
+	go func() {
+		for _, err := range master.Receive(t.Context(), "g", st.Orders.Topic, nil) {
+			received <- err
+			return
+		}
+	}()
+	st.Eventually(t, "the lease", func() bool { return master.Stats().Appended > appended })
+	master.engine().Depose()
+	if <-received == nil {
+		t.Fatal("a job was handed out, which the next master may have settled")
+	}
 }
 
 func TestFewerCopiesAcknowledgeSoonerButShowNothingSooner(t *testing.T) {
@@ -79,6 +134,11 @@ func TestFewerCopiesAcknowledgeSoonerButShowNothingSooner(t *testing.T) {
 	master.strand(replica)
 	master.Fill(st.Orders, 1)
 	master.wantUnconfirmed(0)
+
+	master.set.Drain()
+	pending := master.submit(st.NthMessage(st.Orders, 1))
+	master.engine().Depose()
+	st.WantError(t, st.ErrorOf(pending.Wait(t.Context())), silo.ErrMaybeStored)
 }
 
 func TestAWaitingPutNeedsMinCopiesAfterTheSetHasShrunk(t *testing.T) {

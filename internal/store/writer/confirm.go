@@ -15,8 +15,9 @@ import (
 // and the mark does not pass it. So no queue or index file has an entry for a record that
 // may be cut, and recovery can cut such records as it does a torn tail.
 
-// maxUnconfirmed bounds the batches that wait for confirmation. Beyond it, appends wait.
-const maxUnconfirmed = 1 << 18
+// maxUnconfirmed bounds the queue entries and keys that wait for confirmation, together with their
+// batches. Beyond it, appends wait. It is below maxUnwritten, so a checkpoint can always make room.
+const maxUnconfirmed = maxUnwritten / 2
 
 type confirmation struct {
 	// offset is checkpoint.Unbounded while records need no confirmation. It changes under mu.
@@ -24,12 +25,13 @@ type confirmation struct {
 	moved  notify.Signal // offset has moved, or the store is held
 	// waiting is the batches that end after offset, in log order. It is guarded by mu.
 	waiting []unconfirmed
-	backlog atomic.Int64 // its length
+	backlog atomic.Int64 // the sum of their weights
 }
 
 // unconfirmed is the end of a batch, and the state of the store before that batch.
 type unconfirmed struct {
 	end       int64
+	weight    int64 // see maxUnconfirmed
 	tip       checkpoint.Tip
 	delivered checkpoint.Delivered
 }
@@ -42,7 +44,7 @@ func (d *Dispatcher) startConfirming() {
 	}
 	c.offset.Store(state.Confirmed)
 	if state.Mark.End < d.tip.End {
-		c.waiting = []unconfirmed{{d.tip.End, state.Mark, state.Delivered}}
+		c.waiting = []unconfirmed{{end: d.tip.End, tip: state.Mark, delivered: state.Delivered}}
 	}
 	d.showConfirmed()
 }
@@ -75,9 +77,9 @@ func (d *Dispatcher) RequireConfirmation() {
 func (d *Dispatcher) showConfirmed() {
 	c := &d.confirmation
 	for len(c.waiting) > 0 && c.waiting[0].end <= d.Confirmed() {
+		c.backlog.Add(-c.waiting[0].weight)
 		c.waiting = c.waiting[1:]
 	}
-	c.backlog.Store(int64(len(c.waiting)))
 	limit := int64(checkpoint.Unbounded)
 	if d.Confirmed() != checkpoint.Unbounded {
 		tip, _ := d.confirmedTip()

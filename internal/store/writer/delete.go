@@ -29,7 +29,7 @@ func (d *Dispatcher) DeleteTopic(ctx context.Context, topic string, now int64) e
 	if err := d.Append(ctx, batch, now); err != nil {
 		return err
 	}
-	return d.checkpointUntil(ctx, func() bool {
+	return d.checkpointUntil(ctx, batch.Span().To, func() bool {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		return d.deleting[topic] != batch.Span().To
@@ -40,17 +40,23 @@ func (d *Dispatcher) DeleteTopic(ctx context.Context, topic string, now int64) e
 func (d *Dispatcher) lockFor(ctx context.Context, b *Batch) error {
 	d.mu.Lock()
 	for d.blocks(b) {
+		end := d.lastTombstone()
 		d.mu.Unlock()
-		if err := d.checkpointUntil(ctx, func() bool {
+		if err := d.checkpointUntil(ctx, end, func() bool {
 			d.mu.Lock()
 			defer d.mu.Unlock()
-			return !d.blocks(b)
+			return !d.blocks(b) || d.lastTombstone() > end
 		}); err != nil {
 			return err
 		}
 		d.mu.Lock()
 	}
 	return nil
+}
+
+// lastTombstone returns the end of the newest tombstone whose topic is not gone yet. There must be one.
+func (d *Dispatcher) lastTombstone() int64 {
+	return slices.Max(slices.Collect(maps.Values(d.deleting)))
 }
 
 func (d *Dispatcher) blocks(b *Batch) bool {

@@ -218,11 +218,15 @@ func (d *Dispatcher) checkpointLoop(ctx context.Context) {
 // Checkpoint returns once queues and index are durable for all that has been appended.
 func (d *Dispatcher) Checkpoint(ctx context.Context) error {
 	end := d.Writer.Appended()
-	return d.checkpointUntil(ctx, func() bool { return d.State().Derived.End >= end })
+	return d.checkpointUntil(ctx, end, func() bool { return d.State().Derived.End >= end })
 }
 
 // checkpointUntil requests checkpoints, without pauses between them, until done is true.
-func (d *Dispatcher) checkpointUntil(ctx context.Context, done func() bool) error {
+// That takes a mark at end, and so the log's confirmation up to there.
+func (d *Dispatcher) checkpointUntil(ctx context.Context, end int64, done func() bool) error {
+	if err := d.waitConfirmed(ctx, end); err != nil {
+		return err
+	}
 	for {
 		roundDone := d.roundDone.Next()
 		if done() {
@@ -239,10 +243,6 @@ func (d *Dispatcher) checkpointUntil(ctx context.Context, done func() bool) erro
 
 // requestRound wakes the workers, and waits on a channel from d.roundDone.
 func (d *Dispatcher) requestRound(ctx context.Context, done <-chan struct{}) error {
-	// A round can't move the mark past the confirm offset.
-	if err := d.waitConfirmed(ctx, d.Writer.Appended()); err != nil {
-		return err
-	}
 	d.logSyncer.bell.Ring()
 	select {
 	case <-done:

@@ -282,7 +282,7 @@ func (d *Dispatcher) commit(b *Batch, records []byte) error {
 			item.target.Append(consumequeue.Entry{LogOffset: item.LogOffset, Size: int32(item.Size), TagCode: item.route.TagCode(b.StoreTime)})
 		}
 	}
-	before := unconfirmed{start + int64(len(records)), d.tip, d.delivered}
+	before := unconfirmed{start + int64(len(records)), int64(1 + len(b.Items) + len(b.hashes)), d.tip, d.delivered}
 	d.tip = checkpoint.Tip{End: before.end, Last: b.Items[len(b.Items)-1].LogOffset, Time: max(b.StoreTime, d.tip.Time)}
 	if b.Delivers.Level > 0 {
 		d.delivered = d.delivered.With(b.Delivers)
@@ -291,6 +291,7 @@ func (d *Dispatcher) commit(b *Batch, records []byte) error {
 	}
 	if d.Confirmed() != checkpoint.Unbounded {
 		d.confirmation.waiting = append(d.confirmation.waiting, before)
+		d.confirmation.backlog.Add(before.weight)
 		d.showConfirmed()
 	}
 	d.Writer.Publish()

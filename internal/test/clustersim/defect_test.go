@@ -21,7 +21,7 @@ var defects = map[string][]patch{
 		{store + "epoch/epoch.go", "With(next Epoch) List {", "With(next Epoch) List {\nif len(l) > 0 && next.Start <= l.Last().Start {\nreturn l\n}\n"},
 		// RocketMQ has neither of Silo's further guards: the marker, and the comparison of the last record.
 		{store + "engine/control.go", "\tbatch := writer.NewBatch()\n", "\tif true {\nreturn nil\n}\nbatch := writer.NewBatch()\n"},
-		{store + "replication/follower.go", "\tf.received, f.done = tip.Last, tip.Last\n", "\tif true {\nreturn nil\n}\n"},
+		{store + "replication/agree.go", "\tcase last != nil && last.LogOffset()", "\tcase false && last.LogOffset()"},
 	},
 }
 

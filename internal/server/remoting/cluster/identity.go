@@ -99,9 +99,9 @@ func (m *Member) register(ctx context.Context) error {
 	}
 	id := m.id.Load()
 	// What one of two brokers with the same id has confirmed, the other may lack when it is elected.
-	if addr, err := m.liveAddr(ctx, id); err != nil {
+	if alive, err := m.liveBrokers(ctx); err != nil {
 		return err
-	} else if addr != "" && addr != m.Addr {
+	} else if addr := alive[id]; addr != "" && addr != m.Addr {
 		return fmt.Errorf("the broker at %s has this one's id, %d; if this directory is a copy of that one, remove its %s and start again", addr, id, checkpoint.IdentityFile)
 	}
 	_, err := m.call(ctx, m.request(wire.RegisterAtController, wire.Int("brokerId", id), wire.Text("brokerAddress", m.Addr)))

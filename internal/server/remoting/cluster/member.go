@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,6 +61,8 @@ type Member struct {
 	following int
 	// unfit keeps the broker from being elected. It lasts until the store follows a master again.
 	unfit bool
+	// backoff is the pause after the store's next failure.
+	backoff time.Duration
 
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
@@ -144,7 +145,7 @@ func (m *Member) run(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case err == nil:
-			since, logged = time.Time{}, ""
+			since, logged, m.backoff = time.Time{}, "", 0
 		case since.IsZero():
 			since, pause = began, hurryInterval/10
 		case time.Since(since) < quietTime:
@@ -206,8 +207,10 @@ func (m *Member) checkStore(ctx context.Context) error {
 		if err := m.reopen(ctx, &cut.Offset); err != nil {
 			return fmt.Errorf("cutting the log at offset %d, from where the master's differs: %w", cut.Offset, err)
 		}
-	} else if m.term != nil && (errors.Is(err, fault.ErrEnded) || m.term.stuck.Load()) {
-		return m.resign(ctx, cmp.Or(err, errStuck))
+	} else if errors.Is(err, fault.ErrEnded) {
+		return m.resign(ctx, err)
+	} else if m.term != nil && m.term.stuck.Load() {
+		return m.resign(ctx, errStuck)
 	}
 	return nil
 }
@@ -221,7 +224,7 @@ func (m *Member) reopen(ctx context.Context, cut *int64) error {
 	running, err := m.Reopen(ctx, engine.Control{Cut: cut})
 	if m.closed = err != nil; m.closed {
 		m.controllers.setBeating(false)
-		sleep(ctx, nil, time.Second) // an attempt may read the whole log
+		m.pause(ctx)
 		return fmt.Errorf("the store can't be opened again: %w", err)
 	}
 	m.running.Store(running)
@@ -229,15 +232,25 @@ func (m *Member) reopen(ctx context.Context, cut *int64) error {
 	return nil
 }
 
-// resign gives up the broker's term. The next step then asks for an election.
+// resign gives up the broker's role, and opens its store again. If it was the master, the next step asks for an election.
 func (m *Member) resign(ctx context.Context, cause error) error {
-	m.Logger.Error("the broker gives up being the master", "masterEpoch", m.group.epoch, "cause", cause)
-	m.running.Load().Store.Depose()
+	m.Logger.Error("the broker gives up its role, and opens its store again", "masterEpoch", m.group.epoch, "cause", cause)
+	m.running.Load().Store.Depose() // at once: the controller is about to elect another
 	m.controllers.setBeating(false)
 	if err := m.reopen(ctx, nil); err != nil {
 		return err
 	}
+	m.pause(ctx)
 	return errUnsettled
+}
+
+// maxBackoff bounds the pause between attempts while the store keeps failing.
+const maxBackoff = time.Minute
+
+// pause waits longer after each failure in a row. An attempt may read the whole log, or use up an epoch.
+func (m *Member) pause(ctx context.Context) {
+	sleep(ctx, nil, m.backoff)
+	m.backoff = min(max(2*m.backoff, time.Second), maxBackoff)
 }
 
 // announce registers a replica with the name servers, once it has an id.

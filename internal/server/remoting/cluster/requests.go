@@ -111,11 +111,11 @@ func (m *Member) alterSet(ctx context.Context, masterEpoch int, wanted replicati
 	return decodeSet(answer)
 }
 
-// liveAddr returns the address at which the controller has a live broker of this group with that id, or "".
-func (m *Member) liveAddr(ctx context.Context, id int64) (string, error) {
+// liveBrokers returns the addresses of the group's brokers that the controller takes for alive, by id.
+func (m *Member) liveBrokers(ctx context.Context) (map[int64]string, error) {
 	answer, err := m.call(ctx, wire.Command{Code: wire.InSyncSets, Body: fmt.Appendf(nil, "[%q]", m.Broker.Name)})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	type replica struct {
 		ID    int64  `json:"brokerId"`
@@ -129,12 +129,13 @@ func (m *Member) liveAddr(ctx context.Context, id int64) (string, error) {
 		} `json:"replicasInfoTable"`
 	}
 	err = decodeBody(answer, &body)
+	alive := map[int64]string{}
 	for _, r := range slices.Concat(body.Groups[m.Broker.Name].In, body.Groups[m.Broker.Name].Out) {
-		if r.ID == id && r.Alive {
-			return r.Addr, err
+		if r.Alive {
+			alive[r.ID] = r.Addr
 		}
 	}
-	return "", err
+	return alive, err
 }
 
 func (m *Member) heartbeat() wire.Command {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -36,7 +38,6 @@ func (m *Member) lead(ctx context.Context, g group) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	} else if err != nil {
-		defer sleep(ctx, nil, probeInterval) // with no other candidate, it is elected again at once
 		return m.resign(ctx, err)
 	}
 	running.Node.announce(namesrv.MasterID, g.epoch)
@@ -77,7 +78,10 @@ func (m *Member) keepSet(ctx context.Context, t *term) {
 			t.adopt(set)
 			continue
 		case hasCode(err, wire.BrokerNotAlive), hasCode(err, wire.InvalidReplicas):
-			t.set.Refused()
+			alive, _ := m.liveBrokers(ctx) // the refusal does not say whom it means; without an answer, it means all
+			t.set.Refused(slices.Collect(maps.Keys(alive)))
+		case errors.Is(err, errNoLeader):
+			t.set.Unsent()
 		default:
 			// This attempt or an earlier one may have been applied, or the broker deposed. The next step finds out.
 			m.Refresh()
