@@ -37,6 +37,7 @@ func (c *Conn) Direct() bool { return len(c.unread) == 0 && c.Conn == c.Socket }
 // Close closes the socket, and makes room for another connection. It sends no TLS alert,
 // since that write could block.
 func (c *Conn) Close() error {
+	setLinger(c.Socket, -1)
 	err := c.Socket.Close()
 	if c.gate != nil && !c.closed.Swap(true) {
 		c.gate.open.Add(-1)
@@ -58,5 +59,14 @@ func limitUnsent(socket net.Conn) {
 		_ = raw.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, UnsentBytes)
 		})
+	}
+}
+
+// setLinger with 0 makes the kernel reset the connection if the process dies, and -1 undoes that.
+// RocketMQ's Java client fails its pending requests at a reset. After an orderly close it
+// waits out their timeouts, which for a parked pull is 30 seconds.
+func setLinger(socket net.Conn, seconds int) {
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(seconds) // it fails only on a socket that is closed
 	}
 }

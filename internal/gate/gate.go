@@ -106,6 +106,7 @@ func (g *Gate) Close() {
 
 func (g *Gate) admit(socket net.Conn) {
 	limitUnsent(socket)
+	setLinger(socket, 0)
 	c := &Conn{Conn: socket, Socket: socket, gate: g}
 	shares := descriptors.Shares()
 	overOwn, overAll := g.open.Add(1)-g.config.Connections, openInProcess.Add(1)-int64(shares.Connections)
