@@ -109,6 +109,7 @@ func TestAReplicaTakesOverAndTheOldMasterFollowsIt(t *testing.T) {
 	g.awaitBodies(b, "one", "two", "three")
 	st.WantEqual(t, "the identity", g.read(configB.Dir, "brokerIdentity"), "DefaultCluster#broker-a#2")
 	st.WantEqual(t, "the replica's epochs", g.read(configB.Dir, "epochFileCheckpoint"), g.read(configA.Dir, "epochFileCheckpoint"))
+	ask(t, a.Addr(), wire.AllTopics, "").WantText("RMQ_SYS_TRANS_HALF_TOPIC")
 	ask(t, b.Addr(), wire.BrokerEpochs, "").WantText(`"epoch":3`)
 	for _, each := range []*Broker{b, a} {
 		st.Must(t, each.Close())

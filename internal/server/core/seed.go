@@ -115,6 +115,12 @@ func (c *Core) seedOwnTopics(e *topicEdit, conf *brokerconf.Live, resizeTemplate
 		t.WriteQueues = t.ReadQueues
 	})
 	e.Add(record.DiscardTopic, catalog.NewTopic(record.DiscardTopic, 1))
+	if c.config.Controller != nil {
+		// A RocketMQ replica deletes the topics that its master lacks. Without these two, it deadlocks
+		// for 90 seconds if it is elected, and deposed again soon.
+		e.Add(record.HalfTopic, catalog.NewTopic(record.HalfTopic, 1))
+		e.Add(record.OpTopic, catalog.NewTopic(record.OpTopic, 1))
+	}
 	if record.ValidateTopic(c.replyTopic()) == nil { // otherwise no client could send to it
 		e.Add(c.replyTopic(), catalog.NewTopic(c.replyTopic(), 1))
 	}
