@@ -116,6 +116,8 @@ func (g *replicatedGroup) startBroker(ctx context.Context, b *groupBroker) error
 	}
 	maps.Copy(settings, g.settings)
 	if g.peer == rocketMQPeer {
+		// A new broker spins until this has passed once, which would slow the next trial down.
+		settings["transactionMetricFlushInterval"] = "1000"
 		config := rocketmq.Config{Version: rocketmq.ServerV5, JVMFlags: brokerJVM, Settings: settings}
 		java, err := rocketmq.StartBroker(ctx, filepath.Join(g.dir, b.name), config)
 		if err == nil {
