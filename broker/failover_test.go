@@ -214,6 +214,28 @@ func TestAnUncleanElectionCutsConfirmedMessagesIntoTheQuarantine(t *testing.T) {
 	st.WantVerified(t, configA.Dir)
 }
 
+func TestAGroupMovesToAnotherController(t *testing.T) {
+	old, g := newGroup(t), newGroup(t)
+	a, configA := old.join(1)
+	b, configB := old.join(2)
+	old.elect(b)
+	old.awaitSet(a, 2)
+	old.send(b, "one").WantSuccess()
+	st.Must(t, a.Close())
+	st.Must(t, b.Close())
+
+	var moved *Broker
+	for i, from := range []Config{configB, configA} {
+		config, _ := g.config()
+		config.Dir = from.Dir
+		st.Must(t, os.Remove(filepath.Join(config.Dir, "brokerIdentity")))
+		moved = start(t, config)
+		g.awaitSet(moved, i+1)
+	}
+	g.awaitBodies(moved, "one")
+	st.WantEqual(t, "the epoch", failoverOf(moved).MasterEpoch, 3)
+}
+
 func TestAGroupsDirectoryTakesNoWritesOutsideTheGroup(t *testing.T) {
 	g := newGroup(t)
 	a, config := g.join(1)

@@ -178,7 +178,8 @@ func (m *Member) step(ctx context.Context) error {
 		m.registered = !hasCode(err, wire.UnknownBrokerName)
 		return err
 	}
-	if known := max(m.group.epoch, m.running.Load().Store.Epochs().Last().Number); g.epoch < known {
+	// A group without an election yet is no older view: Silo's controller goes on from the epoch in the heartbeats.
+	if known := max(m.group.epoch, m.running.Load().Store.Epochs().Last().Number); g.epoch > 0 && g.epoch < known {
 		m.controllers.setBeating(m.term != nil)
 		return fmt.Errorf("the controller is at master epoch %d, and this broker has seen %d; %s", g.epoch, known, newControllerCure)
 	}
