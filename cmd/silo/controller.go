@@ -53,6 +53,9 @@ It has no passwords, and trusts whoever can connect: this host, the hosts of
 		if flags.Changed("peers") && len(config.Peers) == 0 {
 			return usagef("--peers is empty") // an unset shell variable must not start a cluster of one
 		}
+		for i, peer := range config.Peers {
+			config.Peers[i] = strings.TrimSpace(peer)
+		}
 		if config.Allow, err = parseNetworks(allow); err != nil {
 			return err
 		}

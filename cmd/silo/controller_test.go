@@ -64,6 +64,7 @@ func TestControllerRefusesWrongFlags(t *testing.T) {
 		startController(t, dir, flag).ends(exitUsage, want)
 	}
 	startController(t, dir, "--peers=a;b").ends(exitFailed, "commas")
+	startController(t, dir, "--peers=127.0.0.1:1, 127.0.0.1:1").ends(exitFailed, "twice")
 	startController(t, dir, "--reset-peers").ends(exitFailed, "no controller's state")
 	entries, _ := os.ReadDir(dir)
 	st.WantEqual(t, "entries in the directory", len(entries), 0)

@@ -76,7 +76,7 @@ func Start(ctx context.Context, config Config, brokers Brokers) (*Controller, er
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	c.machine, c.close = newMachine(c.stop), sync.OnceValue(c.shutDown)
 	if err := c.start(ctx, config); err != nil {
-		err = cmp.Or(c.Err(), err) // raft does not pass on why the machine has failed
+		err = cmp.Or(c.Err(), err) // raft does not pass on why the machine or the storage has failed
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -87,7 +87,7 @@ func (c *Controller) start(ctx context.Context, config Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if c.storage, err = openStorage(config, c.logger); err != nil {
+	if c.storage, err = openStorage(config, c.logger, c.stop); err != nil {
 		return err
 	}
 	listen := cmp.Or(config.Listen, DefaultListen)

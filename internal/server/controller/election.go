@@ -6,6 +6,8 @@ import (
 	"github.com/silo/silo/internal/fault"
 )
 
+const uncleanCure = "accept the loss of acknowledged messages with mqadmin updateControllerConfig -a CONTROLLER -k enableElectUncleanMaster -v true"
+
 // sighting is what the leader knew of a group's liveness when it proposed a command.
 // Liveness is not replicated, so this is how it reaches the state machine.
 type sighting struct {
@@ -89,6 +91,5 @@ func (e *elect) choose(g Group, settings Settings) (int64, error) {
 			return id, nil
 		}
 	}
-	return 0, fault.New(ErrNoCandidate, "no member of the in-sync set of %s, which is %v, is alive; start one of them, or else accept the loss of "+
-		"acknowledged messages with mqadmin updateControllerConfig -k enableElectUncleanMaster -v true", g.Name, g.InSync)
+	return 0, fault.New(ErrNoCandidate, "no member of the in-sync set of %s, which is %v, is alive; start one of them, or else %s", g.Name, g.InSync, uncleanCure)
 }

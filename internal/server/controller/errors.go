@@ -6,7 +6,8 @@ import "errors"
 // or with an error of no kind at all, may still take effect.
 var ErrNotLeader = errors.New("this controller is not the leader")
 
-// The kinds of refusal. A request that is refused with one of them has changed nothing, and never will.
+// The kinds of refusal. A request that is refused with one of them has changed nothing, and never will,
+// except that an election that ends with ErrNoCandidate clears a dead master.
 var (
 	ErrUnknownGroup  = errors.New("the group is unknown")
 	ErrUnregistered  = errors.New("the broker is not registered")

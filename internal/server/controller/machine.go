@@ -76,7 +76,7 @@ func newMachine(fail func(error)) *machine { return &machine{fail: fail, state: 
 func decodeVersioned(data []byte, v any) error {
 	var head struct{ Version int }
 	if err := json.Unmarshal(data, &head); err != nil {
-		return fmt.Errorf("it is damaged (%w); if this controller has peers, empty its directory, and it copies the state from them", err)
+		return fmt.Errorf("%w; %s", err, damageCure)
 	}
 	if head.Version != formatVersion {
 		return fault.New(fault.ErrUnsupported, "it has format version %d, and this release of Silo reads version %d; run a later release", head.Version, formatVersion)
@@ -110,7 +110,7 @@ func (m *machine) Snapshot() (raft.FSMSnapshot, error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	copied := m.state
-	copied.Groups = maps.Clone(copied.Groups)
+	copied.Groups, copied.Forgotten = maps.Clone(copied.Groups), maps.Clone(copied.Forgotten)
 	return snapshot(copied), m.broken
 }
 
@@ -137,6 +137,12 @@ func (m *machine) group(name string) (Group, bool) {
 	defer m.mu.RUnlock()
 	g, known := m.state.Groups[name]
 	return g, known
+}
+
+func (m *machine) groupOrNew(cluster, name string) Group {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.state.groupOrNew(cluster, name)
 }
 
 func (m *machine) groups() []Group {

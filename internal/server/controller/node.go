@@ -67,10 +67,12 @@ func startNode(ctx context.Context, s *storage, m *machine, p *peers, logger *sl
 		<-started
 		return n.raft.State() == raft.Leader && n.raft.CurrentTerm() == term && slices.Contains(n.members(), string(id))
 	})
-	var err error
-	if n.raft, err = raft.NewRaft(config, m, s.log, s.stable, s.snapshots, n.transport); err != nil {
+	if err := catchDamage(func() (err error) {
+		n.raft, err = raft.NewRaft(config, m, s.log, s.stable, s.snapshots, n.transport)
+		return err
+	}); err != nil {
 		_ = n.transport.Close() // it never fails
-		return nil, fmt.Errorf("the controller's state can't be loaded: %w", err)
+		return nil, fmt.Errorf("the controller's state can't be loaded (%w); %s", err, damageCure)
 	}
 	return n, nil
 }

@@ -297,7 +297,7 @@ func (p *peers) findSelf(ctx context.Context, listen string, members []string) e
 	case len(own) == 1:
 		p.setSelf(own[0])
 	case len(p.addresses) > 0:
-		return fault.Invalid("no address in --peers (%s) leads to this controller, which listens on %s; list every controller in --peers, this one too", strings.Join(p.addresses, ","), listen)
+		return fault.Invalid("no address in --peers (%s) leads to this controller, which listens on %s; list every controller in --peers, this one too, and check --listen", strings.Join(p.addresses, ","), listen)
 	}
 	p.open.Store(true)
 	return nil

@@ -88,12 +88,10 @@ func (c *Controller) read(ctx context.Context, name string, unknown error) (g Gr
 
 // NextID returns the id that a new broker of the group should claim.
 func (c *Controller) NextID(ctx context.Context, cluster, name string) (int64, error) {
-	g, err := c.Group(ctx, name)
-	if errors.Is(err, ErrUnknownGroup) {
-		return 1, nil
-	} else if err != nil {
+	if _, err := c.node.confirm(ctx); err != nil {
 		return 0, err
 	}
+	g := c.machine.groupOrNew(cluster, name)
 	return g.NextID, g.checkCluster(cluster)
 }
 

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 const (
 	maxGroups          = 1024
 	maxBrokersPerGroup = 64
-	maxBrokerID        = math.MaxInt32
 )
 
 // state is what raft replicates. Its JSON is the format of a snapshot.
@@ -21,9 +19,21 @@ type state struct {
 	Version  int              `json:"version"`
 	Settings Settings         `json:"settings"`
 	Groups   map[string]Group `json:"groups"`
+	// Forgotten has the next id of up to maxGroups groups that were removed. If their ids were given
+	// out again, a former broker that came back would be taken for a member, and could be elected.
+	Forgotten map[string]int64 `json:"forgotten,omitempty"`
 }
 
-func newState() state { return state{Version: formatVersion, Groups: map[string]Group{}} }
+func newState() state {
+	return state{Version: formatVersion, Groups: map[string]Group{}, Forgotten: map[string]int64{}}
+}
+
+func (s *state) groupOrNew(cluster, name string) Group {
+	if g, known := s.Groups[name]; known {
+		return g
+	}
+	return Group{Cluster: cluster, Name: name, NextID: max(s.Forgotten[name], 1)}
+}
 
 // Settings is what can be changed while the controllers run.
 type Settings struct {
@@ -99,27 +109,25 @@ type claimID struct {
 }
 
 func (c *claimID) apply(s *state, name string) error {
-	g, known := s.Groups[name]
-	if !known {
-		g = Group{Cluster: c.Cluster, Name: name, NextID: 1}
-	}
+	g := s.groupOrNew(c.Cluster, name)
 	if err := g.checkCluster(c.Cluster); err != nil {
 		return err
 	}
 	switch {
 	case g.has(c.ID) && g.Brokers[c.ID].Claim == c.Code:
 		return nil
-	case g.has(c.ID), c.ID < 1, c.ID > maxBrokerID, !known && c.ID != 1:
-		return fault.New(ErrIDTaken, "the id %d is not free in %s; ask for the next one", c.ID, name)
-	case !known && len(s.Groups) >= maxGroups:
+	case c.ID != g.NextID:
+		return fault.New(ErrIDTaken, "the id %d is not the next free one in %s; ask for that", c.ID, name)
+	case len(g.Brokers) == 0 && len(s.Groups) >= maxGroups:
 		return fault.Invalid("the controller has %d groups, which is the limit; remove unused ones with mqadmin cleanBrokerMetadata", maxGroups)
 	case len(g.Brokers) >= maxBrokersPerGroup:
 		return fault.Invalid("%s has %d brokers, which is the limit; remove former ones with mqadmin cleanBrokerMetadata", name, maxBrokersPerGroup)
 	}
 	address, _, _ := strings.Cut(c.Code, ";")
 	g.put(c.ID, Broker{Address: address, Claim: c.Code})
-	g.NextID = max(g.NextID, c.ID+1)
+	g.NextID++
 	s.Groups[name] = g
+	delete(s.Forgotten, name)
 	return nil
 }
 
@@ -217,20 +225,32 @@ func (f *forget) apply(s *state, name string) error {
 		if !f.EvenAlive && !f.Seen.dead(id) {
 			return fault.New(ErrNotForgotten, "broker %d of %s may still be alive; stop it, and wait for its heartbeat timeout", id, name)
 		}
+		// Once its group is gone, nothing would depose it, and it would acknowledge sends beside the next master.
+		if id == g.Master && !f.Seen.dead(id) {
+			return fault.New(ErrNotForgotten, "broker %d is the master of %s, and may still be alive; stop it, or switch to another master first", id, name)
+		}
 	}
 	gone := func(id int64) bool { return slices.Contains(ids, id) }
 	g.Brokers = maps.Clone(g.Brokers)
 	maps.DeleteFunc(g.Brokers, func(id int64, _ Broker) bool { return gone(id) })
+	if len(g.Brokers) == 0 {
+		delete(s.Groups, name)
+		if len(s.Forgotten) < maxGroups {
+			s.Forgotten[name] = g.NextID
+		}
+		return nil
+	}
 	if slices.ContainsFunc(g.InSync, gone) {
-		g.InSync = slices.DeleteFunc(slices.Clone(g.InSync), gone)
+		left := slices.DeleteFunc(slices.Clone(g.InSync), gone)
+		if len(left) == 0 {
+			return fault.New(ErrNotForgotten, "only the in-sync set of %s, which is %v, is known to have every acknowledged message; start one of those brokers, or else %s", name, g.InSync, uncleanCure)
+		}
+		g.InSync = left
 		g.SetEpoch++
 	}
 	if gone(g.Master) {
 		g.clearMaster()
 	}
 	s.Groups[name] = g
-	if len(g.Brokers) == 0 {
-		delete(s.Groups, name)
-	}
 	return nil
 }

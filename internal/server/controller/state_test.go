@@ -76,7 +76,10 @@ func TestRules(t *testing.T) {
 		"a live one is not":            {nil, &forget{ids(2), false, alive(2)}, ErrNotForgotten, unchanged},
 		"nor an unheard one":           {nil, &forget{nil, false, unsure(3)}, ErrNotForgotten, unchanged},
 		"nor one that was just chosen": {nil, &forget{ids(1), false, stale}, ErrNotForgotten, unchanged},
-		"a live master is, by force":   {nil, &forget{ids(1), true, alive(1)}, nil, "master 0 in 6, set [2] in 8"},
+		"a live replica is, by force":  {nil, &forget{ids(2), true, alive(1, 2)}, nil, "master 1 in 5, set [1] in 8"},
+		"a live master never is":       {nil, &forget{nil, true, alive(1)}, ErrNotForgotten, unchanged},
+		"a dead master is":             {nil, &forget{ids(1), false, alive(2)}, nil, "master 0 in 6, set [2] in 8"},
+		"the whole set is not":         {masterless, &forget{ids(1, 2), true, alive(3)}, ErrNotForgotten, unchanged},
 		"a dead group is forgotten":    {nil, &forget{nil, false, alive()}, nil, roles(Group{})},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -106,6 +109,13 @@ func TestAForgottenIDIsNotOfferedAgain(t *testing.T) {
 	st.Must(t, (&claimID{"c", 2, "h:2;7"}).apply(&s, "a"))
 	st.Must(t, (&forget{IDs: ids(2)}).apply(&s, "a"))
 	st.WantEqual(t, "the group", s.Groups["a"], Group{Cluster: "c", Name: "a", NextID: 3, Brokers: map[int64]Broker{1: {Address: "h:1", Claim: "h:1;7"}}})
+	st.WantError(t, (&claimID{"c", 2, "x"}).apply(&s, "a"), ErrIDTaken)
+
+	st.Must(t, (&forget{}).apply(&s, "a"))
+	st.WantEqual(t, "the next id after the whole group", s.groupOrNew("d", "a").NextID, 3)
+	st.WantError(t, (&claimID{"d", 1, "x"}).apply(&s, "a"), ErrIDTaken)
+	st.Must(t, (&claimID{"d", 3, "x"}).apply(&s, "a"))
+	st.WantEqual(t, "forgotten groups", len(s.Forgotten), 0)
 }
 
 func TestTheStateIsBounded(t *testing.T) {
@@ -117,7 +127,7 @@ func TestTheStateIsBounded(t *testing.T) {
 	for id := range int64(maxBrokersPerGroup) {
 		st.Must(t, (&claimID{"c", id + 1, "x"}).apply(&s, "0"))
 	}
-	st.WantError(t, (&claimID{"c", 100, "x"}).apply(&s, "0"), fault.ErrInvalid, "cleanBrokerMetadata")
+	st.WantError(t, (&claimID{"c", maxBrokersPerGroup + 1, "x"}).apply(&s, "0"), fault.ErrInvalid, "cleanBrokerMetadata")
 	for _, name := range []string{"", "a\n", "\xff", string(make([]byte, maxNameBytes+1))} {
 		st.WantError(t, checkNames("fine", name), fault.ErrInvalid)
 	}

@@ -11,12 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/vfs"
@@ -26,7 +23,6 @@ const (
 	databaseName  = "controller.db"
 	snapshotsName = "snapshots" // raft's choice
 	keptSnapshots = 2
-	lockTime      = 100 * time.Millisecond
 	idKey         = "SiloNodeID"
 )
 
@@ -41,7 +37,8 @@ type storage struct {
 
 func newID() string { return strings.ToLower(rand.Text()[:16]) }
 
-func openStorage(config Config, logger *slog.Logger) (*storage, error) {
+// openStorage returns a storage that calls fail when it can no longer be relied on.
+func openStorage(config Config, logger *slog.Logger, fail func(error)) (*storage, error) {
 	if config.Memory != nil {
 		return config.Memory.open(), nil
 	}
@@ -52,15 +49,13 @@ func openStorage(config Config, logger *slog.Logger) (*storage, error) {
 	if err := vfs.MkdirSynced(vfs.OS, filepath.Clean(dir)); err != nil {
 		return nil, err
 	}
-	db, err := raftboltdb.New(raftboltdb.Options{Path: filepath.Join(dir, databaseName), BoltOptions: &bbolt.Options{Timeout: lockTime}, MsgpackUseNewTimeFormat: true})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, fmt.Errorf("another controller is running on %s; stop it, or give this one a directory of its own", dir)
-	} else if err != nil {
-		return nil, fmt.Errorf("%s can't be opened; if it is damaged and this controller has peers, empty the directory, and it copies the state from them: %w", filepath.Join(dir, databaseName), err)
+	db, err := openDatabase(filepath.Join(dir, databaseName), fail)
+	if err != nil {
+		return nil, err
 	}
 	s := &storage{log: db, stable: db, close: db.Close}
 	if s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(dir, keptSnapshots, raftLogger(logger)); err == nil {
-		err = s.loadID(dir)
+		err = catchDamage(func() error { return s.loadID(dir) })
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -114,14 +109,16 @@ func ResetPeers(dir string, logger *slog.Logger) (err error) {
 	if _, err := os.Stat(filepath.Join(dir, databaseName)); err != nil {
 		return fmt.Errorf("%s holds no controller's state: %w", dir, err)
 	}
-	s, err := openStorage(Config{Dir: dir}, logger)
+	s, err := openStorage(Config{Dir: dir}, logger, func(error) {}) // RecoverCluster returns such errors
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.close()) }()
 	id := newID()
 	_, unused := raft.NewInmemTransport(raft.ServerAddress(id))
-	if err := raft.RecoverCluster(raftConfig(id, logger), newMachine(func(error) {}), s.log, s.stable, s.snapshots, unused, voters(id)); err != nil {
+	if err := catchDamage(func() error {
+		return raft.RecoverCluster(raftConfig(id, logger), newMachine(func(error) {}), s.log, s.stable, s.snapshots, unused, voters(id))
+	}); err != nil {
 		return fmt.Errorf("the peers of %s can't be reset: %w", dir, err)
 	}
 	return s.stable.Set([]byte(idKey), []byte(id))

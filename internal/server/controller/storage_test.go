@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"bytes"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -60,6 +61,45 @@ func TestALogOfALaterReleaseIsRefused(t *testing.T) {
 	st.Must(t, node.Close())
 	_, err := startOn(t, dir)
 	st.WantError(t, err, fault.ErrUnsupported, "later release")
+}
+
+func TestDamageIsNamedWithItsCure(t *testing.T) {
+	good := t.TempDir()
+	node := mustStartOn(t, good)
+	formGroup(t, node)
+	st.Must(t, node.Close())
+	data, err := os.ReadFile(filepath.Join(good, databaseName))
+	st.Must(t, err)
+	metaPages := 2 * os.Getpagesize()
+	for name, damaged := range map[string][]byte{
+		"cut short":       data[:metaPages],
+		"zeroed":          append(bytes.Clone(data[:metaPages]), make([]byte, len(data)-metaPages)...),
+		"one bit flipped": bytes.ReplaceAll(data, []byte(`"inSync":[1,2]`), []byte(`"inSync":[1,3]`)),
+	} {
+		dir := t.TempDir()
+		st.Must(t, os.WriteFile(filepath.Join(dir, databaseName), damaged, 0o600))
+		if _, err := startOn(t, dir); err == nil || !strings.Contains(err.Error(), damageCure) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+
+	st.Must(t, ResetPeers(good, slog.New(slog.DiscardHandler))) // which leaves the state in a snapshot alone
+	st.Must(t, mustStartOn(t, good).Close())
+	st.Must(t, os.RemoveAll(filepath.Join(good, snapshotsName)))
+	if _, err := startOn(t, good); err == nil || !strings.Contains(err.Error(), damageCure) {
+		t.Errorf("without its snapshots: got %v", err)
+	}
+}
+
+func TestAFailedWriteStopsTheNode(t *testing.T) {
+	node := mustStartOn(t, t.TempDir())
+	st.Must(t, node.storage.close())
+	st.WantError(t, node.Configure(t.Context(), Settings{}), ErrNotLeader)
+	<-node.Done()
+	if err := node.Err(); err == nil || !strings.Contains(err.Error(), "free space") {
+		t.Errorf("got %v", err)
+	}
+	st.Must(t, node.Close())
 }
 
 func TestOthersDirectoriesAreLeftAlone(t *testing.T) {
