@@ -16,7 +16,7 @@ import (
 	"github.com/silo/silo/internal/test/wiretest"
 )
 
-func startController(t *testing.T, dir string, flags ...string) *process {
+func spawnController(t *testing.T, dir string, flags ...string) *process {
 	p := &process{t: t, cmd: exec.CommandContext(t.Context(), "silo", append([]string{"controller", dir, "--json", "--listen=127.0.0.1:0"}, flags...)...)}
 	p.cmd.Stderr = &p.stderr
 	output, err := p.cmd.StdoutPipe()
@@ -32,7 +32,7 @@ func TestControllerServesAndKeepsItsStateThroughAKill(t *testing.T) {
 	dir := t.TempDir()
 	var serving struct{ ControllerAddr, HTTPAddr string }
 	start := func() *process {
-		p := startController(t, dir, "--http=127.0.0.1:0").expect("controllerAddr")
+		p := spawnController(t, dir, "--http=127.0.0.1:0").expect("controllerAddr")
 		st.Must(t, json.Unmarshal(p.lines.Bytes(), &serving))
 		return p
 	}
@@ -41,7 +41,7 @@ func TestControllerServesAndKeepsItsStateThroughAKill(t *testing.T) {
 	for _, code := range []wire.Code{wire.ApplyBrokerID, wire.ElectMaster} {
 		c.Ask(wiretest.Request(code, "", "clusterName", "c", "brokerName", "a", "brokerId", 1, "appliedBrokerId", 1, "registerCheckCode", "one:1;5")).WantSuccess()
 	}
-	startController(t, dir).ends(exitFailed, "another controller is running")
+	spawnController(t, dir).ends(exitFailed, "another controller is running")
 	first.signal(syscall.SIGKILL).ends(-1, "a master is elected")
 
 	second := start()
@@ -54,18 +54,18 @@ func TestControllerServesAndKeepsItsStateThroughAKill(t *testing.T) {
 		}
 	}
 	second.signal(syscall.SIGTERM).ends(exitOK, "stopped cleanly")
-	startController(t, dir, "--reset-peers").expect(`{"members":1}`).ends(exitOK, "")
+	spawnController(t, dir, "--reset-peers").expect(`{"members":1}`).ends(exitOK, "")
 }
 
 func TestControllerRefusesWrongFlags(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	for flag, want := range map[string]string{"--allow=10.0.0.*": "10.0.0.0/24", "--peers=": "--peers is empty", "--config=x": "no --config"} {
-		startController(t, dir, flag).ends(exitUsage, want)
+		spawnController(t, dir, flag).ends(exitUsage, want)
 	}
-	startController(t, dir, "--peers=a;b").ends(exitFailed, "commas")
-	startController(t, dir, "--peers=127.0.0.1:1, 127.0.0.1:1").ends(exitFailed, "twice")
-	startController(t, dir, "--reset-peers").ends(exitFailed, "no controller's state")
+	spawnController(t, dir, "--peers=a;b").ends(exitFailed, "commas")
+	spawnController(t, dir, "--peers=127.0.0.1:1, 127.0.0.1:1").ends(exitFailed, "twice")
+	spawnController(t, dir, "--reset-peers").ends(exitFailed, "no controller's state")
 	entries, _ := os.ReadDir(dir)
 	st.WantEqual(t, "entries in the directory", len(entries), 0)
 }

@@ -115,6 +115,7 @@ func TestTheLogIsCutAndANewNodeGetsASnapshot(t *testing.T) {
 		st.WantEqual(c, "entries", last-first+1, keptEntries)
 		c.kill(1)
 		c.startAll(1, 2, 3)
+		st.WantEqual(c, "raft's complaints", c.count("raft:"), 0)
 		c.beat(1)
 		c.kill(1)
 		c.wantRoles(formed)

@@ -132,9 +132,9 @@ func raftLogger(logger *slog.Logger) hclog.Logger {
 
 type logSink struct{ logger *slog.Logger }
 
-// routineErrors are parts of the messages that raft logs while a peer is away or the leader changes.
+// routineErrors are parts of the messages that raft logs while a peer is away or needs a snapshot, or the leader changes.
 // keepMembers and followLeadership log those events once.
-var routineErrors = []string{"heartbeat", "appendEntries", "RPC", "incoming command", "flush response", "send snapshot", "install snapshot", "accept connection", "newer term"}
+var routineErrors = []string{"heartbeat", "appendEntries", "RPC", "incoming command", "flush response", "send snapshot", "install snapshot", "accept connection", "newer term", "get log"}
 
 func (s *logSink) Accept(_ string, severity hclog.Level, message string, args ...any) {
 	level := slog.LevelDebug
