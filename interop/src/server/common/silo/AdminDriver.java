@@ -41,6 +41,7 @@ public final class AdminDriver {
     private final Map<String, DefaultMQProducer> producers = new HashMap<>();
     private final Map<String, DefaultMQPushConsumer> consumers = new HashMap<>();
     private final Map<String, List<String>> received = new HashMap<>();
+    private final Map<String, Traffic> traffic = new HashMap<>();
 
     public static void main(String[] args) throws Exception {
         PrintStream answers = System.out;
@@ -79,6 +80,12 @@ public final class AdminDriver {
             case "commit" -> consumers.get(args.get(0)).getDefaultMQPushConsumerImpl().persistConsumerOffset();
             case "stop" -> consumers.remove(args.get(0)).shutdown();
             case "close" -> producers.remove(namesrv).shutdown();
+            case "openTraffic" -> traffic.put(args.get(0), new Traffic(namesrv, args.get(0)));
+            case "produceTraffic" -> traffic.get(args.get(0)).produce(Integer.parseInt(args.get(1)), Integer.parseInt(args.get(2)));
+            case "haltTraffic" -> traffic.get(args.get(0)).halt();
+            case "consumeTraffic" -> traffic.get(args.get(0)).consume();
+            case "reportTraffic" -> System.out.print(traffic.get(args.get(0)).report());
+            case "closeTraffic" -> traffic.remove(args.get(0)).close();
             default -> throw new IllegalArgumentException("no operation " + op);
         }
     }
