@@ -29,13 +29,8 @@ func (w *world) audit() error {
 	owed := w.await(patience, w.ledger.checkNothingIsOwed) // the log may show why it is, so this is reported last
 	w.load.stop()
 
-	var log commitLog
-	if err := w.await(patience, func() (err error) {
-		if log, err = w.commonLog(); err != nil {
-			return err
-		}
-		return w.checkQueues(log)
-	}); err != nil {
+	log, err := w.awaitAgreement()
+	if err != nil {
 		return err
 	}
 	if err := errors.Join(w.ledger.checkSightings(log), w.ledger.checkDeliveries(log), w.ledger.checkDeletions(log), owed); err != nil {
@@ -45,6 +40,24 @@ func (w *world) audit() error {
 		return w.await(patience, w.checkRoutes)
 	}
 	return nil
+}
+
+// interimAudit finds what a later cut, deletion or lost disk would hide from the last one.
+func (w *world) interimAudit() error {
+	defer w.load.rest()()
+	_, err := w.awaitAgreement()
+	return err
+}
+
+// awaitAgreement waits until all brokers have the same log, and serve exactly its messages.
+func (w *world) awaitAgreement() (log commitLog, err error) {
+	err = w.await(patience, func() (err error) {
+		if log, err = w.commonLog(); err != nil {
+			return err
+		}
+		return w.checkQueues(log)
+	})
+	return log, err
 }
 
 // commitLog is a broker's records, in order.
@@ -112,9 +125,7 @@ func (w *world) commonLog() (common commitLog, err error) {
 		}
 		for j := range min(len(log), len(common)) {
 			if !bytes.Equal(log[j], common[j]) {
-				err := fmt.Errorf("the logs have diverged: %v has %s, and %v has %s", w.brokers[0], describe(common[j]), n, describe(log[j]))
-				w.fail(err) // both are in sync, so no wait can cure it
-				return nil, err
+				return nil, fmt.Errorf("the logs have diverged: %v has %s, and %v has %s", w.brokers[0], describe(common[j]), n, describe(log[j]))
 			}
 		}
 		if len(log) != len(common) || h.End != epochs.End || !slices.Equal(h.Epochs, epochs.Epochs) {

@@ -111,11 +111,8 @@ func (w *world) run() error {
 
 func (w *world) story() error {
 	for round := 0; round < roundsPerSeed && w.ctx.Err() == nil; round++ {
-		// Some rounds begin while the group still recovers from the last one, or still forms.
-		if !w.dice.oneIn(4) {
-			if err := w.awaitWhole(); err != nil {
-				return err
-			}
+		if err := w.betweenRounds(); err != nil {
+			return err
 		}
 		sleep(w.ctx, w.dice.upTo(500*time.Millisecond))
 		w.trace.add("fault", "round %d", round+1)
@@ -124,4 +121,15 @@ func (w *world) story() error {
 		}
 	}
 	return w.audit()
+}
+
+// betweenRounds lets some rounds begin while the group still recovers from the last one, or still forms.
+func (w *world) betweenRounds() error {
+	if w.dice.oneIn(4) {
+		return nil
+	}
+	if err := w.awaitWhole(); err != nil || !w.dice.oneIn(6) {
+		return err
+	}
+	return w.interimAudit()
 }
