@@ -67,8 +67,8 @@ var callKinds = []func(simfs.Call) bool{
 	},
 }
 
-// from returns a kind that matches every call from the first whose path has some text.
-func from(text string) func(simfs.Call) bool {
+// callsFrom returns a kind that matches every call from the first whose path has some text.
+func callsFrom(text string) func(simfs.Call) bool {
 	seen := false
 	return func(c simfs.Call) bool {
 		seen = seen || strings.Contains(strings.ToLower(c.Path), text)
@@ -76,7 +76,7 @@ func from(text string) func(simfs.Call) bool {
 	}
 }
 
-func all(ends []func()) func() {
+func together(ends []func()) func() {
 	return func() {
 		for _, end := range ends {
 			end()
@@ -95,7 +95,7 @@ func (w *world) outage(how event, nodes ...*node) fault {
 		for _, n := range nodes {
 			ends = append(ends, n.takeDown(how))
 		}
-		return all(ends)
+		return together(ends)
 	}}
 }
 
@@ -110,7 +110,7 @@ func (w *world) pause(n *node) fault {
 		for _, peer := range peers {
 			ends = append(ends, w.network.Hold(n.host, peer), w.network.Hold(peer, n.host))
 		}
-		return all(ends)
+		return together(ends)
 	}}
 }
 
@@ -146,7 +146,7 @@ func (w *world) partition(n *node, others []*node, s split) fault {
 				ends = append(ends, block(other.host, n.host))
 			}
 		}
-		return all(ends)
+		return together(ends)
 	}}
 }
 

@@ -77,7 +77,7 @@ func (w *world) sideFault() func() {
 	}
 	at, nth, matches := pick(w.dice, victim, victim, w.admin.leadingController()), 1+w.dice.below(3), callKinds[0]
 	if w.isBroker(at) {
-		nth, matches = 1+w.dice.below(pick(w.dice, 4, 30)), pick(w.dice, append(callKinds, from("epoch"))...)
+		nth, matches = 1+w.dice.below(pick(w.dice, 4, 30)), pick(w.dice, append(callKinds, callsFrom("epoch"))...)
 	}
 	return func() { w.injectAtCall(f, length, at, nth, matches) }
 }
@@ -157,7 +157,7 @@ func (w *world) duringCut() {
 	heal := w.strand(master)
 	victims := pick(w.dice, []*node{master}, []*node{master}, w.brokers)
 	f, length, nth := w.outage(pick(w.dice, kills, powerCuts), victims...), w.dice.upTo(time.Second), 1+w.dice.below(40)
-	matches := from("quarantine")
+	matches := callsFrom("quarantine")
 	var faults sync.WaitGroup
 	faults.Go(func() { w.injectAtCall(f, length, master, nth, matches) })
 	heal()
