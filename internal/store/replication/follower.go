@@ -32,7 +32,8 @@ type follower struct {
 	self Candidate
 	file *epoch.File
 
-	theirs epoch.List
+	theirs    epoch.List
+	confirmed int64 // as the current frame says
 	// nextEpoch is the log offset at which the epoch file must be saved next.
 	nextEpoch int64
 	// differs is the offset of a record that an earlier connection has found to differ from the master's.
@@ -98,15 +99,10 @@ func (f *follower) take(ctx context.Context, s *stream, head epochHead) error {
 		}
 		f.received, f.done = head.Offset, head.Offset
 	}
-	// This comes before the records too, since one of them may need an earlier one confirmed.
-	confirmed := min(head.Confirmed, f.received+int64(head.Length))
-	if f.toCompare == nil {
-		f.Dispatcher.Confirm(confirmed)
-	}
+	f.confirmed = min(head.Confirmed, f.received+int64(head.Length))
 	if err := f.readFrame(ctx, s.in, int(head.Length)); err != nil || f.toCompare != nil {
 		return err
 	}
-	f.Dispatcher.Confirm(confirmed)
 	if err := f.reach(f.Dispatcher.Writer.Appended()); err != nil {
 		return err
 	}
@@ -117,9 +113,11 @@ func (f *follower) take(ctx context.Context, s *stream, head epochHead) error {
 	return f.confirm(ctx, s)
 }
 
-// reach saves the master's epochs up to a log offset. It must come after the logs have been found to
-// agree, and before a record at that offset is appended: it would otherwise count as part of an earlier epoch.
+// reach takes over the master's confirm offset, and its epochs up to a log offset. It must come after the logs
+// have been found to agree, and before a record at that offset is appended. That record would otherwise count as
+// part of an earlier epoch, and it may need an earlier record confirmed.
 func (f *follower) reach(offset int64) error {
+	f.Dispatcher.Confirm(f.confirmed)
 	if offset < f.nextEpoch {
 		return nil
 	}

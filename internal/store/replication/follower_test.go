@@ -168,6 +168,22 @@ func TestAnotherGroupsLogWithTheSameEpochIsNotCut(t *testing.T) {
 	replica.WantRange(st.Orders, 0, 9)
 }
 
+func TestAReplicaThatEndsInAnUnconfirmedTombstoneCatchesUp(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	master.Fill(st.Orders, 1)
+	master.strand(newNode(t, 3))
+	appended, deleted := master.Stats().Appended, make(chan error)
+	go func() { deleted <- master.DeleteTopic(t.Context(), st.Orders.Topic) }()
+	st.Must(t, replica.follow(master))
+	st.Eventually(t, "the tombstone's copy", func() bool { return replica.Stats().Appended > appended })
+	st.Must(t, replica.engine().FollowLeader(t.Context(), "", replication.Candidate{}, nil))
+	st.Eventually(t, "its disconnection", func() bool { return len(master.Stats().Replication.Replicas) == 0 })
+	master.grant(1)
+	st.Must(t, <-deleted)
+	master.Fill(st.Orders, 1)
+	replica.rejoin(master)
+}
+
 func TestAnEmptyReplicaStartsAtTheMastersFirstSegment(t *testing.T) {
 	master, replica := leaderAndReplica(t, replication.Policy{})
 	master.Fill(st.Orders, 14)

@@ -87,7 +87,7 @@ func (m *Member) claimID(ctx context.Context) error {
 }
 
 // newControllerCure is for a controller that has lost the group's state, or never had it.
-const newControllerCure = "check controllerAddr; to move a group to a new controller, stop its brokers, remove " + checkpoint.IdentityFile + " and " +
+const newControllerCure = "check controllerAddr; to move a group to a new controller, stop its replicas and then its master, remove " + checkpoint.IdentityFile + " and " +
 	checkpoint.EpochFile + " from each, and start the last master first"
 
 // register tells the controller where the broker is, after getting an id if it has none.

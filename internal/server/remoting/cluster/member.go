@@ -298,7 +298,7 @@ func (m *Member) assume(ctx context.Context, g group) error {
 func (m *Member) standForElection(ctx context.Context, g group) error {
 	switch {
 	case len(g.set.Members) == 0 && m.Broker.Controller.NotFirst:
-		return errors.New("the group has never had a master, and a broker that was a replica, or is an asyncLearner, does not become the first; start the master")
+		return errors.New("the group has never had a master, and a broker with brokerRole=SLAVE or asyncLearner does not become the first; start the master, or remove that key if this broker has the longest log")
 	case len(g.set.Members) > 0 && (m.unfit || !slices.Contains(g.set.Members, m.id.Load())):
 		return fmt.Errorf("the group has no master, because only its in-sync set %v is known to have every acknowledged message; start one of those brokers, "+
 			"or if their disks are lost, accept the loss with the controller's enableElectUncleanMaster", g.set.Members)

@@ -92,6 +92,9 @@ func (m *Member) electRequest(id int64, designate bool) wire.Command {
 func (m *Member) Elect(ctx context.Context, id int64) (masterEpoch int, err error) {
 	const timeout = 5 * time.Second // Silo's controller drains the master first
 	answer, err := m.controllers.ask(ctx, m.electRequest(id, true), timeout)
+	if err == nil && answer.Code == wire.SystemError { // the election may still happen
+		err = answer.Err()
+	}
 	if err != nil {
 		return 0, fault.New(core.ErrUnavailable, "%v", err)
 	}
