@@ -66,7 +66,7 @@ func (m *adminApp) planSwitch(ctx context.Context, name string, members []admin.
 	case before.BrokerName != name:
 		return admin.Handover{}, fmt.Errorf("it belongs to %s, not to %s; check --broker", before.BrokerName, name)
 	case before.RocketMQ:
-		return admin.Handover{}, errors.New("this is a RocketMQ broker, which can't be drained; use mqadmin electMaster")
+		return admin.Handover{}, errors.New("this is a RocketMQ broker, which can't be drained; stop it, or stop the producers and use mqadmin electMaster")
 	}
 	plan, err := admin.Call(ctx, m.client, master, api.SwitchMaster, core.Switch{To: to, DryRun: true})
 	handover := admin.Handover{From: master, FromEpoch: before.MasterEpoch, To: admin.Broker{Name: master.Name, ID: plan.MasterID}}
