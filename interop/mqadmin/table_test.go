@@ -3,10 +3,11 @@ package mqadmin
 // The features that Silo lacks, as its refusals name them.
 const (
 	lite       = "lite topics"
-	controller = "controller mode"
 	containers = "broker containers"
 	coldData   = "flow control for cold data"
 )
+
+const noController = "give the address of `silo controller`"
 
 // table has every subcommand of mqadmin 5.5. Its rows run in order, in the scene that setScene makes:
 //
@@ -119,14 +120,16 @@ var table = []row{
 	run("listUser -b $OTHER", "ann ~ Normal disable"),
 	run("listAcl -b $OTHER", "User:ann Custom Topic:orders [Sub] [127.0.0.1] Deny"),
 
+	// The scene has fixed roles and no controller, so these say what they need. Package controller runs them with one.
+	refused("getControllerMetaData -a $N", noController),
+	refused("getControllerConfig -a $N", noController),
+	refused("updateControllerConfig -a $N -k enableElectUncleanMaster -v true", noController),
+	refused("getSyncStateSet -a $N -b broker-a", noController),
+	refused("electMaster -a $N -b 1 -bn broker-a -c DefaultCluster", noController),
+	refused("cleanBrokerMetadata -a $N -bn broker-a -c DefaultCluster", noController),
+	refused("getBrokerEpoch -b broker-a", "not in controller mode"),
+
 	// Features that Silo lacks
-	refused("getControllerMetaData -a $N", controller),
-	refused("getControllerConfig -a $N", controller),
-	refused("updateControllerConfig -a $N -k enableElectUncleanMaster -v true", controller),
-	refused("getSyncStateSet -a $N -b broker-a", controller),
-	refused("electMaster -a $N -b 1 -bn broker-a -c DefaultCluster", controller),
-	refused("cleanBrokerMetadata -a $N -bn broker-a -c DefaultCluster", controller),
-	refused("getBrokerEpoch -b broker-a", controller),
 	refused("resetMasterFlushOffset -b $A -o 0", "syncMasterFlushOffsetWhenStartup"),
 	refused("addBroker -c $A -b broker.conf", containers),
 	refused("removeBroker -c $A -b DefaultCluster:broker-a:0", containers),
