@@ -158,7 +158,7 @@ func (c *clients) anyReads(since time.Time) error {
 	return nil
 }
 
-// stopSending returns once every send has its outcome.
+// stopSending returns once the last sends have had time for their outcomes.
 func (c *clients) stopSending(cl *cluster) {
 	_, err := fmt.Fprintln(c.input, "stop")
 	must(cl.t, err)
@@ -166,7 +166,7 @@ func (c *clients) stopSending(cl *cluster) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.events["stopped"] == 0 {
-			return errors.New("some have no outcome")
+			return errors.New("the producers have not stopped")
 		}
 		return nil
 	})

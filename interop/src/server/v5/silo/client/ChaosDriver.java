@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -68,7 +69,8 @@ public final class ChaosDriver {
                 for (Thread sender : senders) {
                     sender.join();
                 }
-                UNANSWERED.acquire(MAX_UNANSWERED);
+                // The client can miss the end of a connection, and then has no outcome for its sends until they time out.
+                UNANSWERED.tryAcquire(MAX_UNANSWERED, BACKLOG_MILLIS, TimeUnit.MILLISECONDS);
                 print(new Event("stopped", 0, 0, 0, 0, 0));
             }
         } catch (Throwable e) {
