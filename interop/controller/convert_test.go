@@ -38,22 +38,19 @@ func convert(g *group, masterKind kind) {
 	}
 	g.restartAndSwitch(master, replica)
 
-	master.stop()
+	master, replica = replica, master
 	replica.stop()
+	master.stop()
 	g.controller = startController(g.T, g.controller.kind.other())
-	obsolete := []string{"brokerIdentity"}
-	if g.controller.kind == java { // which begins at epoch 1
-		obsolete = append(obsolete, "epochFileCheckpoint", "epochFileCheckpoint.bak")
-	}
 	for _, b := range g.brokers {
 		b.overrides = nil // with the role of a replica, Silo would not stand in the first election
-		for _, name := range obsolete {
+		for _, name := range []string{"brokerIdentity", "epochFileCheckpoint", "epochFileCheckpoint.bak"} {
 			if err := os.Remove(filepath.Join(b.dir, name)); !errors.Is(err, fs.ErrNotExist) {
 				must(g.T, err)
 			}
 		}
 	}
-	g.restartAndSwitch(replica, master)
+	g.restartAndSwitch(master, replica)
 }
 
 // restartAndSwitch starts two stopped brokers as a new group, and ends with the second as its master.
