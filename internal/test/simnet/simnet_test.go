@@ -75,7 +75,8 @@ func (r *rig) reads(c net.Conn, want string, wantErr error) {
 
 func (r *rig) dials(want error) {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(r.Context(), 5*time.Second)
+	// This ends between two attempts. One that was still under way could take a place in the backlog later.
+	ctx, cancel := context.WithTimeout(r.Context(), 4500*time.Millisecond)
 	defer cancel()
 	_, err := r.client.Dial(ctx, address)
 	r.is(err, want)
