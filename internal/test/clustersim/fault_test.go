@@ -2,6 +2,7 @@ package clustersim
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -96,6 +97,16 @@ func (w *world) outage(how event, nodes ...*node) fault {
 			ends = append(ends, n.takeDown(how))
 		}
 		return together(ends)
+	}}
+}
+
+// failingDisk makes a broker's next change to its disk fail, or all of them. A store may stay
+// read-only after that, so the fault ends with a restart.
+func (w *world) failingDisk(n *node) fault {
+	calls := pick[int64](w.dice, 1, math.MaxInt64)
+	return fault{diskErrors, fmt.Sprint("fail the disk of ", n), func() func() {
+		n.current().failing.Store(calls)
+		return func() { n.takeDown(kills)() }
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/silo/silo/internal/test/hooks"
@@ -59,6 +60,8 @@ type process struct {
 
 	life, running context.Context // running also ends when the process is asked to stop
 	end, stop     context.CancelFunc
+	failing       atomic.Int64 // how many more changes to its disk fail
+	faulted       atomic.Bool  // some have
 	closed        chan struct{}
 }
 
@@ -82,7 +85,8 @@ func (n *node) start() {
 	if n.lostPower {
 		n.disk.CutPower()
 	}
-	p := &process{node: n, files: n.disk.Start(n.beforeCall), sockets: n.world.network.Start(n.host), closed: make(chan struct{})}
+	p := &process{node: n, sockets: n.world.network.Start(n.host), closed: make(chan struct{})}
+	p.files = n.disk.Start(p.beforeCall)
 	p.life, p.end = context.WithCancel(context.Background())
 	p.running, p.stop = context.WithCancel(p.life)
 	n.process, n.lostPower = p, false
@@ -112,7 +116,7 @@ func (p *process) run(ctx context.Context) {
 func (p *process) failed(what string, err error) {
 	p.node.mu.Lock() // a fault holds it until the process is dead in every way
 	defer p.node.mu.Unlock()
-	if p.alive() {
+	if p.alive() && !p.faulted.Load() {
 		p.node.world.fail(fmt.Errorf("%v does not %s: %w", p.node, what, err))
 	}
 }
@@ -189,7 +193,8 @@ func (n *node) set(t *trap) (remove func() bool) {
 }
 
 // beforeCall lets other goroutines get ahead of a sync, even if it takes no time.
-func (n *node) beforeCall(call simfs.Call) error {
+func (p *process) beforeCall(call simfs.Call) error {
+	n := p.node
 	if !call.Op.Changes() {
 		return nil
 	}
@@ -201,6 +206,11 @@ func (n *node) beforeCall(call simfs.Call) error {
 		}
 	}
 	n.springTraps(call)
+	if p.failing.Add(-1) >= 0 {
+		p.faulted.Store(true)
+		n.world.trace.add(n.name, "fails to %s %s", call.Op, call.Path)
+		return syscall.EIO
+	}
 	return nil
 }
 

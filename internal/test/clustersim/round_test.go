@@ -45,6 +45,9 @@ func (w *world) atRandom() {
 // masterFault returns a fault that is likely to depose the master.
 func (w *world) masterFault(master *node) (fault, time.Duration) {
 	short, long := w.dice.upTo(time.Second), w.timeout*9/10+w.dice.upTo(w.timeout/2)
+	if !w.async && w.dice.oneIn(12) {
+		return w.failingDisk(master), pick(w.dice, short, long)
+	}
 	switch w.dice.below(12) {
 	case 0, 1, 2:
 		return w.outage(kills, master), short
@@ -85,6 +88,9 @@ func (w *world) sideFault() func() {
 func (w *world) anyFault(n *node) fault {
 	if *slowDisks && w.isBroker(n) && w.dice.oneIn(5) {
 		return w.stall(n)
+	}
+	if !w.async && w.isBroker(n) && w.dice.oneIn(8) {
+		return w.failingDisk(n)
 	}
 	others := without(w.nodes(), n)
 	switch w.dice.below(12) {

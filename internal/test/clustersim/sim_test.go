@@ -89,4 +89,9 @@ func TestFailovers(t *testing.T) {
 		total.add(&w.tally)
 	}
 	t.Logf("seeds %d to %d, of which %d failed, in %v: %v", first, seed-1, failures, time.Since(began).Round(time.Millisecond), &total)
+	for _, e := range []event{cuts, ackedSends, reads, deliveries, ackedJobs} {
+		if total[e] == 0 && want >= quickFailovers && failures == 0 {
+			t.Errorf("the run proves too little: it has 0 %s", eventNames[e])
+		}
+	}
 }

@@ -30,6 +30,7 @@ const (
 	partitions
 	switches
 	lostDisks
+	diskErrors
 	stalls
 	trapped
 	events
@@ -39,7 +40,7 @@ var eventNames = [events]string{
 	syncFailovers: "failovers under sync flush", masterChanges: "of them to another broker", asyncFailovers: "failovers under async flush",
 	cuts: "logs cut", ackedSends: "sends acknowledged", reads: "messages read", deliveries: "delays, timers and commits delivered",
 	ackedJobs: "pops acknowledged", deletions: "topics deleted", kills: "kills", powerCuts: "power cuts", stops: "clean stops", pauses: "pauses",
-	partitions: "partitions", switches: "planned switches", stalls: "disks stalled", lostDisks: "disks lost", trapped: "faults at a chosen call",
+	partitions: "partitions", switches: "planned switches", stalls: "disks stalled", diskErrors: "failing disks", lostDisks: "disks lost", trapped: "faults at a chosen call",
 }
 
 type tally [events]int
