@@ -3,15 +3,18 @@ package controller
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/interop/rocketmq"
 	"github.com/silo/silo/interop/siloserve"
@@ -156,6 +159,33 @@ func (b *broker) files(subdirectory string) (all []byte) {
 		all = append(all, data...)
 	}
 	return all
+}
+
+// logUpTo returns the commit log, with zeros for what follows each segment's end marker. Those
+// bytes belong to no record. RocketMQ leaves a tail that it has cut there, and Silo does not copy them.
+func (b *broker) logUpTo(end int64) []byte {
+	b.g.Helper()
+	const headerBytes = 8
+	log := b.files("commitlog")
+	if int64(len(log)) < end {
+		b.g.Fatalf("%v has %d bytes of log, and claims %d", b, len(log), end)
+	}
+	log = log[:end]
+	for rest := log; len(rest) > 0; {
+		size := 0
+		if len(rest) >= headerBytes {
+			size = int(binary.BigEndian.Uint32(rest))
+		}
+		if size < headerBytes || size > len(rest) {
+			b.g.Fatalf("%v has no whole record at log offset %d", b, len(log)-len(rest))
+		}
+		if padding := rest[headerBytes:size]; binary.BigEndian.Uint32(rest[4:]) == record.MagicBlank && slices.ContainsFunc(padding, func(c byte) bool { return c != 0 }) {
+			b.g.step("%v has old bytes after the end marker at %d", b, len(log)-len(rest))
+			clear(padding)
+		}
+		rest = rest[size:]
+	}
+	return log
 }
 
 // keys returns the key of each message that the broker serves, by queue offset.

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 	"strings"
@@ -285,9 +284,11 @@ func (g *group) wantSameLogs() {
 			}
 			return nil
 		})
-		original, copied := g.master.files("commitlog"), b.files("commitlog")
-		if int64(min(len(original), len(copied))) < end || !bytes.Equal(original[:end], copied[:end]) {
-			g.Fatalf("the logs of %v and %v differ; their epochs are %v and %v", g.master, b, g.master.history(), b.history())
+		original, copied := g.master.logUpTo(end), b.logUpTo(end)
+		for i := range original {
+			if original[i] != copied[i] {
+				g.Fatalf("the logs of %v and %v differ at offset %d; their epochs are %v and %v", g.master, b, i, g.master.history(), b.history())
+			}
 		}
 		g.wantAcknowledged(b)
 	}
