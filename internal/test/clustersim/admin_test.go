@@ -124,27 +124,37 @@ func (w *world) await(limit time.Duration, check func() error) error {
 
 // awaitWhole waits until every broker is in the in-sync set, and has caught up with the master.
 func (w *world) awaitWhole() error {
-	return w.await(patience, func() error {
-		g, err := w.admin.group()
-		if err != nil {
-			return err
-		}
-		if len(g.InSync) != len(w.brokers) {
-			return fmt.Errorf("the in-sync set of %v is %v", g.master, g.InSync)
-		}
-		lead, err := w.admin.history(g.master)
-		if err != nil {
-			return err
-		}
-		for _, n := range without(w.brokers, g.master) {
-			if h, err := w.admin.history(n); err != nil {
-				return err
-			} else if h.End < lead.End {
-				return fmt.Errorf("%v has the log up to %d, and its master %v up to %d", n, h.End, g.master, lead.End)
-			}
-		}
+	err := w.await(patience, w.checkWhole)
+	if err == nil {
 		return nil
-	})
+	}
+	// A replica may be stuck because it can't tell where its log parted from the master's.
+	if _, cause := w.commonLog(); errors.Is(cause, errDiverged) {
+		return fmt.Errorf("%w; %w", err, cause)
+	}
+	return err
+}
+
+func (w *world) checkWhole() error {
+	g, err := w.admin.group()
+	if err != nil {
+		return err
+	}
+	if len(g.InSync) != len(w.brokers) {
+		return fmt.Errorf("the in-sync set of %v is %v", g.master, g.InSync)
+	}
+	lead, err := w.admin.history(g.master)
+	if err != nil {
+		return err
+	}
+	for _, n := range without(w.brokers, g.master) {
+		if h, err := w.admin.history(n); err != nil {
+			return err
+		} else if h.End < lead.End {
+			return fmt.Errorf("%v has the log up to %d, and its master %v up to %d", n, h.End, g.master, lead.End)
+		}
+	}
+	return nil
 }
 
 // awaitOtherMaster gives up after a while: the set may have no other member.

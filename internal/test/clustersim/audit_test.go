@@ -108,9 +108,12 @@ func (n *node) readLog() (log commitLog, err error) {
 	return log, nil
 }
 
+var errDiverged = errors.New("the logs have diverged")
+
 // commonLog returns an error unless all brokers have the same records and epochs.
 func (w *world) commonLog() (common commitLog, err error) {
 	var epochs history
+	var uneven error // a divergence says more, so the other brokers are compared first
 	for i, n := range w.brokers {
 		h, err := w.admin.history(n)
 		if err != nil {
@@ -125,14 +128,14 @@ func (w *world) commonLog() (common commitLog, err error) {
 		}
 		for j := range min(len(log), len(common)) {
 			if !bytes.Equal(log[j], common[j]) {
-				return nil, fmt.Errorf("the logs have diverged: %v has %s, and %v has %s", w.brokers[0], describe(common[j]), n, describe(log[j]))
+				return nil, fmt.Errorf("%w: %v has %s, and %v has %s", errDiverged, w.brokers[0], describe(common[j]), n, describe(log[j]))
 			}
 		}
 		if len(log) != len(common) || h.End != epochs.End || !slices.Equal(h.Epochs, epochs.Epochs) {
-			return nil, fmt.Errorf("%v has %d records and %+v, but %v has %d and %+v", w.brokers[0], len(common), epochs, n, len(log), h)
+			uneven = fmt.Errorf("%v has %d records and %+v, but %v has %d and %+v", w.brokers[0], len(common), epochs, n, len(log), h)
 		}
 	}
-	return common, nil
+	return common, uneven
 }
 
 // checkQueues pulls every queue from every broker.
