@@ -236,6 +236,17 @@ func TestAGroupMovesToAnotherController(t *testing.T) {
 	st.WantEqual(t, "the epoch", failoverOf(moved).MasterEpoch, 3)
 }
 
+func TestAReplicaWithAnotherAccountIsToldTheCure(t *testing.T) {
+	g := newGroup(t)
+	const auth = "authenticationEnabled=true\nauthorizationEnabled=true\n"
+	g.join(1, auth+`initAuthenticationUser={"username":"root","password":"the first one"}`)
+	config, _ := g.config(auth + `initAuthenticationUser={"username":"root","password":"another one"}`)
+	b := start(t, config)
+	st.Eventually(t, "the cure", func() bool {
+		return strings.Contains(fmt.Sprint(failoverOf(b).Problem), "innerClientAuthenticationCredentials")
+	})
+}
+
 func TestAGroupsDirectoryTakesNoWritesOutsideTheGroup(t *testing.T) {
 	g := newGroup(t)
 	a, config := g.join(1)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/store/retention"
@@ -16,8 +17,8 @@ func (e *Engine) Expire(ctx context.Context, rule retention.Rule) (int64, error)
 		return 0, err
 	}
 	// Only what lies before the checkpoint can expire. If the disk is too full for a new
-	// checkpoint, use the last one.
-	if err := e.dispatcher.Checkpoint(ctx); err != nil && !fault.NoSpace(err) {
+	// checkpoint, or the log's end is not confirmed, use the last one.
+	if err := e.dispatcher.Checkpoint(ctx); err != nil && !fault.NoSpace(err) && !errors.Is(err, fault.ErrUnconfirmed) {
 		return 0, err
 	}
 	return e.retention.Apply(ctx, rule)

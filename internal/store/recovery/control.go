@@ -81,7 +81,8 @@ func (s *surveyor) planControl(context.Context) error {
 		return err
 	}
 	state, end := &s.plan.State, s.plan.Tip.End
-	state.Controlled = hasEpochs && s.saved.Controlled
+	lostState := s.holder.Silo && !s.hasState
+	state.Controlled = hasEpochs && (s.saved.Controlled || lostState)
 	if s.Control != nil {
 		// A store without records may have lost them. Its broker enlists it once it has a new identity.
 		neverWritten := s.holder.RocketMQ && s.times.Log == 0
@@ -93,6 +94,8 @@ func (s *surveyor) planControl(context.Context) error {
 		state.Confirmed = min(s.saved.Confirmed, end)
 	case !s.reached && hasEpochs:
 		state.Confirmed = min(max(s.times.Confirmed, s.start), end)
+	case hasEpochs: // Silo has had it outside controller mode, so nothing is known
+		state.Confirmed = s.start
 	default:
 		state.Confirmed = end
 	}

@@ -206,3 +206,29 @@ func TestARebuildKeepsTheConfirmOffset(t *testing.T) {
 	old.rejoin(next)
 	st.WantEqual(t, "reads are unsafe", old.engine().ShowsUnconfirmed(), false)
 }
+
+func TestAMemberThatHasLostItsStateStaysAMember(t *testing.T) {
+	old, next := deposed(t, false)
+	confirmed := old.engine().ConfirmOffset()
+	old.Stop()
+	old.PatchFile("silo/state", 10, []byte("damage"))
+	st.WantError(t, old.TryOpen(), silo.ErrUnsupported, "controller's group")
+	st.Must(t, st.ErrorOf(silo.Recover(old.NewProcess(), st.RigDir, nil)))
+	st.WantError(t, old.TryOpen(), silo.ErrUnsupported, "controller's group")
+	st.Must(t, old.open(nil))
+	st.WantEqual(t, "the confirm offset", old.engine().ConfirmOffset(), confirmed)
+	old.rejoin(next)
+}
+
+func TestAnUnconfirmedTailHoldsUpNeitherExpiryNorForgettingATopic(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	master.Fill(st.Orders, 9)
+	master.strand(newNode(t, 3))
+	master.submit(st.NthMessage(tailQueue, 0))
+	st.Must(t, replica.follow(master))
+	st.Eventually(t, "the tail's copy", func() bool { return replica.Stats().Appended == master.Stats().Appended })
+
+	st.Must(t, st.ErrorOf(replica.Expire(t.Context(), silo.Retention{MaxBytes: st.SmallSegment})))
+	st.Must(t, replica.engine().ForgetTopic(t.Context(), st.Orders.Topic, int64(replica.Stats().Appended)))
+	st.WantEqual(t, "the queues", len(replica.Queues()), 0)
+}

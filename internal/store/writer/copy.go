@@ -274,18 +274,21 @@ func movedBack(delivered checkpoint.Delivered, item *Item) checkpoint.Delivered 
 }
 
 // ForgetTopic deletes a topic that the master has deleted without a tombstone,
-// unless a message of it lies at or after a log offset.
+// unless a message of it lies at or after a log offset, or is not confirmed yet.
 func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom int64) error {
 	d.copyMu.Lock()
 	defer d.copyMu.Unlock()
+	d.mu.Lock()
+	tip, _ := d.confirmedTip()
+	d.mu.Unlock()
 	for _, queue := range d.config.Queues.Of(topic) {
 		if extent := queue.Extent(checkpoint.Unbounded); extent.Min < extent.Max {
-			if last, err := queue.Entry(extent.Max - 1); err != nil || last.LogOffset >= unlessFrom {
+			if last, err := queue.Entry(extent.Max - 1); err != nil || last.LogOffset >= min(unlessFrom, tip.End) {
 				return err
 			}
 		}
 	}
-	if err := d.Checkpoint(ctx); err != nil {
+	if err := d.checkpointTo(ctx, tip.End); err != nil {
 		return err
 	}
 	d.checkpointMu.Lock()
@@ -293,7 +296,7 @@ func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom i
 	d.mu.Lock()
 	following := d.held && !d.closed
 	if following {
-		d.deleting[topic] = d.tip.End
+		d.deleting[topic] = tip.End
 	}
 	d.mu.Unlock()
 	if following && d.checkpointer.fatal == nil {

@@ -217,7 +217,10 @@ func (d *Dispatcher) checkpointLoop(ctx context.Context) {
 
 // Checkpoint returns once queues and index are durable for all that has been appended.
 func (d *Dispatcher) Checkpoint(ctx context.Context) error {
-	end := d.Writer.Appended()
+	return d.checkpointTo(ctx, d.Writer.Appended())
+}
+
+func (d *Dispatcher) checkpointTo(ctx context.Context, end int64) error {
 	return d.checkpointUntil(ctx, end, func() bool { return d.State().Derived.End >= end })
 }
 

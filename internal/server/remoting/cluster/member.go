@@ -324,7 +324,10 @@ func (m *Member) findMaster(ctx context.Context, g group) error {
 	master := remote{node: m.running.Load().Node, addr: g.masterAddr}
 	defer master.disconnect()
 	answer, err := master.ask(asking, wire.Command{Code: wire.ExchangeHAInfo})
-	if err != nil {
+	if hasCode(err, wire.NoPermission) {
+		return fmt.Errorf("the master at %s refuses this broker's account, so nothing is copied; put one of its super users into innerClientAuthenticationCredentials, "+
+			"or give both brokers the same plain_acl.yml: %w", g.masterAddr, err)
+	} else if err != nil {
 		return fmt.Errorf("the master at %s does not give its replication address: %w", g.masterAddr, err)
 	}
 	haAddr := answer.Fields.Get("masterHaAddress")
