@@ -197,6 +197,10 @@ func (m *Member) step(ctx context.Context) error {
 	return m.assume(ctx, g)
 }
 
+// rejoinPause separates the connection that has found a cut from the next. A RocketMQ master drops a replica from
+// its set by id, about 100 ms after a connection has closed, even if the replica has joined again over another.
+const rejoinPause = 500 * time.Millisecond
+
 // checkStore reopens the store if it needs that.
 func (m *Member) checkStore(ctx context.Context) error {
 	store := m.running.Load().Store
@@ -208,6 +212,7 @@ func (m *Member) checkStore(ctx context.Context) error {
 		if err := m.reopen(ctx, &cut.Offset); err != nil {
 			return fmt.Errorf("cutting the log at offset %d, from where the master's differs: %w", cut.Offset, err)
 		}
+		sleep(ctx, nil, rejoinPause)
 	} else if errors.Is(err, fault.ErrEnded) {
 		return m.resign(ctx, err)
 	} else if m.term != nil && m.term.stuck.Load() {
