@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
 )
 
@@ -110,7 +111,7 @@ func askIfLeader(ctx context.Context, peer *wire.Peer) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return answer.Fields.Get("isLeader") == "true", answer.Err()
+	return remoting.ReadControllerMetadata(answer.Fields).IsLeader, answer.Err()
 }
 
 // probe asks a controller whether it leads, and replaces a connection on which it does not answer.

@@ -25,11 +25,6 @@ type group struct {
 	set        replication.Set
 }
 
-type setBody struct {
-	Members []int64 `json:"syncStateSet"`
-	Epoch   int     `json:"syncStateSetEpoch"`
-}
-
 func decodeBody(answer *wire.Command, v any) error {
 	document, err := jsonfile.Parse(answer.Body)
 	if err == nil {
@@ -42,10 +37,10 @@ func decodeBody(answer *wire.Command, v any) error {
 }
 
 func decodeSet(answer *wire.Command) (replication.Set, error) {
-	var body setBody
+	var body remoting.InSyncSet
 	err := decodeBody(answer, &body)
-	slices.Sort(body.Members)
-	return replication.Set(body), err
+	slices.Sort(body.IDs)
+	return replication.Set{Members: body.IDs, Epoch: body.Epoch}, err
 }
 
 // numberIn returns 0 for a field that is absent or negative.
@@ -106,7 +101,7 @@ func (m *Member) Elect(ctx context.Context, id int64) (masterEpoch int, err erro
 
 func (m *Member) alterSet(ctx context.Context, masterEpoch int, wanted replication.Set) (replication.Set, error) {
 	request := m.request(wire.AlterInSyncSet, wire.Int("masterBrokerId", m.id.Load()), wire.Int("masterEpoch", masterEpoch))
-	request.Body = remoting.Encode(setBody(wanted))
+	request.Body = remoting.Encode(remoting.InSyncSet{IDs: wanted.Members, Epoch: wanted.Epoch})
 	answer, err := m.call(ctx, request)
 	if err != nil {
 		return replication.Set{}, err
@@ -120,22 +115,12 @@ func (m *Member) liveBrokers(ctx context.Context) (map[int64]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	type replica struct {
-		ID    int64  `json:"brokerId"`
-		Addr  string `json:"brokerAddress"`
-		Alive bool   `json:"alive"`
-	}
-	var body struct {
-		Groups map[string]struct {
-			In  []replica `json:"inSyncReplicas"`
-			Out []replica `json:"notInSyncReplicas"`
-		} `json:"replicasInfoTable"`
-	}
+	var body remoting.GroupStates
 	err = decodeBody(answer, &body)
 	alive := map[int64]string{}
-	for _, r := range slices.Concat(body.Groups[m.Broker.Name].In, body.Groups[m.Broker.Name].Out) {
+	for _, r := range slices.Concat(body.Groups[m.Broker.Name].InSync, body.Groups[m.Broker.Name].NotInSync) {
 		if r.Alive {
-			alive[r.ID] = r.Addr
+			alive[r.ID] = r.Address
 		}
 	}
 	return alive, err
