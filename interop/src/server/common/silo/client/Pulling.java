@@ -7,6 +7,7 @@ import static silo.client.Clients.numbered;
 import static silo.client.Clients.sorted;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.FutureTask;
@@ -91,8 +92,19 @@ final class Pulling {
         consumer.start();
         consumer.assign(List.of(c.queue(0)));
         poll(consumer, numbered("m", 10));
+        // A seek interrupts the consumer's next pull. If that pull has not been sent yet, the client
+        // can use up the new offset or close its own connection, and then goes on from the old offset.
+        eventually("a pull that waits for its answer", () -> hasPendingPull(consumer), true);
         consumer.seek(c.queue(0), 7);
         poll(consumer, numbered("m", 10).subList(7, 10));
+    }
+
+    /** Looks at the consumer's threads, since the client has no method that tells. */
+    private static boolean hasPendingPull(DefaultLitePullConsumer consumer) {
+        return Thread.getAllStackTraces().entrySet().stream().anyMatch(thread ->
+            thread.getKey().getName().startsWith("PullMsgThread-" + consumer.getConsumerGroup())
+                && Arrays.stream(thread.getValue()).anyMatch(frame -> frame.getMethodName().equals("invokeSyncImpl"))
+                && thread.getKey().getState() == Thread.State.TIMED_WAITING);
     }
 
     static void poll(DefaultLitePullConsumer consumer, List<String> want) throws Exception {
