@@ -168,7 +168,7 @@ func (s *Service) Refresh(ctx context.Context) error {
 	return s.locked(ctx, func() error {
 		s.publish()
 		for n, sub := range s.table.Subscriptions {
-			if len(sub.Cursors) == 0 && sub.receivers == 0 && sub.lastEnding() <= s.Log.Start() {
+			if len(sub.Cursors) == 0 && !sub.Lapsed && sub.receivers == 0 && sub.lastEnding() <= s.Log.Start() {
 				delete(s.table.Subscriptions, n)
 			}
 		}
@@ -298,7 +298,7 @@ func (s *Service) DeleteGroup(ctx context.Context, group string) error {
 				sub.drops++ // its receivers end, though there may be nothing to log
 				sub.changed.Notify()
 			}
-			if err == nil && owned && (len(sub.Cursors) > 0 || s.Queues.Get(sub.name.queue(retryQueue)) != nil) {
+			if err == nil && owned && (len(sub.Cursors) > 0 || sub.Lapsed || s.Queues.Get(sub.name.queue(retryQueue)) != nil) {
 				if _, err = s.log(ctx, sub, op{kind: opDrop}); errors.Is(err, writer.ErrTopicDeleted) {
 					s.noticeDeletions()
 					_, err = s.log(ctx, sub, op{kind: opDrop})

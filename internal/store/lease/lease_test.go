@@ -824,6 +824,27 @@ func TestARetryCountsWithoutTheStateAndTheControlRecords(t *testing.T) {
 	})
 }
 
+func TestARetryCountsAfterItsCursorHasExpired(t *testing.T) {
+	withWorker(t, func(t *testing.T, w *worker) {
+		w.put("fails")
+		w.retry(w.take("fails")[0], time.Hour)
+		w.Fill(silo.Queue{Topic: "filler"}, 2*st.PerSegment)
+		for range 2 { // the first one rolls the timer
+			st.Must(t, st.ErrorOf(w.Expire(t.Context(), st.AllButLastSegment)))
+		}
+		for range 2 { // the second start finds no cursor in the snapshot
+			w.Stop()
+			w.Open()
+			w.wantCounts(counts{Retrying: 1})
+		}
+		w.Advance(2 * time.Hour)
+		w.wantCounts(counts{Lag: 1, Retrying: 1})
+		st.Must(t, w.DeleteGroup(t.Context(), w.group))
+		w.wantCounts(counts{})
+		w.take()
+	})
+}
+
 func TestARetryThatHasFiredOrRolledEndsWithItsGroupWithoutTheState(t *testing.T) {
 	for _, wait := range []time.Duration{0, 2 * time.Minute} {
 		withWorker(t, func(t *testing.T, w *worker) {

@@ -57,14 +57,14 @@ type place struct {
 func (s *Service) queuesOf(group string) (places []place) {
 	for _, sub := range s.subscriptionsOf(group) {
 		n := sub.name
-		if len(sub.Cursors) == 0 {
+		if len(sub.Cursors) == 0 && !sub.Lapsed {
 			continue
 		}
 		if len(places) == 0 || places[len(places)-1].Group != n.Group {
 			places = append(places, place{deadLetters(n.Group), 0})
 		}
 		for _, queue := range s.Queues.Of(n.Topic) {
-			if n != deadLetters(n.Group) {
+			if len(sub.Cursors) > 0 && n != deadLetters(n.Group) {
 				places = append(places, place{n, queue.Name.ID})
 			}
 		}

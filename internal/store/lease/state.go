@@ -41,6 +41,9 @@ type subscription struct {
 	Since   int64
 	Cursors map[int]*cursor  // by queue id
 	Rewinds map[int][]rewind // by queue id, oldest first
+	// Lapsed is set once a cursor has been dropped because its records have expired. A retry can
+	// outlive those records, so the subscription is kept until it is deleted, to count its retries.
+	Lapsed bool
 
 	name name
 	delivery
@@ -106,7 +109,12 @@ func (m *machine) Prepare(context.Context, int64) error {
 func (s *Service) linkSnapshot() {
 	for n, sub := range s.table.Subscriptions {
 		if sub.turns == nil {
-			maps.DeleteFunc(sub.Cursors, func(_ int, c *cursor) bool { return c.LastOp < s.Log.Start() })
+			for id, c := range sub.Cursors {
+				if c.LastOp < s.Log.Start() {
+					delete(sub.Cursors, id)
+					sub.Lapsed = true
+				}
+			}
 			s.link(n, sub)
 		}
 	}
@@ -299,7 +307,7 @@ func (sub *subscription) abandon() {
 
 // clear empties a subscription whose group or topic was deleted at a log offset.
 func (s *Service) clear(sub *subscription, logOffset int64) {
-	sub.Since, sub.Rewinds = logOffset, nil
+	sub.Since, sub.Rewinds, sub.Lapsed = logOffset, nil, false
 	for _, c := range sub.Cursors {
 		s.remove(c)
 	}
