@@ -1,4 +1,4 @@
-// Package notify provides the ways in which the store's goroutines wake one another.
+// Package notify provides the ways in which goroutines wait for and wake one another.
 package notify
 
 import "sync/atomic"

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/store/backup"
 )
 
@@ -125,7 +126,7 @@ func (l *lease) watch(ctx context.Context) (version, error) {
 		case reads == watchReads:
 			return found, nil
 		}
-		sleep(ctx, b.timing.expiry/watchReads)
+		notify.Sleep(ctx, b.timing.expiry/watchReads)
 	}
 }
 
@@ -158,11 +159,11 @@ func (l *lease) checkConditions(ctx context.Context) error {
 func (l *lease) keep(ctx context.Context) {
 	timing := l.bucket.timing
 	for ctx.Err() == nil && l.renewed.Load() != nil {
-		sleep(ctx, timing.renewal)
+		notify.Sleep(ctx, timing.renewal)
 		// A stalled request must leave time for another before the lease expires.
 		bounded, cancel := context.WithTimeout(ctx, timing.renewal)
 		for n := 0; n < maxAttempts && bounded.Err() == nil && l.renew(bounded, 0) != nil; n++ {
-			sleep(bounded, timing.firstPause)
+			notify.Sleep(bounded, timing.firstPause)
 		}
 		cancel()
 	}

@@ -8,11 +8,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/minio/minio-go/v7"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 )
 
 const maxAttempts = 10 // as Amazon recommends
@@ -57,18 +57,10 @@ func (b *Bucket) retry(ctx context.Context, verb, name string, attempt func() er
 		if n > 1 { // S3 fails a request now and then, which is no news
 			b.logger.Warn("an S3 request failed; trying again", "request", verb, "object", b.path(name), "attempt", n, "error", b.describe(err))
 		}
-		sleep(ctx, pause/2+rand.N(pause/2))
+		notify.Sleep(ctx, pause/2+rand.N(pause/2))
 		pause = min(2*pause, b.timing.maxPause)
 	}
 	return context.Cause(ctx)
-}
-
-// sleep returns early if ctx ends.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // status returns the HTTP status of an error, or 0 if it is not the server's answer.

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 )
 
 const (
@@ -110,7 +111,7 @@ func (n *node) keepMembers() {
 				n.logger.Warn("the controllers are not complete", "reason", err)
 			}
 		}
-		if !sleep(n.ctx, lookInterval) { // however often the bell rings
+		if !notify.Sleep(n.ctx, lookInterval) { // however often the bell rings
 			return
 		}
 		select {

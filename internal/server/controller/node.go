@@ -162,7 +162,7 @@ func (n *node) followLeadership(begin func()) {
 		for n.ctx.Err() == nil && n.raft.State() == raft.Leader && n.readyTerm.Load() != n.raft.CurrentTerm() {
 			term := n.raft.CurrentTerm()
 			if n.call(n.ctx, func() error { return n.raft.Barrier(answerTime).Error() }) != nil {
-				sleep(n.ctx, retryInterval)
+				notify.Sleep(n.ctx, retryInterval)
 			} else if term == n.raft.CurrentTerm() {
 				begin()
 				n.readyTerm.Store(term)
@@ -252,15 +252,5 @@ func (n *node) handOver(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, 2*raftTimeout)
 		defer cancel()
 		_ = n.call(ctx, func() error { return n.raft.LeadershipTransfer().Error() }) // failing that, the others hold an election
-	}
-}
-
-// sleep reports whether the whole time has passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

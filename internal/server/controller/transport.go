@@ -13,6 +13,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/silo/silo/internal/notify"
 )
 
 const (
@@ -54,7 +56,7 @@ func (t *transport) AppendEntries(id raft.ServerID, target raft.ServerAddress, r
 		if err == nil && response.Term <= request.Term {
 			t.record(string(id), answer{number, request.Term})
 		}
-		if err == nil || !sleep(t.peers.ctx, retryInterval) || !t.follows(id, request.Term) {
+		if err == nil || !notify.Sleep(t.peers.ctx, retryInterval) || !t.follows(id, request.Term) {
 			return err
 		}
 	}

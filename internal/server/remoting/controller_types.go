@@ -20,11 +20,14 @@ type GroupMaster struct {
 	Epoch   int
 }
 
-// ReadGroupMaster reads the fields of a response. One that is missing is zero.
+// ReadGroupMaster reads the fields of a response. A number that is missing or negative is zero.
 func ReadGroupMaster(fields wire.Fields) GroupMaster {
-	id, _ := strconv.ParseInt(fields.Get("masterBrokerId"), 10, 64)
 	epoch, _ := strconv.Atoi(fields.Get("masterEpoch"))
-	return GroupMaster{id, fields.Get("masterAddress"), epoch}
+	m := GroupMaster{Address: fields.Get("masterAddress"), Epoch: max(epoch, 0)}
+	if id, _ := strconv.ParseInt(fields.Get("masterBrokerId"), 10, 64); m.Address != "" {
+		m.ID = max(id, 0)
+	}
+	return m
 }
 
 func (m GroupMaster) fields() wire.Fields {

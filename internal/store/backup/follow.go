@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/store/recovery"
 )
 
@@ -70,7 +71,7 @@ func (f *follower) follow(ctx context.Context) error {
 			_ = f.account(<-f.tidied) // it was interrupted
 		}
 	}()
-	for pause := f.interval; sleep(ctx, pause) == nil; {
+	for pause := f.interval; notify.Sleep(ctx, pause); {
 		began := time.Now()
 		err := errors.Join(f.step(ctx), f.tidyMeanwhile(ctx))
 		switch {

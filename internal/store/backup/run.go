@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/store/checkpoint"
 	"github.com/silo/silo/internal/store/recovery"
 	"github.com/silo/silo/internal/test/hooks"
@@ -199,8 +200,8 @@ func (r *run) finish(ctx context.Context) error {
 		if err != nil || r.pending == nil || !r.source.Running() || try == confirmTries {
 			break
 		}
-		if err := sleep(ctx, confirmPause); err != nil {
-			return err
+		if !notify.Sleep(ctx, confirmPause) {
+			return context.Cause(ctx)
 		}
 	}
 	if _, damaged := errors.AsType[*fault.Corruption](err); err != nil && !damaged {
@@ -332,15 +333,4 @@ func (r *run) gapError() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-timer.C:
-		return nil
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/wiretest"
 )
@@ -116,7 +117,7 @@ func (w *world) await(limit time.Duration, check func() error) error {
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) || !sleep(w.ctx, pollInterval) {
+		if time.Now().After(deadline) || !notify.Sleep(w.ctx, pollInterval) {
 			return fmt.Errorf("after %v without a fault: %w", limit, err)
 		}
 	}

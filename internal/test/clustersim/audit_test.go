@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/hooks"
@@ -25,7 +26,7 @@ func (w *world) audit() error {
 		return err
 	}
 	// What is still under way, due or invisible gets the time to show up, also for a second time.
-	sleep(w.ctx, longestDelay+invisibleTime+2*w.skew)
+	notify.Sleep(w.ctx, longestDelay+invisibleTime+2*w.skew)
 	owed := w.await(patience, w.ledger.checkNothingIsOwed) // the log may show why it is, so this is reported last
 	w.load.stop()
 

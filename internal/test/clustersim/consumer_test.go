@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/wiretest"
@@ -30,10 +31,10 @@ func (l *workload) consume(n *node, q silo.Queue) {
 			next = number(answer, "nextBeginOffset")
 		case wire.PullOffsetMoved:
 			next = number(answer, "nextBeginOffset")
-			sleep(l.ctx, l.dice.upTo(retryPause))
+			notify.Sleep(l.ctx, l.dice.upTo(retryPause))
 		default:
 			next = max(next-2, 0) // to see whether what it has read is still there
-			sleep(l.ctx, l.dice.upTo(2*retryPause))
+			notify.Sleep(l.ctx, l.dice.upTo(2*retryPause))
 		}
 	}
 }
@@ -42,14 +43,14 @@ func (l *workload) consume(n *node, q silo.Queue) {
 func (l *workload) work(n *node) {
 	for l.ctx.Err() == nil {
 		if l.resting.Load() {
-			sleep(l.ctx, retryPause)
+			notify.Sleep(l.ctx, retryPause)
 			continue
 		}
 		asked := time.Now()
 		answer := l.request(n, wiretest.Request(wire.Pop, "", "consumerGroup", workerGroup, "topic", jobsTopic, "queueId", -1,
 			"maxMsgNums", 4, "invisibleTime", invisibleTime.Milliseconds(), "pollTime", 1000, "initMode", 0))
 		if answer.Code != wire.Success {
-			sleep(l.ctx, l.dice.upTo(retryPause))
+			notify.Sleep(l.ctx, l.dice.upTo(retryPause))
 			continue
 		}
 		for _, r := range records(answer) {
@@ -67,7 +68,7 @@ func (l *workload) acknowledge(n *node, pop *wire.Command, r record.Record) {
 		receipt = fmt.Sprintf("%d %s %s 0 0 %s %d %[1]d", r.QueueOffset(), pop.Fields.Get("popTime"), pop.Fields.Get("invisibleTime"), brokerName, r.QueueID())
 	}
 	id := idOf(r)
-	sleep(l.ctx, l.dice.upTo(200*time.Millisecond))
+	notify.Sleep(l.ctx, l.dice.upTo(200*time.Millisecond))
 	l.ledger.worked(id)
 	if l.insist(n, "the ack of "+id, wiretest.Request(wire.Ack, "",
 		"consumerGroup", workerGroup, "topic", jobsTopic, "queueId", r.QueueID(), "offset", r.QueueOffset(), "extraInfo", receipt)) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/test/simfs"
 )
 
@@ -32,7 +33,7 @@ func (w *world) inject(f fault) (end func()) {
 
 func (w *world) injectFor(f fault, length time.Duration) {
 	end := w.inject(f)
-	sleep(w.ctx, length)
+	notify.Sleep(w.ctx, length)
 	end()
 }
 
@@ -47,7 +48,7 @@ func (w *world) injectAtCall(f fault, length time.Duration, at *node, nth int, m
 	select {
 	case end := <-ends:
 		remove()
-		sleep(w.ctx, length)
+		notify.Sleep(w.ctx, length)
 		end()
 	case <-time.After(w.timeout + time.Second):
 		if !remove() {

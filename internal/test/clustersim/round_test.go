@@ -3,6 +3,8 @@ package clustersim
 import (
 	"sync"
 	"time"
+
+	"github.com/silo/silo/internal/notify"
 )
 
 // round injects some faults, and returns when all are over.
@@ -36,7 +38,7 @@ func (w *world) atRandom() {
 		w.load.burst(master)
 	} else {
 		w.load.burst(master)
-		sleep(w.ctx, w.dice.upTo(3*w.latency))
+		notify.Sleep(w.ctx, w.dice.upTo(3*w.latency))
 		w.injectFor(f, length)
 	}
 	faults.Wait()
@@ -74,7 +76,7 @@ func (w *world) sideFault() func() {
 	if w.dice.oneIn(2) {
 		delay := w.dice.upTo(pick(w.dice, 10*w.latency, w.timeout*3/2))
 		return func() {
-			sleep(w.ctx, delay)
+			notify.Sleep(w.ctx, delay)
 			w.injectFor(f, length)
 		}
 	}
@@ -119,7 +121,7 @@ func (w *world) withoutControllers() {
 	restartControllers := w.inject(w.outage(kills, w.controllers...))
 	restartReplicas := w.inject(w.outage(kills, without(w.brokers, master)...))
 	w.load.burst(master)
-	sleep(w.ctx, w.dice.upTo(w.timeout))
+	notify.Sleep(w.ctx, w.dice.upTo(w.timeout))
 	restartMaster := w.inject(w.outage(kills, master))
 	restartControllers()
 	restartReplicas()
@@ -143,7 +145,7 @@ func (w *world) afterIdleEpoch() error {
 	if err := w.awaitWhole(); err != nil {
 		return err
 	}
-	sleep(w.ctx, longestDelay) // what is delivered meanwhile would fill the epoch
+	notify.Sleep(w.ctx, longestDelay) // what is delivered meanwhile would fill the epoch
 	for range pick(w.dice, 1, 1, 2) {
 		w.injectFor(w.plannedSwitch(), 0)
 		if err := w.awaitWhole(); err != nil {
@@ -152,7 +154,7 @@ func (w *world) afterIdleEpoch() error {
 	}
 	heal := w.strand(w.admin.master())
 	resume()
-	sleep(w.ctx, w.dice.upTo(time.Second))
+	notify.Sleep(w.ctx, w.dice.upTo(time.Second))
 	heal()
 	return nil
 }
@@ -179,7 +181,7 @@ func (w *world) afterLostDisk() error {
 	victim := pick(w.dice, without(w.brokers, w.admin.master())...)
 	restartVictim := w.inject(w.outage(kills, victim))
 	restartOthers := w.inject(w.outage(kills, without(w.brokers, victim)...))
-	sleep(w.ctx, time.Second)
+	notify.Sleep(w.ctx, time.Second)
 	// An election may have been under way, and have left the victim with the only copy.
 	if g, _ := w.admin.group(); len(g.InSync) > 1 || g.master != nil && g.master != victim {
 		w.trace.add("fault", "%v loses its disk", victim)
@@ -187,7 +189,7 @@ func (w *world) afterLostDisk() error {
 		victim.replaceDisk()
 	}
 	restartVictim()
-	sleep(w.ctx, w.dice.upTo(time.Second))
+	notify.Sleep(w.ctx, w.dice.upTo(time.Second))
 	restartOthers()
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/test/wiretest"
@@ -97,7 +98,7 @@ func (l *workload) insist(n *node, what string, request wire.Command) bool {
 			if answer.Code == wire.Success {
 				return true
 			}
-			sleep(l.ctx, l.dice.upTo(500*time.Millisecond))
+			notify.Sleep(l.ctx, l.dice.upTo(500*time.Millisecond))
 		case <-time.After(500 * time.Millisecond):
 		}
 		n = pick(l.dice, n, pick(l.dice, l.world.brokers...))
@@ -106,7 +107,7 @@ func (l *workload) insist(n *node, what string, request wire.Command) bool {
 }
 
 func (l *workload) produce(n *node) {
-	for sleep(l.ctx, l.dice.upTo(2*l.world.sendPause)) && !l.ending.Load() {
+	for notify.Sleep(l.ctx, l.dice.upTo(2*l.world.sendPause)) && !l.ending.Load() {
 		if !l.resting.Load() {
 			l.running.Go(func() { l.produceOne(n) })
 		}
@@ -184,7 +185,7 @@ func (l *workload) transact(n *node, kind kind) {
 	if !acked || l.dice.oneIn(5) {
 		return
 	}
-	sleep(l.ctx, l.dice.upTo(500*time.Millisecond))
+	notify.Sleep(l.ctx, l.dice.upTo(500*time.Millisecond))
 	if l.insist(n, "the end of "+half.id, endRequest(half.id, half.queueOffset, half.logOffset)) {
 		l.ledger.settled(half.id)
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/server/controller"
 	"github.com/silo/silo/internal/test/simnet"
 )
@@ -72,15 +73,6 @@ func (w *world) fail(err error) {
 	}
 }
 
-// sleep returns false if ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
 // run returns the first promise that is broken.
 func (w *world) run() error {
 	for _, n := range w.brokers {
@@ -114,7 +106,7 @@ func (w *world) story() error {
 		if err := w.betweenRounds(); err != nil {
 			return err
 		}
-		sleep(w.ctx, w.dice.upTo(500*time.Millisecond))
+		notify.Sleep(w.ctx, w.dice.upTo(500*time.Millisecond))
 		w.trace.add("fault", "round %d", round+1)
 		if err := w.round(); err != nil {
 			return err

@@ -53,19 +53,9 @@ func (c *controllers) run(ctx context.Context, interval time.Duration) {
 	for _, l := range c.links {
 		running.Go(func() { c.watch(ctx, l) })
 	}
-	for sleep(ctx, nil, interval) {
+	for notify.Sleep(ctx, interval) {
 		c.beat()
 	}
-}
-
-// sleep waits for a time, or until wake is ready. It reports false if ctx is done.
-func sleep(ctx context.Context, wake <-chan struct{}, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 func (c *controllers) watch(ctx context.Context, l *controllerLink) {
@@ -76,7 +66,7 @@ func (c *controllers) watch(ctx context.Context, l *controllerLink) {
 		if !c.noteProbe(l, leads, err) {
 			pause = hurryInterval
 		}
-		if !sleep(ctx, lost, pause) {
+		if !notify.Wait(ctx, lost, pause) {
 			return
 		}
 	}

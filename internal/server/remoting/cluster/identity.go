@@ -67,7 +67,11 @@ func (m *Member) claimID(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		id, code = numberIn(answer, "nextBrokerId"), fmt.Sprint(m.Addr, ";", time.Now().UnixMilli())
+		next := answer.Fields.Get("nextBrokerId")
+		if id, err = strconv.ParseInt(next, 10, 64); err != nil || id < 1 {
+			return fmt.Errorf("the controller offers %.20q as a broker id; check that controllerAddr names a controller", next)
+		}
+		code = fmt.Sprint(m.Addr, ";", time.Now().UnixMilli())
 		if err := vfs.Replace(dir.FS, dir.Join(claimFile), fmt.Appendf(nil, "%s#%s#%d#%s", m.Broker.Cluster, m.Broker.Name, id, code)); err != nil {
 			return err
 		}

@@ -155,7 +155,7 @@ func (m *Member) run(ctx context.Context) {
 			m.Logger.Warn(logged)
 		}
 		// The first wait bounds what a flood of notices can cost the controller.
-		if !sleep(ctx, nil, time.Until(began.Add(2*time.Millisecond))) || !sleep(ctx, m.wake, pause) {
+		if !notify.Sleep(ctx, time.Until(began.Add(2*time.Millisecond))) || !notify.Wait(ctx, m.wake, pause) {
 			return
 		}
 	}
@@ -212,7 +212,7 @@ func (m *Member) checkStore(ctx context.Context) error {
 		if err := m.reopen(ctx, &cut.Offset); err != nil {
 			return fmt.Errorf("cutting the log at offset %d, from where the master's differs: %w", cut.Offset, err)
 		}
-		sleep(ctx, nil, rejoinPause)
+		notify.Sleep(ctx, rejoinPause)
 	} else if errors.Is(err, fault.ErrEnded) {
 		return m.resign(ctx, err)
 	} else if m.term != nil && m.term.stuck.Load() {
@@ -255,7 +255,7 @@ const maxBackoff = time.Minute
 
 // pause waits longer after each failure in a row. An attempt may read the whole log, or use up an epoch.
 func (m *Member) pause(ctx context.Context) {
-	sleep(ctx, nil, m.backoff)
+	notify.Sleep(ctx, m.backoff)
 	m.backoff = min(max(2*m.backoff, time.Second), maxBackoff)
 }
 

@@ -66,7 +66,7 @@ func (r *registrar) run(ctx context.Context, tried func()) {
 		}
 	}()
 	for r.node.self.Load() == nil {
-		if !sleep(ctx, r.bell, registerInterval) {
+		if !notify.Wait(ctx, r.bell, registerInterval) {
 			return
 		}
 	}

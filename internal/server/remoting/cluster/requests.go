@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/silo/silo/internal/fault"
@@ -43,12 +42,6 @@ func decodeSet(answer *wire.Command) (replication.Set, error) {
 	return replication.Set{Members: body.IDs, Epoch: body.Epoch}, err
 }
 
-// numberIn returns 0 for a field that is absent or negative.
-func numberIn(answer *wire.Command, name string) int64 {
-	n, _ := strconv.ParseInt(answer.Fields.Get(name), 10, 64)
-	return max(n, 0)
-}
-
 // request returns a request that names the broker's group.
 func (m *Member) request(code wire.Code, fields ...wire.Field) wire.Command {
 	return wire.Command{Code: code, Fields: append(fields, wire.Text("clusterName", m.Broker.Cluster), wire.Text("brokerName", m.Broker.Name))}
@@ -68,10 +61,8 @@ func (m *Member) fetchGroup(ctx context.Context) (g group, err error) {
 	if err != nil {
 		return g, err
 	}
-	g.epoch = int(numberIn(answer, "masterEpoch"))
-	if g.masterAddr = answer.Fields.Get("masterAddress"); g.masterAddr != "" {
-		g.masterID = numberIn(answer, "masterBrokerId")
-	}
+	master := remoting.ReadGroupMaster(answer.Fields)
+	g.epoch, g.masterID, g.masterAddr = master.Epoch, master.ID, master.Address
 	g.set, err = decodeSet(answer)
 	return g, err
 }
@@ -96,7 +87,7 @@ func (m *Member) Elect(ctx context.Context, id int64) (masterEpoch int, err erro
 	if answer.Code != wire.MasterStillExists && answer.Err() != nil {
 		return 0, fault.Invalid("the controller does not elect broker %d, which must be alive and in the in-sync set: %v", id, answer.Err())
 	}
-	return int(numberIn(answer, "masterEpoch")), nil
+	return remoting.ReadGroupMaster(answer.Fields).Epoch, nil
 }
 
 func (m *Member) alterSet(ctx context.Context, masterEpoch int, wanted replication.Set) (replication.Set, error) {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/silo/silo/internal/notify"
 	"github.com/silo/silo/internal/server/namesrv"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/engine"
@@ -63,7 +64,7 @@ func (t *term) adopt(set replication.Set) {
 
 // keepSet takes each change of the in-sync set to the controller.
 func (m *Member) keepSet(ctx context.Context, t *term) {
-	for sleep(ctx, t.set.Due, hurryInterval) {
+	for notify.Wait(ctx, t.set.Due, hurryInterval) {
 		proposal := t.set.Propose()
 		if proposal.Resign {
 			t.stuck.Store(true)
@@ -87,6 +88,6 @@ func (m *Member) keepSet(ctx context.Context, t *term) {
 			m.Refresh()
 		}
 		m.Logger.Debug("the in-sync set is not changed", "wanted", proposal.Members, "error", err)
-		sleep(ctx, nil, hurryInterval)
+		notify.Sleep(ctx, hurryInterval)
 	}
 }
