@@ -113,7 +113,7 @@ func (g *group) awaitMaster(b *broker) {
 	g.wantAcknowledged(b)
 }
 
-// awaitInSync waits until the in-sync set is exactly the running brokers, and each has the topic.
+// awaitInSync waits until the in-sync set is exactly the running brokers and will stay so, and each has the topic.
 func (g *group) awaitInSync() {
 	g.Helper()
 	var want []string
@@ -139,6 +139,9 @@ func (g *group) awaitInSync() {
 		}
 		return fmt.Errorf("want the master %v and the in-sync set %v, got %+v", g.master, want, s)
 	})
+	if g.master.kind == java {
+		g.awaitSettledSet()
+	}
 	for _, b := range g.running() {
 		await(g.T, func() error {
 			_, err := ask(b.addr, wire.TopicConfig, "", "topic", g.topic)
@@ -146,6 +149,20 @@ func (g *group) awaitInSync() {
 		})
 	}
 	g.step("in sync: %v", g.running())
+}
+
+// awaitSettledSet waits until a Java master can no longer drop a replica that has just joined.
+// It would take the replica back, but a failover in between would find nobody to elect.
+func (g *group) awaitSettledSet() {
+	g.Helper()
+	await(g.T, func() error {
+		settled, err := g.master.java.HasSettledSet(len(g.running()))
+		must(g.T, err)
+		if !settled {
+			return fmt.Errorf("%v may still change its in-sync set: %+v", g.master, g.state())
+		}
+		return nil
+	})
 }
 
 func (g *group) running() []*broker {

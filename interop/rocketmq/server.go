@@ -63,6 +63,12 @@ func StartBroker(ctx context.Context, dir string, config Config) (*Broker, error
 	return startBroker(ctx, serverDriver, "broker", dir, config, nil)
 }
 
+// HasSettledSet reports whether a master in controller mode has that many brokers in its in-sync set,
+// and will keep them unless they fail. RocketMQ can drop a healthy replica just after it has joined.
+func (b *Broker) HasSettledSet(members int) (bool, error) {
+	return call[bool](b.jvm, request{Op: "hasSettledSet", Count: members})
+}
+
 // StartStandalone is like StartBroker, but the broker's JVM also runs a name server
 // for it, which saves starting a second JVM. It returns that server's address too.
 func StartStandalone(ctx context.Context, dir string, config Config) (_ *Broker, namesrvAddr string, err error) {

@@ -13,6 +13,7 @@ import org.apache.rocketmq.store.DefaultMessageStore;
 /** Runs a name server, a controller or a broker from RocketMQ's own start-up code. A broker also serves a store's requests. */
 public final class ServerDriver extends StoreDriver {
     private Runnable shutdown;
+    private BrokerController broker;
 
     public static void main(String[] args) throws IOException {
         new ServerDriver().run();
@@ -28,6 +29,9 @@ public final class ServerDriver extends StoreDriver {
                 String[] address = r.settings().get("namesrvAddr").split(":");
                 startNameServer(arguments(Map.of("bindAddress", address[0], "listenPort", address[1])));
                 startBroker(arguments(r.settings()));
+            }
+            case "hasSettledSet" -> {
+                return Servers.hasSettledSet(broker, r.count());
             }
             case "stop" -> shutdown.run();
             default -> {
@@ -48,7 +52,7 @@ public final class ServerDriver extends StoreDriver {
     }
 
     private void startBroker(String[] args) throws Exception {
-        BrokerController broker = BrokerStartup.createBrokerController(args);
+        broker = BrokerStartup.createBrokerController(args);
         var inner = (DefaultMessageStore) broker.getMessageStore();
         Release.replicateOnLoopback(inner);
         Servers.listenOnLoopback(broker);

@@ -28,6 +28,10 @@ final class Servers {
         throw new UnsupportedOperationException("RocketMQ 4 has no controller");
     }
 
+    static boolean hasSettledSet(BrokerController broker, int members) {
+        throw new UnsupportedOperationException("RocketMQ 4 has no in-sync set");
+    }
+
     /** The broker's start has done it. */
     static void register(BrokerController broker) {}
 
