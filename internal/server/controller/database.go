@@ -67,9 +67,20 @@ func (d *database) StoreLogs(entries []*raft.Log) error {
 		summed[i] = new(*entry)
 		summed[i].Extensions = checksum(entry)
 	}
-	err := d.BoltStore.StoreLogs(summed)
+	return d.checkWrite(d.BoltStore.StoreLogs(summed))
+}
+
+// Set and SetUint64 save the vote and the term. If the term can't be saved, raft panics with the error.
+func (d *database) Set(key, value []byte) error { return d.checkWrite(d.BoltStore.Set(key, value)) }
+
+func (d *database) SetUint64(key []byte, value uint64) error {
+	return d.checkWrite(d.BoltStore.SetUint64(key, value))
+}
+
+func (d *database) checkWrite(err error) error {
 	if err != nil {
-		d.fail(fmt.Errorf("%s can't be written (%w); free space on its disk or repair that, and start the controller again", d.path, err))
+		err = fmt.Errorf("%s can't be written (%w); free space on its disk or repair that, and start the controller again", d.path, err)
+		d.fail(err)
 	}
 	return err
 }

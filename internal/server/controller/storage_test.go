@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	bolterrors "go.etcd.io/bbolt/errors"
+
 	"github.com/silo/silo/internal/fault"
 	st "github.com/silo/silo/internal/test/storetest"
 )
@@ -100,6 +102,16 @@ func TestAFailedWriteStopsTheNode(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	st.Must(t, node.Close())
+}
+
+func TestAFailedWriteOfTheVoteOrTheTermNamesItsCure(t *testing.T) {
+	var failures int
+	db, err := openDatabase(filepath.Join(t.TempDir(), databaseName), func(error) { failures++ })
+	st.Must(t, err)
+	st.Must(t, db.Close())
+	st.WantError(t, db.Set([]byte("vote"), nil), bolterrors.ErrDatabaseNotOpen, "free space")
+	st.WantError(t, db.SetUint64([]byte("term"), 1), bolterrors.ErrDatabaseNotOpen, "free space")
+	st.WantEqual(t, "failures", failures, 2)
 }
 
 func TestOthersDirectoriesAreLeftAlone(t *testing.T) {
