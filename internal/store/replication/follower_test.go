@@ -232,3 +232,22 @@ func TestAnUnconfirmedTailHoldsUpNeitherExpiryNorForgettingATopic(t *testing.T) 
 	st.Must(t, replica.engine().ForgetTopic(t.Context(), st.Orders.Topic, int64(replica.Stats().Appended)))
 	st.WantEqual(t, "the queues", len(replica.Queues()), 0)
 }
+
+func TestForgettingATopicKeepsItsUnconfirmedTombstone(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	st.MustPut(t, master.Store, st.NthMessage(st.Orders, 0))
+	master.strand(newNode(t, 3))
+	st.Must(t, replica.follow(master))
+	master.submit(silo.Message{Queue: st.Orders, DelayLevel: 10})
+	before, deleted := master.Stats().Appended, make(chan error, 1)
+	go func() { deleted <- master.DeleteTopic(t.Context(), st.Orders.Topic) }()
+	st.Eventually(t, "the tombstone's copy", func() bool { return replica.Stats().Appended > before })
+
+	st.Must(t, replica.engine().ForgetTopic(t.Context(), st.Orders.Topic, replica.engine().Appended()))
+	master.grant(1)
+	st.Must(t, <-deleted)
+	st.MustPut(t, master.Store, st.NthMessage(st.Orders, 0))
+	st.Eventually(t, "the same deletion on both", func() bool {
+		return replica.engine().State().DeletedBefore(st.Orders.Topic) == master.engine().State().DeletedBefore(st.Orders.Topic)
+	})
+}

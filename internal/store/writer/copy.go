@@ -296,7 +296,7 @@ func (d *Dispatcher) ForgetTopic(ctx context.Context, topic string, unlessFrom i
 	d.mu.Lock()
 	following := d.held && !d.closed
 	if following {
-		d.deleting[topic] = tip.End
+		d.deleting[topic] = max(d.deleting[topic], tip.End) // a tombstone may be waiting for its confirmation
 	}
 	d.mu.Unlock()
 	if following && d.checkpointer.fatal == nil {
