@@ -107,6 +107,10 @@ func (c *Config) Risks() (risks []string) {
 	if c.store.Flush != silo.FlushSync {
 		risks = append(risks, "with ASYNC_FLUSH a power cut can lose acknowledged messages, if the broker that it hits is elected next; set flushDiskType=SYNC_FLUSH to prevent that")
 	}
+	if c.Broker.Controller.FromLastFile {
+		risks = append(risks, "with syncFromLastFile an empty replica copies only the master's last segment, so its election loses older messages, timers and transactions; "+
+			"remove that key before the replica's first start to prevent that")
+	}
 	return risks
 }
 

@@ -26,6 +26,7 @@ func TestEachWeakerSettingSaysWhatItCanLose(t *testing.T) {
 		safest + "inSyncReplicas=2":                            {2, "when 2 of the group's brokers have it"},
 		"flushDiskType=SYNC_FLUSH\nallAckInSyncStateSet=false": {1, "when 1 of the group's brokers have it"},
 		"flushDiskType=SYNC_FLUSH":                             {0, "losing its disk"},
+		safest + "syncFromLastFile=true":                       {0, "loses older messages"},
 		"minInSyncReplicas=2":                                  {0, "power cut"},
 	} {
 		c, err := underController(lines)
