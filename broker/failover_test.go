@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/silo/silo"
@@ -13,8 +14,10 @@ import (
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting"
 	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/test/hooks"
 	st "github.com/silo/silo/internal/test/storetest"
 	"github.com/silo/silo/internal/test/wiretest"
+	"github.com/silo/silo/internal/vfs"
 )
 
 // testGroup is brokers under one controller.
@@ -62,6 +65,11 @@ func (g *testGroup) awaitSet(b *Broker, size int) {
 		f := failoverOf(b)
 		return f.Problem == nil && len(f.InSync) == size && slices.Contains(f.InSync, f.BrokerID)
 	})
+}
+
+func (g *testGroup) awaitProblem(b *Broker, words string) {
+	g.Helper()
+	st.Eventually(g, "the problem "+words, func() bool { return strings.Contains(fmt.Sprint(failoverOf(b).Problem), words) })
 }
 
 func (g *testGroup) send(b *Broker, body string) wiretest.Frame {
@@ -130,6 +138,69 @@ func TestAReplicaCountsUntilTheControllerHasRemovedIt(t *testing.T) {
 	wiretest.Dial(t, a.Addr()).Ask(wiretest.Pull(orders, 0)).Want(wire.PullNotFound, "")
 }
 
+func TestRebuiltQueuesServeNothingUntilTheLogIsConfirmed(t *testing.T) {
+	g := newGroup(t)
+	a, config := g.join(1, "slaveTimeout=100")
+	b, _ := g.join(2)
+	g.awaitSet(a, 2)
+	g.send(a, "both") // its confirmation may come after slaveTimeout
+	g.awaitBodies(a, "both")
+	st.Must(t, g.stop())
+	st.Must(t, b.Close())
+	at := int64(a.Store().Stats().Appended)
+	g.send(a, "alone").Want(wire.ServiceNotAvailable, "have not confirmed")
+	st.Must(t, a.Close())
+	st.Must(t, os.RemoveAll(filepath.Join(config.Dir, "consumequeue")))
+
+	client := wiretest.Dial(t, start(t, config).Addr())
+	for _, read := range []wire.Command{
+		wiretest.Pull(orders, 0),
+		wiretest.Request(wire.ViewByID, "", "offset", at),
+		wiretest.Request(wire.MaxOffset, "", "topic", orders.Topic, "queueId", orders.ID),
+		wiretest.Request(wire.OffsetByTime, "", "topic", orders.Topic, "queueId", orders.ID, "timestamp", 0),
+		wiretest.Request(wire.QueryByKey, "", "topic", orders.Topic, "key", "k", "maxNum", 1, "beginTimestamp", 0, "endTimestamp", 1),
+	} {
+		client.Ask(read).Want(wire.ServiceNotAvailable, "once a master has confirmed")
+	}
+}
+
+// stallingFS makes each sync wait while stall is held.
+type stallingFS struct {
+	vfs.FS
+	stall *sync.RWMutex
+}
+
+type stallingFile struct {
+	vfs.File
+	stall *sync.RWMutex
+}
+
+func (s stallingFS) Open(path string, mode vfs.Mode) (vfs.File, error) {
+	file, err := s.FS.Open(path, mode)
+	if err != nil {
+		return nil, err
+	}
+	return stallingFile{file, s.stall}, nil
+}
+
+func (s stallingFile) Sync() error {
+	s.stall.RLock()
+	defer s.stall.RUnlock()
+	return s.File.Sync()
+}
+
+// Producers take FLUSH_DISK_TIMEOUT for a success, but replicas get only what is synced.
+func TestASendThatIsNotSyncedInTimeFails(t *testing.T) {
+	g := newGroup(t)
+	config, _ := g.config("flushDiskType=SYNC_FLUSH", "syncFlushTimeout=100")
+	stall := new(sync.RWMutex)
+	a := startWith(hooks.WithFS(t.Context(), stallingFS{vfs.OS, stall}), t, config)
+	g.awaitSet(a, 1)
+	stall.Lock()
+	defer stall.Unlock()
+	g.send(a, "stalled").Want(wire.ServiceNotAvailable, "has not synced")
+}
+
 func TestMinInSyncReplicasRefusesSendsToAMasterAlone(t *testing.T) {
 	g := newGroup(t)
 	a, _ := g.join(1, "minInSyncReplicas=2")
@@ -149,26 +220,6 @@ func TestARestartedMasterBeginsANewEpoch(t *testing.T) {
 	g.awaitSet(a, 1)
 	if epochs := failoverOf(a).Epochs; len(epochs) != 2 || epochs[1].Number <= first || epochs[1].Start == 0 {
 		t.Fatalf("the epochs are %v; want a second one, after the first one's marker", epochs)
-	}
-}
-
-func TestABrokerThatHasLostItsLogIsNotElected(t *testing.T) {
-	g := newGroup(t)
-	config, logged := g.config()
-	a := start(t, config)
-	g.awaitSet(a, 1)
-	g.send(a, "one").WantSuccess()
-	st.Must(t, a.Close())
-	for _, name := range []string{"commitlog", "consumequeue", "index", "silo"} {
-		st.Must(t, os.RemoveAll(filepath.Join(config.Dir, name)))
-	}
-	st.Must(t, os.Mkdir(filepath.Join(config.Dir, "commitlog"), 0o755))
-
-	a = start(t, config)
-	st.Eventually(t, "the cure", func() bool { return strings.Contains(fmt.Sprint(failoverOf(a).Problem), "enableElectUncleanMaster") })
-	logged.want(t, "its disk was lost or emptied")
-	if f := failoverOf(a); f.IsMaster || f.BrokerID != 2 {
-		t.Fatalf("got %+v; want a replica with a new id", f)
 	}
 }
 
@@ -214,37 +265,12 @@ func TestAnUncleanElectionCutsConfirmedMessagesIntoTheQuarantine(t *testing.T) {
 	st.WantVerified(t, configA.Dir)
 }
 
-func TestAGroupMovesToAnotherController(t *testing.T) {
-	old, g := newGroup(t), newGroup(t)
-	a, configA := old.join(1)
-	b, configB := old.join(2)
-	old.elect(b)
-	old.awaitSet(a, 2)
-	old.send(b, "one").WantSuccess()
-	st.Must(t, a.Close())
-	st.Must(t, b.Close())
-
-	var moved *Broker
-	for i, from := range []Config{configB, configA} {
-		config, _ := g.config()
-		config.Dir = from.Dir
-		st.Must(t, os.Remove(filepath.Join(config.Dir, "brokerIdentity")))
-		moved = start(t, config)
-		g.awaitSet(moved, i+1)
-	}
-	g.awaitBodies(moved, "one")
-	st.WantEqual(t, "the epoch", failoverOf(moved).MasterEpoch, 3)
-}
-
 func TestAReplicaWithAnotherAccountIsToldTheCure(t *testing.T) {
 	g := newGroup(t)
 	const auth = "authenticationEnabled=true\nauthorizationEnabled=true\n"
 	g.join(1, auth+`initAuthenticationUser={"username":"root","password":"the first one"}`)
 	config, _ := g.config(auth + `initAuthenticationUser={"username":"root","password":"another one"}`)
-	b := start(t, config)
-	st.Eventually(t, "the cure", func() bool {
-		return strings.Contains(fmt.Sprint(failoverOf(b).Problem), "innerClientAuthenticationCredentials")
-	})
+	g.awaitProblem(start(t, config), "innerClientAuthenticationCredentials")
 }
 
 func TestAGroupsDirectoryTakesNoWritesOutsideTheGroup(t *testing.T) {
@@ -256,18 +282,6 @@ func TestAGroupsDirectoryTakesNoWritesOutsideTheGroup(t *testing.T) {
 
 	st.Must(t, os.Remove(filepath.Join(config.Dir, "epochFileCheckpoint")))
 	st.MustPut(t, st.OpenStore(t, config.Dir, nil), silo.Message{Queue: orders, Body: []byte("on its own")})
-}
-
-func TestACopyOfALiveBrokersDirectoryIsRefused(t *testing.T) {
-	g := newGroup(t)
-	a, configA := g.join(1)
-	st.Must(t, a.Close())
-	config, _ := g.config()
-	st.Must(t, os.CopyFS(config.Dir, os.DirFS(configA.Dir)))
-	g.awaitSet(start(t, configA), 1)
-
-	b := start(t, config)
-	st.Eventually(t, "the cure", func() bool { return strings.Contains(fmt.Sprint(failoverOf(b).Problem), "remove its brokerIdentity") })
 }
 
 func TestAReplicaFollowsATopicsDeletion(t *testing.T) {

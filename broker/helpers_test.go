@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -35,7 +36,13 @@ func configured(t *testing.T, lines ...string) Config {
 // start returns a broker that must close cleanly when the test ends.
 func start(t *testing.T, config Config) *Broker {
 	t.Helper()
-	b, err := Start(t.Context(), config)
+	return startWith(t.Context(), t, config)
+}
+
+// startWith is start with the hooks of a context.
+func startWith(ctx context.Context, t *testing.T, config Config) *Broker {
+	t.Helper()
+	b, err := Start(ctx, config)
 	st.Must(t, err)
 	t.Cleanup(func() { st.Must(t, b.Close()) })
 	return b

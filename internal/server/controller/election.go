@@ -17,8 +17,6 @@ type sighting struct {
 	Alive []int64 `json:"alive,omitempty"`
 	// Unsure has those that are neither fit to be elected nor known to be dead.
 	Unsure []int64 `json:"unsure,omitempty"`
-	// LogEpoch is the highest epoch that a live broker has in its log.
-	LogEpoch int `json:"logEpoch,omitempty"`
 }
 
 func (s sighting) dead(id int64) bool {
@@ -57,10 +55,6 @@ func (e *elect) decide(g Group, settings Settings) (Group, error) {
 			g.clearMaster()
 		}
 		return g, err
-	}
-	if g.MasterEpoch == 0 {
-		// Logs that were written under another controller have epochs already, which must not be used again.
-		g.MasterEpoch = e.Seen.LogEpoch
 	}
 	g.Master, g.InSync = winner, []int64{winner}
 	g.MasterEpoch++

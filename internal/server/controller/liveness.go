@@ -188,7 +188,7 @@ func (l *liveness) sight(g Group) sighting {
 	seen := sighting{MasterEpoch: g.MasterEpoch}
 	for _, id := range g.IDs() {
 		if p := l.pulseOf(g, id); l.recent(p) {
-			seen.Alive, seen.LogEpoch = append(seen.Alive, id), max(seen.LogEpoch, p.LogEpoch)
+			seen.Alive = append(seen.Alive, id)
 		} else if !l.dead(p) {
 			seen.Unsure = append(seen.Unsure, id)
 		}

@@ -46,7 +46,6 @@ func TestRules(t *testing.T) {
 		"a member wins even if unclean is on":     {unclean, &elect{Seen: alive(3, 2)}, nil, "master 2 in 6, set [2] in 8"},
 		"unclean waits for an unheard member":     {unclean, &elect{Seen: unsure(2, 3)}, ErrNoCandidate, "master 0 in 6, set [1 2] in 7"},
 		"the first to ask wins":                   {fresh, &elect{ID: 3, Seen: sighting{Alive: ids(1)}}, nil, "master 3 in 1, set [3] in 1"},
-		"the first epoch follows those in logs":   {fresh, &elect{ID: 1, Seen: sighting{Alive: ids(1), LogEpoch: 9}}, nil, "master 1 in 10, set [1] in 1"},
 		"the first election waits to be asked":    {fresh, &elect{Seen: sighting{Alive: ids(1)}}, ErrNoCandidate, unchanged},
 		"a stranger can't be the first":           {fresh, &elect{ID: 9}, ErrUnregistered, unchanged},
 		"a designated member":                     {nil, &elect{2, true, alive(1, 2)}, nil, "master 2 in 6, set [2] in 8"},

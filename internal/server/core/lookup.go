@@ -47,6 +47,9 @@ func (c *Core) Range(from Caller, q record.Queue) (engine.Range, error) {
 	if err := from.mayInspectTopic(q.Topic); err != nil {
 		return engine.Range{}, err
 	}
+	if err := c.checkConfirmed(); err != nil {
+		return engine.Range{}, err
+	}
 	return c.store.Range(q), nil
 }
 
@@ -54,6 +57,9 @@ func (c *Core) Range(from Caller, q record.Queue) (engine.Range, error) {
 // upper, that of its last message at or before it.
 func (c *Core) OffsetAt(ctx context.Context, from Caller, q record.Queue, millis int64, upper bool) (int64, error) {
 	if err := from.mayInspectTopic(q.Topic); err != nil {
+		return 0, err
+	}
+	if err := c.checkConfirmed(); err != nil {
 		return 0, err
 	}
 	millis = min(millis, latestMillis)
@@ -83,6 +89,9 @@ func (c *Core) Lookup(ctx context.Context, from Caller, logOffset int64) (record
 
 // lookupTo returns the message at a log offset, if the caller may do that to it.
 func (c *Core) lookupTo(ctx context.Context, from Caller, a acl.Action, logOffset int64) (record.Record, error) {
+	if err := c.checkConfirmed(); err != nil {
+		return nil, err
+	}
 	r, err := c.store.Lookup(from.reading(ctx), logOffset)
 	if err != nil {
 		return nil, c.logDamage(err)
@@ -121,6 +130,9 @@ type Matches struct {
 // Query searches the key index. Finding nothing is no error.
 func (c *Core) Query(ctx context.Context, from Caller, q Query) (Matches, error) {
 	if err := from.mayOnTopic(q.Topic, toLookUp); err != nil {
+		return Matches{}, err
+	}
+	if err := c.checkConfirmed(); err != nil {
 		return Matches{}, err
 	}
 	if q.Unique {

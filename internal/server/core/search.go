@@ -116,6 +116,9 @@ func (c *Core) newSearch(from Caller, r SearchRequest, subject ...any) (*search,
 			return nil, err
 		}
 	}
+	if err := c.checkConfirmed(); err != nil {
+		return nil, err
+	}
 	switch {
 	case r.Topic == "" && (strings.TrimSpace(r.Key+r.ID) == "" || r.Follow || r.QueueID != nil):
 		return nil, fault.Invalid("name a topic; only a search for a key or an id can do without")

@@ -101,19 +101,47 @@ func (m *Member) register(ctx context.Context) error {
 			return err
 		}
 	}
-	id := m.id.Load()
-	// What one of two brokers with the same id has confirmed, the other may lack when it is elected.
-	if alive, err := m.liveBrokers(ctx); err != nil {
+	if err := m.checkForTwin(ctx); err != nil {
 		return err
-	} else if addr := alive[id]; addr != "" && addr != m.Addr {
-		return fmt.Errorf("the broker at %s has this one's id, %d; if this directory is a copy of that one, remove its %s and start again", addr, id, checkpoint.IdentityFile)
 	}
+	id := m.id.Load()
 	_, err := m.call(ctx, m.request(wire.RegisterAtController, wire.Int("brokerId", id), wire.Text("brokerAddress", m.Addr)))
 	if hasCode(err, wire.BrokerNotRegistered) {
 		return fmt.Errorf("the controller does not know broker %d of %s; if its metadata was cleaned, remove %s and start again; otherwise %s",
 			id, m.Broker.Name, checkpoint.IdentityFile, newControllerCure)
 	}
 	return err
+}
+
+// checkForTwin returns an error if the broker's id is alive at another address. What one of
+// two brokers with the same id has confirmed, the other may lack when it is elected.
+func (m *Member) checkForTwin(ctx context.Context) error {
+	asked := time.Now()
+	alive, err := m.liveBrokers(ctx)
+	addr := alive[m.id.Load()]
+	switch {
+	case err != nil || addr == "" || addr == m.Addr:
+		return err
+	case m.twinSince.IsZero():
+		m.twinSince = time.Now()
+	case asked.Sub(m.twinSince) > 2*m.Broker.Controller.Timeout:
+		// A broker that has only moved would have timed out at its old address by now.
+		m.twin = m.twinError(addr)
+		return m.twin
+	}
+	return fmt.Errorf("the controller still has this broker's id alive at %s; the broker waits for that to time out", addr)
+}
+
+// yieldToTwin leaves the group, because a broker at addr has registered with this one's id since.
+func (m *Member) yieldToTwin(ctx context.Context, addr string) error {
+	m.twin = m.twinError(addr)
+	m.controllers.setBeating(false)
+	return errors.Join(m.twin, m.reopen(ctx, nil))
+}
+
+func (m *Member) twinError(addr string) error {
+	return fmt.Errorf("the broker at %s has this one's id, %d, so one directory is a copy of the other; remove %s from the copy, and restart both",
+		addr, m.id.Load(), checkpoint.IdentityFile)
 }
 
 func hasCode(err error, code wire.Code) bool {

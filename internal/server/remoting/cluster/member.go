@@ -61,6 +61,10 @@ type Member struct {
 	following int
 	// unfit keeps the broker from being elected. It lasts until the store follows a master again.
 	unfit bool
+	// twin is set for good once another broker is known to run with this one's id.
+	twin error
+	// twinSince is when the controller first had this broker's id alive at another address.
+	twinSince time.Time
 	// backoff is the pause after the store's next failure.
 	backoff time.Duration
 
@@ -166,7 +170,9 @@ func (m *Member) step(ctx context.Context) error {
 	if err := m.checkStore(ctx); err != nil {
 		return err
 	}
-	if !m.registered {
+	if m.twin != nil {
+		return m.twin
+	} else if !m.registered {
 		if err := m.register(ctx); err != nil {
 			return err
 		}
@@ -178,12 +184,14 @@ func (m *Member) step(ctx context.Context) error {
 		m.registered = !hasCode(err, wire.UnknownBrokerName)
 		return err
 	}
-	// A group without an election yet is no older view: Silo's controller goes on from the epoch in the heartbeats.
-	if known := max(m.group.epoch, m.running.Load().Store.Epochs().Last().Number); g.epoch > 0 && g.epoch < known {
+	if known := max(m.group.epoch, m.running.Load().Store.Epochs().Last().Number); g.epoch < known {
 		m.controllers.setBeating(m.term != nil)
 		return fmt.Errorf("the controller is at master epoch %d, and this broker has seen %d; %s", g.epoch, known, newControllerCure)
 	}
 	m.group = g
+	if g.masterID == m.id.Load() && g.masterAddr != m.Addr {
+		return m.yieldToTwin(ctx, g.masterAddr)
+	}
 	if m.term != nil && m.term.epoch == g.epoch {
 		m.term.adopt(g.set)
 		return nil
@@ -198,7 +206,7 @@ func (m *Member) step(ctx context.Context) error {
 }
 
 // rejoinPause separates the connection that has found a cut from the next. A RocketMQ master drops a replica from
-// its set by id, about 100 ms after a connection has closed, even if the replica has joined again over another.
+// its set by id, usually within 100 ms of a connection's end, even if the replica has joined again over another.
 const rejoinPause = 500 * time.Millisecond
 
 // checkStore reopens the store if it needs that.
