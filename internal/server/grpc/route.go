@@ -67,13 +67,19 @@ func (c *call) route(name string) (namesrv.Route, catalog.Topic, error) {
 	}, t, nil
 }
 
-// brokers returns the brokers of one name, the master first. used is the endpoints that the client has called.
+// brokers returns the master of one name or, while there is none, its replicas. Clients send to
+// and receive from masters only, yet they don't start until every broker in their route has answered.
+// used is the endpoints that the client has called.
 func (c *call) brokers(route namesrv.Route, name string, used *pb.Endpoints) (all []*pb.Broker) {
 	for _, brokers := range route.Brokers {
 		if brokers.Name != name {
 			continue
 		}
-		for _, id := range slices.Sorted(maps.Keys(brokers.Addrs)) {
+		ids := []int64{namesrv.MasterID}
+		if _, hasMaster := brokers.Addrs[namesrv.MasterID]; !hasMaster {
+			ids = slices.Sorted(maps.Keys(brokers.Addrs))
+		}
+		for _, id := range ids {
 			endpoints := used
 			if addr := brokers.Addrs[id]; addr != c.Addr || !c.leadsOnlyHere(used, route) {
 				endpoints = endpointsOf(addr)

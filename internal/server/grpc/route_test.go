@@ -67,7 +67,7 @@ func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 			Brokers: []namesrv.Brokers{
 				{Name: "broker-a", Addrs: map[int64]string{0: ownAddr}},
 				{Name: "broker-b", Addrs: map[int64]string{0: "b.invalid:1", 1: "[2001:db8::1]:2"}},
-				{Name: "masterless", Addrs: map[int64]string{1: "192.0.2.1:3"}},
+				{Name: "masterless", Addrs: map[int64]string{1: "192.0.2.1:3", 2: "[2001:db8::1]:4"}},
 			},
 			Queues: []namesrv.Queues{
 				{BrokerName: "broker-a", Perm: catalog.Read | catalog.Write, ReadQueues: 2, WriteQueues: 1},
@@ -75,7 +75,8 @@ func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 				{BrokerName: "masterless", Perm: catalog.Read, ReadQueues: 1},
 			},
 		}
-		others := []string{"broker-b/0 DOMAIN_NAME b.invalid:1 0 WRITE", "broker-b/1 IPv6 2001:db8::1:2 0 WRITE", "masterless/1 IPv4 192.0.2.1:3 0 READ"}
+		// The replica of broker-b is left out: if it hung, no client could start.
+		others := []string{"broker-b/0 DOMAIN_NAME b.invalid:1 0 WRITE", "masterless/1 IPv4 192.0.2.1:3 0 READ", "masterless/2 IPv6 2001:db8::1:4 0 READ"}
 		const echoed, own = "broker-a/0 DOMAIN_NAME mapped.invalid:18081 ", "broker-a/0 IPv4 127.0.0.1:10911 "
 		c.wantRoute("wide", mapped, append([]string{echoed + "0 READ_WRITE", echoed + "1 READ"}, others...)...)
 		for _, used := range []*pb.Endpoints{nil, {Addresses: []*pb.Address{{Host: "a.invalid"}, {Host: "b.invalid"}}}} {
