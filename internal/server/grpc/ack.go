@@ -30,11 +30,11 @@ func ackMessage(c *call, request *pb.AckMessageRequest, reply *pb.AckMessageResp
 	}
 	each, err := c.Core.Ack(c.ctx, c.from, of, receipts)
 	if err != nil {
-		return err
+		return c.leaseError(err)
 	}
 	for _, entry := range entries {
 		if entry.Status == nil {
-			entry.Status, each = statusOf(each[0]), each[1:]
+			entry.Status, each = statusOf(c.leaseError(each[0])), each[1:]
 		}
 	}
 	reply.Status, reply.Entries = combined(entries), entries
@@ -58,7 +58,7 @@ func changeInvisibleDuration(c *call, request *pb.ChangeInvisibleDurationRequest
 		return err
 	}
 	if receipt, err = c.Core.ChangeInvisible(c.ctx, c.from, of, receipt, invisible, request.GetSuspend()); err != nil {
-		return err
+		return c.leaseError(err)
 	}
 	// The new handle keeps the old one's mark of an ordered pop, and its log offset.
 	old := strings.SplitN(request.ReceiptHandle, " ", 9)
@@ -79,13 +79,28 @@ func forwardToDeadLetters(c *call, request *pb.ForwardMessageToDeadLetterQueueRe
 		return err
 	}
 	reply.Status = statusOK
-	err = c.Core.DeadLetter(c.ctx, c.from, of, receipt)
-	if errors.Is(err, core.ErrBadReceipt) && c.isPushConsumer(of.Group) {
+	err = c.leaseError(c.Core.DeadLetter(c.ctx, c.from, of, receipt))
+	if errors.Is(err, errLeaseMoved) || errors.Is(err, core.ErrBadReceipt) && c.isPushConsumer(of.Group) {
 		// A push consumer would repeat the call for good, and its queue would wait behind that.
-		// The message is not lost: its lease has ended, so it comes again.
+		// The message is not lost: it comes again when its lease has ended.
+		// A former master can't tell the client's type, since it gets no more heartbeats.
 		return nil
 	}
 	return err
+}
+
+var errLeaseMoved = refuse(pb.Code_INVALID_RECEIPT_HANDLE, "the broker is a replica, and the message's lease is now with its master; expect the message to come again from there")
+
+// leaseError makes the refusal of a receipt final if another broker is the master. Clients take a receipt
+// only to the broker that gave it out, and after any other code a push consumer tries again for good.
+func (c *call) leaseError(err error) error {
+	if !errors.Is(err, core.ErrUnavailable) || !c.Core.IsReplica() {
+		return err
+	}
+	if f := c.Core.FailoverState(); f != nil && (f.MasterID == 0 || f.MasterID == f.BrokerID) {
+		return err // this broker may be the next master
+	}
+	return errLeaseMoved
 }
 
 func syncLiteSubscription(*call, *pb.SyncLiteSubscriptionRequest, *pb.SyncLiteSubscriptionResponse) error {

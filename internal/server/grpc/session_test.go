@@ -82,6 +82,20 @@ func TestAReplicaLetsClientsStart(t *testing.T) {
 	})
 }
 
+// A push consumer repeats these calls until it gets one of these codes.
+func TestAFormerMasterEndsTheRetriesOfItsReceipts(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		c := r.dial("c")
+		c.send(message("m"))
+		handle := handleOf(c.receive(simple("g"), "m")[0])
+		r.Setup.Conf = []string{"brokerRole=SLAVE"}
+		c = r.restart().dial("c")
+		want(t, c.status(ackOf("g", handle)), pb.Code_INVALID_RECEIPT_HANDLE, "replica")
+		want(t, c.status(changeOf(handle, time.Minute)), pb.Code_INVALID_RECEIPT_HANDLE, "replica")
+		want(t, c.status(forwardOf(handle)), pb.Code_OK)
+	})
+}
+
 func TestTheNodeClientGetsItsSettingsAgain(t *testing.T) {
 	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
 		settings := producerSettings(orders, named("other"))
