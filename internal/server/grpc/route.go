@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
@@ -56,15 +58,42 @@ func (c *call) route(name string) (namesrv.Route, catalog.Topic, error) {
 	if err != nil || known && len(route.Queues) > 0 {
 		return route, t, err
 	}
-	if t, err = c.Core.UseTopic(c.from, name); err != nil {
+	if t, err = c.Core.UseTopic(c.from, name); errors.Is(err, core.ErrNoTopic) && c.Core.IsReplica() {
+		if toMaster, creates := c.routeToCreate(name); creates {
+			return toMaster, t, nil
+		}
+	}
+	if err != nil {
 		return route, t, err
 	}
 	// The name servers may not have heard of the topic yet.
 	own := c.Core.Config()
+	id := own.ID
+	if f := c.Core.FailoverState(); f != nil && !f.IsMaster {
+		return route, t, fault.New(core.ErrUnavailable, "the broker is waiting for its role, and knows no master for the topic %s; try again, or ask another broker", name)
+	} else if f != nil {
+		id = namesrv.MasterID // whatever brokerId its broker.conf has
+	}
 	return namesrv.Route{
-		Brokers: []namesrv.Brokers{{Name: own.Name, Addrs: map[int64]string{own.ID: c.Addr}}},
+		Brokers: []namesrv.Brokers{{Name: own.Name, Addrs: map[int64]string{id: c.Addr}}},
 		Queues:  []namesrv.Queues{{BrokerName: own.Name, Perm: t.Perm & c.Core.Live().Permission, ReadQueues: t.ReadQueues, WriteQueues: t.WriteQueues}},
 	}, t, nil
+}
+
+// routeToCreate returns the route that a new topic will have at this replica's master, which creates it at the
+// first send or receive. A client can't choose to ask the master. creates is false if that would not create it.
+func (c *call) routeToCreate(name string) (route namesrv.Route, creates bool) {
+	template, _, err := c.Route(c.ctx, record.TemplateTopic)
+	own := c.Core.Config().Name
+	hasMaster := slices.ContainsFunc(template.Brokers, func(b namesrv.Brokers) bool { return b.Name == own && b.Addrs[namesrv.MasterID] != "" })
+	i := slices.IndexFunc(template.Queues, func(q namesrv.Queues) bool { return q.BrokerName == own && q.Perm&catalog.Inherit != 0 })
+	if err != nil || !hasMaster || i < 0 || strings.HasPrefix(name, record.RetryPrefix) {
+		return route, false
+	}
+	q := template.Queues[i]
+	count := min(q.WriteQueues, core.DefaultQueues)
+	q.Perm, q.ReadQueues, q.WriteQueues = q.Perm&^catalog.Inherit, count, count
+	return namesrv.Route{Brokers: template.Brokers, Queues: []namesrv.Queues{q}}, true
 }
 
 // brokers returns the master of one name or, while there is none, its replicas. Clients send to

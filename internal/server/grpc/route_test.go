@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/catalog"
 	"github.com/silo/silo/internal/server/core"
 	pb "github.com/silo/silo/internal/server/grpc/rocketmqpb"
@@ -89,6 +90,29 @@ func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 		c.wantAssignment("ordered", "wide", echoed+"0 READ_WRITE", echoed+"1 READ_WRITE")
 		r.routes["wide"].Queues[0].Perm = catalog.Write
 		want(t, c.status(&pb.QueryAssignmentRequest{Topic: named("wide"), Group: named("g")}), pb.Code_FORBIDDEN, "readable")
+	})
+}
+
+func TestAReplicaRoutesANewTopicToAMasterThatCreatesIt(t *testing.T) {
+	inRig(t, coretest.Setup{Conf: []string{"brokerRole=SLAVE"}}, func(t *testing.T, r *rig) {
+		c, addrs := r.dial("c"), map[int64]string{0: "master.invalid:1", 1: ownAddr}
+		wantNone := func(topic string) {
+			t.Helper()
+			want(t, c.status(&pb.QueryRouteRequest{Topic: named(topic)}), pb.Code_TOPIC_NOT_FOUND)
+		}
+		wantNone("new") // a master that creates no topics has no template
+		r.routes[record.TemplateTopic] = namesrv.Route{
+			Brokers: []namesrv.Brokers{{Name: "another", Addrs: map[int64]string{0: "another.invalid:1"}}, {Name: "broker-a", Addrs: addrs}},
+			Queues: []namesrv.Queues{
+				{BrokerName: "another", Perm: catalog.Read | catalog.Write | catalog.Inherit, ReadQueues: 8, WriteQueues: 8},
+				{BrokerName: "broker-a", Perm: catalog.Read | catalog.Write | catalog.Inherit, ReadQueues: 1, WriteQueues: 1},
+			},
+		}
+		c.wantRoute("new", mapped, "broker-a/0 DOMAIN_NAME master.invalid:1 0 READ_WRITE")
+		st.WantError(t, st.ErrorOf(r.Topic(r.Caller(""), "new")), core.ErrNoTopic)
+		wantNone(record.RetryPrefix + "g")
+		delete(addrs, 0)
+		wantNone("new")
 	})
 }
 
