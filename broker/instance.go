@@ -59,7 +59,7 @@ func (b *Broker) startInstance(ctx context.Context, store *silo.Store) (_ *insta
 		TLS: s.tls, RequireTLS: s.TLSRequired, Limits: transport.Limits{MessageBytes: e.Options().MaxBodyBytes}, Memory: b.memory, Logger: s.Logger,
 	})
 	in.core.AddFrontEnd(in.grpcServer.Counts)
-	grpc.Register(in.grpcServer, grpc.Config{Core: in.core, Addr: b.Addr(), Route: in.node.GRPCRoute})
+	grpc.Register(in.grpcServer, grpc.Config{Core: in.core, Addr: b.Addr(), Route: in.node.GRPCRoute, InCluster: b.inCluster})
 	remotingConfig := b.wireConfig(in)
 	remotingConfig.GRPC = in.grpcServer.TakeOver
 	in.server = remoting.NewBroker(in.core, remotingConfig)
@@ -80,6 +80,15 @@ func (b *Broker) startInstance(ctx context.Context, store *silo.Store) (_ *insta
 		in.console = b.serveConsole(in.core)
 	}
 	return in, nil
+}
+
+// inCluster reports whether the broker registers with other name servers, or other brokers with its own.
+func (b *Broker) inCluster() bool {
+	if len(b.settings.conf.NameServers) > 0 {
+		return true
+	}
+	all := b.registry.Brokers()
+	return len(all) > 1 || len(all) == 1 && len(all[0].Addrs) > 1
 }
 
 // wireConfig is for both remoting servers, which share one memory budget with the other front ends.

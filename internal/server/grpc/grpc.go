@@ -27,6 +27,8 @@ type Config struct {
 	Addr string
 	// Route returns where a topic is, on the brokers that serve gRPC.
 	Route func(ctx context.Context, topic string) (route namesrv.Route, known bool, err error)
+	// InCluster reports whether a client may have come here by another broker's route.
+	InCluster func() bool
 }
 
 type service struct {

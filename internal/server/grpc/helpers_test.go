@@ -69,7 +69,7 @@ func start(t *testing.T, setup coretest.Setup) *rig {
 	r.service = newService(Config{Core: r.Core, Addr: ownAddr, Route: func(_ context.Context, topic string) (namesrv.Route, bool, error) {
 		route, known := r.routes[topic]
 		return route, known, nil
-	}})
+	}, InCluster: func() bool { return len(r.routes) > 0 }})
 	r.service.register(r.server)
 	r.server.Serve(loopback{r.listener})
 	t.Cleanup(r.server.Close)

@@ -177,6 +177,7 @@ func queryRoute(c *call, request *pb.QueryRouteRequest, reply *pb.QueryRouteResp
 	if err != nil {
 		return err
 	}
+	c.transport.Conn().AskedForRoute.Store(true)
 	accepted := c.acceptedTypes(t)
 	var queues []*pb.MessageQueue
 	for _, q := range route.Queues {
@@ -218,9 +219,14 @@ func queryAssignment(c *call, request *pb.QueryAssignmentRequest, reply *pb.Quer
 	if err != nil {
 		return err
 	}
+	// The request goes to a broker of the client's route, yet has the endpoints in the client's settings.
+	used := request.Endpoints
+	if !c.transport.Conn().AskedForRoute.Load() && c.InCluster() {
+		used = nil // they may be another broker's
+	}
 	var assignments []*pb.Assignment
 	for _, q := range route.Queues {
-		brokers := c.brokers(route, q.BrokerName, request.Endpoints)
+		brokers := c.brokers(route, q.BrokerName, used)
 		if q.Perm&catalog.Read == 0 || q.ReadQueues <= 0 || len(brokers) == 0 || brokers[0].Id != namesrv.MasterID {
 			continue
 		}

@@ -93,6 +93,21 @@ func TestRoutesAndAssignmentsInACluster(t *testing.T) {
 	})
 }
 
+func TestAnAssignmentRepeatsOnlyEndpointsThatLeadHere(t *testing.T) {
+	inRig(t, coretest.Setup{}, func(t *testing.T, r *rig) {
+		const echoed, own = "broker-a/0 DOMAIN_NAME mapped.invalid:18081 ", "broker-a/0 IPv4 127.0.0.1:10911 "
+		c := r.dial("c")
+		c.wantAssignment("g", orders.Name, echoed+"-1 READ_WRITE") // a broker alone, as after its restart
+		r.routes["wide"] = namesrv.Route{
+			Brokers: []namesrv.Brokers{{Name: "broker-a", Addrs: map[int64]string{0: ownAddr}}},
+			Queues:  []namesrv.Queues{{BrokerName: "broker-a", Perm: catalog.Read | catalog.Write, ReadQueues: 1, WriteQueues: 1}},
+		}
+		c.wantAssignment("g", "wide", own+"-1 READ_WRITE") // the client has its route from another broker
+		c.wantRoute("wide", mapped, echoed+"0 READ_WRITE")
+		c.wantAssignment("g", "wide", echoed+"-1 READ_WRITE")
+	})
+}
+
 func TestAReplicaRoutesANewTopicToAMasterThatCreatesIt(t *testing.T) {
 	inRig(t, coretest.Setup{Conf: []string{"brokerRole=SLAVE"}}, func(t *testing.T, r *rig) {
 		c, addrs := r.dial("c"), map[int64]string{0: "master.invalid:1", 1: ownAddr}

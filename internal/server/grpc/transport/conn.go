@@ -24,6 +24,9 @@ var errStopping = fault.New(core.ErrUnavailable, "the broker is stopping")
 
 // Conn is a client's connection. It is safe for concurrent use.
 type Conn struct {
+	// AskedForRoute is set by the service. Clients ask for routes only at the endpoints in their settings.
+	AskedForRoute atomic.Bool
+
 	server     *Server
 	socket     socket
 	addr       netip.AddrPort
