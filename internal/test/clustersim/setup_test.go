@@ -72,6 +72,8 @@ func (w *world) writeConf(n *node) error {
 		// These keep the ratios of the defaults.
 		"controllerHeartBeatTimeoutMills": w.timeout.Milliseconds(), "brokerHeartbeatInterval": w.timeout.Milliseconds() / 6,
 		"haMaxTimeSlaveNotCatchup": w.timeout.Milliseconds() * 2 / 3,
+		// This is shorter than its default, so that a stalled disk can outlast it.
+		"syncFlushTimeout": w.timeout.Milliseconds() / 2,
 
 		"mappedFileSizeCommitLog": w.segmentBytes, "mappedFileSizeConsumeQueue": 20 * 100, "maxHashSlotNum": 16, "maxIndexNum": 400,
 		"messageDelayLevel": delayLevels, "transactionTimeOut": 1000, "transactionCheckInterval": 1000, "transactionCheckMax": 10000,
