@@ -223,6 +223,21 @@ func TestARestartedMasterBeginsANewEpoch(t *testing.T) {
 	}
 }
 
+// Nobody would confirm what it appends after that, so its stop would wait for slaveTimeout.
+func TestAStoppingMasterAppendsNothingAfterItsHandover(t *testing.T) {
+	g := newGroup(t)
+	a, _ := g.join(1)
+	b, _ := g.join(2)
+	a.member.Close() // the first step of a stop
+	g.awaitSet(b, 1)
+	store := a.current.Load().running().Store
+	end := store.Appended()
+	if _, err := a.Store().Put(t.Context(), silo.Message{Queue: orders, Body: []byte("late")}); err == nil {
+		t.Fatal("a put has succeeded")
+	}
+	st.WantEqual(t, "the end of the log", store.Appended(), end)
+}
+
 func TestAReplicaWithAnotherHistoryStopsAndKeepsItsLog(t *testing.T) {
 	g := newGroup(t)
 	a, _ := g.join(1)

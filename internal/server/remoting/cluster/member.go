@@ -108,9 +108,9 @@ func (m *Member) Close() {
 	if m.term != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), controllerTimeout)
 		defer cancel()
-		if running := m.running.Load(); running.Node.Core.Drain(ctx) != nil {
-			running.Store.Depose()
-		}
+		running := m.running.Load()
+		_ = running.Node.Core.Drain(ctx) // if it fails, so do the sends that still wait
+		running.Store.Depose()           // the replicas are about to leave, and would confirm nothing more
 		m.term.end()
 	}
 	m.controllers.client.Close()
