@@ -16,14 +16,14 @@ const (
 	firstLog = `{"version":1,"term":2,"group":"a","claimId":{"cluster":"c","id":1,"code":"h:1;5"}}
 {"version":1,"term":2,"group":"a","claimId":{"cluster":"c","id":2,"code":"h:2;5"}}
 {"version":1,"term":2,"group":"a","claimId":{"cluster":"c","id":3,"code":"h:3;5"}}
-{"version":1,"term":2,"group":"a","elect":{"id":1,"seen":{"masterEpoch":0,"alive":[1],"unsure":[2,3],"logEpoch":3}}}
+{"version":1,"term":2,"group":"a","elect":{"id":1,"seen":{"masterEpoch":0,"alive":[1],"unsure":[2,3]}}}
 {"version":1,"term":2,"group":"a","updateBroker":{"id":2,"address":"i:2","timeoutMillis":3000}}
-{"version":1,"term":2,"group":"a","alterSet":{"master":1,"masterEpoch":4,"setEpoch":1,"inSync":[1,2],"seen":{"masterEpoch":4,"alive":[1,2]}}}
-{"version":1,"term":2,"group":"a","elect":{"id":2,"designated":true,"seen":{"masterEpoch":4,"alive":[1,2]}}}
-{"version":1,"term":2,"group":"a","forget":{"ids":[3],"evenAlive":true,"seen":{"masterEpoch":5,"alive":[3]}}}
+{"version":1,"term":2,"group":"a","alterSet":{"master":1,"masterEpoch":1,"setEpoch":1,"inSync":[1,2],"seen":{"masterEpoch":1,"alive":[1,2]}}}
+{"version":1,"term":2,"group":"a","elect":{"id":2,"designated":true,"seen":{"masterEpoch":1,"alive":[1,2]}}}
+{"version":1,"term":2,"group":"a","forget":{"ids":[3],"evenAlive":true,"seen":{"masterEpoch":2,"alive":[3]}}}
 {"version":1,"term":2,"settings":{"electUnclean":true}}`
 	firstSnapshot = `{"version":1,"settings":{"electUnclean":true},"groups":{"a":{"cluster":"c","name":"a","brokers":{"1":{"address":"h:1","claim":"h:1;5"},` +
-		`"2":{"address":"i:2","claim":"h:2;5","timeoutMillis":3000}},"nextId":4,"master":2,"masterEpoch":5,"inSync":[2],"setEpoch":3}}}`
+		`"2":{"address":"i:2","claim":"h:2;5","timeoutMillis":3000}},"nextId":4,"master":2,"masterEpoch":2,"inSync":[2],"setEpoch":3}}}`
 )
 
 func applyText(m *machine, term uint64, text string) error {
