@@ -118,19 +118,42 @@ func TestAGroupMovesToAnotherControllerWithoutItsEpochs(t *testing.T) {
 	st.Must(t, a.Close())
 	st.Must(t, b.Close())
 
-	moved, _ := g.config()
-	moved.Dir = configB.Dir
-	st.Must(t, os.Remove(filepath.Join(moved.Dir, "brokerIdentity")))
-	b = start(t, moved)
+	b = g.adopt(configB, "brokerIdentity")
 	g.awaitProblem(b, "start the last master first")
 	st.Must(t, b.Close())
 
 	for i, from := range []Config{configB, configA} {
-		moved.Dir = from.Dir
-		st.Must(t, os.Remove(filepath.Join(moved.Dir, "brokerIdentity")))
-		st.Must(t, os.Remove(filepath.Join(moved.Dir, "epochFileCheckpoint")))
-		b = start(t, moved)
+		b = g.adopt(from, "brokerIdentity", "epochFileCheckpoint")
 		g.awaitSet(b, i+1)
 		g.awaitBodies(b, "one")
 	}
+}
+
+// adopt starts a broker on another group's directory, without some of its files.
+func (g *testGroup) adopt(from Config, remove ...string) *Broker {
+	config, _ := g.config("brokerHeartbeatInterval=10")
+	config.Dir = from.Dir
+	for _, name := range remove {
+		st.Must(g, os.Remove(filepath.Join(config.Dir, name)))
+	}
+	return start(g.T, config)
+}
+
+// The replica's first epoch has the number of one in the former master's file.
+func TestABrokerWithEpochsStaysOutWhenAStaleReplicaLeadsAtANewController(t *testing.T) {
+	old, g := newGroup(t), newGroup(t)
+	a, configA := old.join(1)
+	b, configB := old.join(2)
+	st.Must(t, b.Close())
+	old.awaitSet(a, 1)
+	old.send(a, "one").WantSuccess()
+	st.Must(t, a.Close())
+
+	a = g.adopt(configA, "brokerIdentity")
+	g.awaitProblem(a, "start the last master first")
+	b = g.adopt(configB, "brokerIdentity", "epochFileCheckpoint")
+	g.awaitSet(b, 1)
+	g.join(2) // which takes longer than a would need
+	g.awaitProblem(a, "start the last master first")
+	g.awaitBodies(a, "one")
 }

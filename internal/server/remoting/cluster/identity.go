@@ -126,21 +126,21 @@ func (m *Member) checkForTwin(ctx context.Context) error {
 		m.twinSince = time.Now()
 	case asked.Sub(m.twinSince) > 2*m.Broker.Controller.Timeout:
 		// A broker that has only moved would have timed out at its old address by now.
-		m.twin = m.twinError(addr)
-		return m.twin
+		m.barred = m.twinError(addr)
+		return m.barred
 	}
 	return fmt.Errorf("the controller still has this broker's id alive at %s; the broker waits for that to time out", addr)
 }
 
 // yieldToTwin leaves the group, because a broker at addr has registered with this one's id since.
 func (m *Member) yieldToTwin(ctx context.Context, addr string) error {
-	m.twin = m.twinError(addr)
+	m.barred = m.twinError(addr)
 	m.controllers.setBeating(false)
-	return errors.Join(m.twin, m.reopen(ctx, nil))
+	return errors.Join(m.barred, m.reopen(ctx, nil))
 }
 
 func (m *Member) twinError(addr string) error {
-	return fmt.Errorf("the broker at %s has this one's id, %d, so one directory is a copy of the other; remove %s from the copy, and restart both",
+	return fmt.Errorf("the broker at %s has this one's id, %d; if one directory is a copy of the other, remove %s from the copy, and restart both; if this broker has only moved from there, restart it",
 		addr, m.id.Load(), checkpoint.IdentityFile)
 }
 

@@ -61,8 +61,9 @@ type Member struct {
 	following int
 	// unfit keeps the broker from being elected. It lasts until the store follows a master again.
 	unfit bool
-	// twin is set for good once another broker is known to run with this one's id.
-	twin error
+	// barred keeps the broker out of its group until it is restarted. Its causes can
+	// pass without being cured, and joining could then cost acknowledged messages.
+	barred error
 	// twinSince is when the controller first had this broker's id alive at another address.
 	twinSince time.Time
 	// backoff is the pause after the store's next failure.
@@ -170,8 +171,8 @@ func (m *Member) step(ctx context.Context) error {
 	if err := m.checkStore(ctx); err != nil {
 		return err
 	}
-	if m.twin != nil {
-		return m.twin
+	if m.barred != nil {
+		return m.barred
 	} else if !m.registered {
 		if err := m.register(ctx); err != nil {
 			return err
@@ -186,7 +187,11 @@ func (m *Member) step(ctx context.Context) error {
 	}
 	if known := max(m.group.epoch, m.running.Load().Store.Epochs().Last().Number); g.epoch < known {
 		m.controllers.setBeating(m.term != nil)
-		return fmt.Errorf("the controller is at master epoch %d, and this broker has seen %d; %s", g.epoch, known, newControllerCure)
+		err := fmt.Errorf("the controller is at master epoch %d, and this broker has seen %d; %s", g.epoch, known, newControllerCure)
+		if g.epoch == 0 && m.group.epoch == 0 {
+			m.barred = err // the log's epochs are another controller's, and this one will give out the same numbers
+		}
+		return err
 	}
 	m.group = g
 	if g.masterID == m.id.Load() && g.masterAddr != m.Addr {
