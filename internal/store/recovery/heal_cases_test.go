@@ -325,6 +325,7 @@ func TestWhatFollowsALostEndIsNamedButNotCopied(t *testing.T) {
 		w := newWard(t)
 		w.grow(6)
 		w.Open()
+		synctest.Wait() // the start's own sync must not move the mark past the next record
 		w.Fill(st.Orders, 1)
 		w.CutPower()
 		w.save()
