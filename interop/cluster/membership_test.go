@@ -67,12 +67,26 @@ func TestMembership(t *testing.T) {
 			theirs.kill()
 			awaitRoute(t, ours.silo.NamesrvAddr, "shared", ours)
 			names.Kill()
+			ours.awaitRegistered(false)
 			names = startNames()
 			awaitRoute(t, names.Addr, "shared", ours)
+			// The route comes before the answer. A broker that stops in between only hangs up, which the relay hides.
+			ours.awaitRegistered(true)
 			ours.stop()
 			awaitRoute(t, names.Addr, "shared")
 		})
 	}
+}
+
+// awaitRegistered waits until a Silo broker has logged the success or the failure of its registration.
+func (n *node) awaitRegistered(want bool) {
+	n.Helper()
+	await(n.T, fmt.Sprint("registered to be ", want), func() bool {
+		log, err := os.ReadFile(n.logPath)
+		must(n.T, err)
+		registered := strings.LastIndex(string(log), "the broker is registered") > strings.LastIndex(string(log), "the broker can't register")
+		return registered == want
+	})
 }
 
 // makeReadOnly changes brokerPermission, which RocketMQ's name server believes only with a new data version.
