@@ -48,7 +48,7 @@ func newNode(t *testing.T, kind rocketmq.Version, name, nameServers string) *nod
 		"brokerName": name, "namesrvAddr": nameServers, "listenPort": strconv.Itoa(port),
 		"mappedFileSizeCommitLog": strconv.Itoa(segmentBytes), "mappedFileSizeConsumeQueue": "2000",
 		"maxHashSlotNum": "1000", "maxIndexNum": "10000", "maxMessageSize": "16384",
-		"messageDelayLevel": "1s 10s", "haSendHeartbeatInterval": "300", "slaveTimeout": "2000",
+		"messageDelayLevel": "1s 1m", "haSendHeartbeatInterval": "300", "slaveTimeout": "2000",
 		"inSyncReplicas": "2", "totalReplicas": "2", "slaveReadEnable": "true",
 	}}
 	t.Cleanup(n.kill)

@@ -251,6 +251,8 @@ func (p *pair) joinAfterExpiry() {
 
 // swapRoles promotes the replica as the manual says, and makes the old master its replica.
 func (p *pair) swapRoles() {
+	// Their delay must outlast the master, even on a busy machine. It must also end
+	// within patience, because Silo keeps a message's due time when the levels change.
 	pending := p.master.sendMany("later", "pending", 3, "DELAY=2")
 	p.replica.catchUp(p.master, p.from)
 	p.from = p.master.status("commitLogMinOffset")
