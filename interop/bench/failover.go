@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"math/rand/v2"
-	"slices"
 	"syscall"
 	"time"
 
@@ -17,15 +16,12 @@ const (
 	failoverKillRow = "failover/kill"
 	failoverStopRow = "failover/stop"
 
-	// bestTrialPeer is RocketMQ's shortest trial, which -peers selects along with it.
-	bestTrialPeer = "rocketmq-best"
-
 	// scanPeriod is how often RocketMQ's controller looks for silent brokers.
 	scanPeriod = 5 * time.Second
 )
 
 var failoverRows = []row{
-	{failoverKillRow, "Failover after SIGKILL", milliseconds, []target{versus(bestTrialPeer, 1)}},
+	{failoverKillRow, "Failover after SIGKILL", milliseconds, []target{versusBest(rocketMQPeer, 1)}},
 	{failoverStopRow, "Failover after SIGSTOP", milliseconds, beatsRocketMQ(3)},
 }
 
@@ -74,11 +70,7 @@ func timeFailovers(ctx context.Context, b *bench, g *replicatedGroup) error {
 			log.Printf("%s: %s: trial %d took %v", row, g.peer, trial+1, took.Round(100*time.Microsecond))
 			millis = append(millis, float64(took)/float64(time.Millisecond))
 		}
-		all := []series{{Peer: g.peer, Values: millis}}
-		if g.peer == rocketMQPeer && row == failoverKillRow {
-			all = append(all, series{Peer: bestTrialPeer, Values: []float64{slices.Min(millis)}})
-		}
-		if err := b.record(row, all...); err != nil {
+		if err := b.record(row, series{Peer: g.peer, Values: millis}); err != nil {
 			return err
 		}
 	}

@@ -38,6 +38,10 @@ func TestTablesHoldMediansAgainstTargets(t *testing.T) {
 	r.add(baseRow, rounds(siloPeer, 900))
 	r.add(baseRow, rounds(rocketMQPeer, 600))
 	r.add(baseRow, rounds(barePeer, 1000))
+	r.add("put/async/128/1", rounds(siloPeer, 900, 1000, 1300))
+	r.add("put/async/128/1", rounds(rocketMQPeer, 200, 250, 400))
+	r.add("put/sync/1k/1", rounds(siloPeer, 860))
+	r.add("put/sync/1k/1", rounds(barePeer, 1000))
 	r.add("put/queues", rounds(siloPeer, 450))
 	r.add(verifyRow, rounds(siloPeer, 900))
 	r.add(timerMemoryRow, rounds(siloPeer, 200))
@@ -50,6 +54,8 @@ func TestTablesHoldMediansAgainstTargets(t *testing.T) {
 		"open/kill/64 20x rocketmq 19.00x missed",
 		"put/async/1k/1 2x rocketmq or 0.8x bare 1.50x, 0.90x met",
 		"put/async/1k/1 1x jetstream - not judged",
+		"put/async/128/1 3x rocketmq's best 2.50x missed",
+		"put/sync/1k/1 0.85x bare 0.86x met",
 		"put/queues 0.7x silo put/async/1k/1 0.50x missed",
 		"verify 1x 1,000 MB/s or 0.5x bare 0.90x, - not judged",
 		"latency 1x rocketmq - not judged",

@@ -41,6 +41,13 @@ type series struct {
 	Ratio    float64   `json:"siloRatio,omitempty"` // how many times better Silo is
 }
 
+func (s *series) best(u unit) float64 {
+	if u.lessIsBetter() {
+		return s.Min
+	}
+	return s.Max
+}
+
 func newResults() *results {
 	return &results{Machine: machine{runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH, runtime.NumCPU()}}
 }

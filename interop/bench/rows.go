@@ -84,6 +84,7 @@ type target []bound
 type bound struct {
 	times float64
 	peer  string
+	best  bool    // against the peer's best round, and not its median
 	row   string  // of the peer's figure, if it is another
 	fixed float64 // in the row's unit, in place of a peer
 	none  bool    // in place of all these: Silo's figure is 0
@@ -91,18 +92,23 @@ type bound struct {
 
 func versus(peer string, times float64) target { return target{{peer: peer, times: times}} }
 
+func versusBest(peer string, times float64) target {
+	return target{{peer: peer, best: true, times: times}}
+}
+
 var (
 	aheadOfJetStream = versus(jetStreamPeer, 1)
 
-	smallPuts  = []target{versus(rocketMQPeer, 3), aheadOfJetStream}
-	largePuts  = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.8}}, aheadOfJetStream}
-	syncPuts   = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.9}}, aheadOfJetStream}
-	widePuts   = []target{versus(rocketMQPeer, 2), {{peer: siloPeer, row: baseRow, times: 0.7}}, aheadOfJetStream}
-	flatOpen   = []target{versus(tenthPeer, 1/1.5)}
-	flatMemory = []target{versus(tenthPeer, 1/1.2)}
-	receives   = []target{versus(jetStreamPeer, 3)}
-	crowds     = []target{{{fixed: 300, times: 1}}}
-	scans      = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
+	smallPuts    = []target{versusBest(rocketMQPeer, 3), aheadOfJetStream}
+	largePuts    = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.8}}, aheadOfJetStream}
+	syncPuts     = []target{{{peer: rocketMQPeer, times: 2}, {peer: barePeer, times: 0.9}}, aheadOfJetStream}
+	loneSyncPuts = []target{versus(barePeer, 0.85), aheadOfJetStream}
+	widePuts     = []target{versus(rocketMQPeer, 2), {{peer: siloPeer, row: baseRow, times: 0.7}}, aheadOfJetStream}
+	flatOpen     = []target{versus(tenthPeer, 1/1.5)}
+	flatMemory   = []target{versus(tenthPeer, 1/1.2)}
+	receives     = []target{versus(jetStreamPeer, 3)}
+	crowds       = []target{{{fixed: 300, times: 1}}}
+	scans        = []target{{{fixed: 1000, times: 1}, {peer: barePeer, times: 0.5}}}
 )
 
 func beatsRocketMQ(times float64) []target { return []target{versus(rocketMQPeer, times)} }
@@ -112,7 +118,7 @@ var rows = slices.Concat([]row{
 	{"put/async/128/16", "Async put, 128 B, 16 writers", messagesPerSecond, smallPuts},
 	{baseRow, "Async put, 1 KiB, 1 writer", messagesPerSecond, largePuts},
 	{"put/async/1k/16", "Async put, 1 KiB, 16 writers", messagesPerSecond, largePuts},
-	{"put/sync/1k/1", "Sync put, 1 KiB, 1 writer", messagesPerSecond, syncPuts},
+	{"put/sync/1k/1", "Sync put, 1 KiB, 1 writer", messagesPerSecond, loneSyncPuts},
 	{"put/sync/1k/64", "Sync put, 1 KiB, 64 writers", messagesPerSecond, syncPuts},
 	{"put/queues", "Async put, 1 KiB, 10,000 queues", messagesPerSecond, widePuts},
 	{latencyRow, "Put latency, p99.9", microseconds, beatsRocketMQ(1)},

@@ -15,7 +15,7 @@ const (
 	open outcome = "not judged"
 )
 
-// A verdict is the result of comparing a target with the medians.
+// A verdict is the result of comparing a target with the figures.
 type verdict struct {
 	Target   string  `json:"target"`
 	Measured string  `json:"measured"`
@@ -49,6 +49,9 @@ func (r *results) ratio(row row, b bound) float64 {
 	theirs := b.fixed
 	if s := r.find(cmp.Or(b.row, row.name), b.peer); s != nil && s.Scale == own.Scale && s.Rate == own.Rate {
 		theirs = s.Median
+		if b.best {
+			theirs = s.best(row.unit)
+		}
 	}
 	switch {
 	case theirs <= 0 || own.Median <= 0:
@@ -73,6 +76,8 @@ func (r *results) verdict(row row, t target) verdict {
 		other := strings.TrimSpace(b.peer + " " + b.row)
 		if b.fixed > 0 {
 			other = figure(b.fixed) + " " + string(row.unit)
+		} else if b.best {
+			other += "'s best"
 		}
 		ratio := r.ratio(row, b)
 		wanted, measured = append(wanted, fmt.Sprintf("%.2gx %s", b.times, other)), append(measured, times(ratio))
