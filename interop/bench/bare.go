@@ -27,7 +27,7 @@ type bareStore struct {
 }
 
 func openBare(dir string, sync bool) (*entrant, error) {
-	settings := "writes of 1 MiB, synced meanwhile and at the end; reads by CRC of a mapping"
+	settings := "writes of 1 MiB, synced meanwhile and at the end; reads from a mapping"
 	if sync {
 		settings = "one synced write for a record of every writer, over blocks that are on the disk"
 	}
@@ -46,8 +46,9 @@ func (s *bareStore) put(_ context.Context, load rocketmq.Load) (elapsed time.Dur
 	return elapsed, errors.Join(err, os.Remove(s.path))
 }
 
-func (s *bareStore) consume(_ context.Context, load rocketmq.Load, passes int) (time.Duration, error) {
-	size := load.Messages * (load.BodyBytes + recordOverhead)
+func (s *bareStore) consume(_ context.Context, load rocketmq.Load, passes int, use rocketmq.BodyUse) (time.Duration, error) {
+	recordBytes := load.BodyBytes + recordOverhead
+	size := load.Messages * recordBytes
 	file, err := os.OpenFile(s.path, os.O_RDWR|os.O_CREATE, 0o644)
 	if err != nil {
 		return 0, err
@@ -64,10 +65,19 @@ func (s *bareStore) consume(_ context.Context, load rocketmq.Load, passes int) (
 	if err != nil {
 		return 0, err
 	}
-	crc32.ChecksumIEEE(view) // the stores have their pages mapped too
+	pass := func() { crc32.ChecksumIEEE(view) }
+	if use == rocketmq.CopyBody {
+		buffer := make([]byte, load.BodyBytes)
+		pass = func() {
+			for record := range slices.Chunk(view, recordBytes) {
+				copy(buffer, record)
+			}
+		}
+	}
+	pass() // the stores have their pages mapped too
 	start := time.Now()
 	for range passes {
-		crc32.ChecksumIEEE(view)
+		pass()
 	}
 	return time.Since(start), unix.Munmap(view)
 }

@@ -10,17 +10,21 @@ import (
 	"github.com/silo/silo/interop/rocketmq"
 )
 
-// followUps measure the rows that go on with the stores of a row of puts, whose round is load.
-var followUps = map[string]func(ctx context.Context, b *bench, entrants []*entrant, load rocketmq.Load) error{
-	readRow:    measureReads,
-	queryRow:   measureQueries,
-	latencyRow: measureLatency,
+// A followUp measures a row that goes on with the stores of a row of puts, whose round is load.
+type followUp func(ctx context.Context, b *bench, entrants []*entrant, load rocketmq.Load) error
+
+var followUps = map[string]followUp{
+	readRow:     reads{readRow, rocketmq.TouchBody}.measure,
+	readCopyRow: reads{readCopyRow, rocketmq.CopyBody}.measure,
+	readCRCRow:  reads{readCRCRow, rocketmq.CheckBody}.measure,
+	queryRow:    measureQueries,
+	latencyRow:  measureLatency,
 }
 
 // These do what the methods of [rocketmq.Store] with the same names do.
 type (
 	consumer interface {
-		consume(ctx context.Context, load rocketmq.Load, passes int) (time.Duration, error)
+		consume(ctx context.Context, load rocketmq.Load, passes int, use rocketmq.BodyUse) (time.Duration, error)
 	}
 	finder interface {
 		find(ctx context.Context, load rocketmq.Load, among int) (time.Duration, error)
@@ -56,20 +60,26 @@ func warmTurns(ctx context.Context, b *bench, entrants []*entrant, load rocketmq
 // fillStep bounds the keys held in memory, and the time of one call to a JVM.
 const fillStep = 1_000_000
 
-func measureReads(ctx context.Context, b *bench, entrants []*entrant, load rocketmq.Load) error {
+// reads is a row of cached reads. All such rows walk through the same messages.
+type reads struct {
+	row string
+	use rocketmq.BodyUse
+}
+
+func (r reads) measure(ctx context.Context, b *bench, entrants []*entrant, load rocketmq.Load) error {
 	const passes = 3
 	sweep := batch * load.Queues
 	span := part(load, 0, b.scaled(500, 1)*sweep)
 	// Rounds end part of the way through the queues, so the last ones are shorter.
 	fill := part(load, 0, span.Messages+(b.rounds+batch)*load.Queues)
 	measured, err := warmTurns(ctx, b, ableTo[consumer](entrants), fill, func(e *entrant) (float64, error) {
-		elapsed, err := e.store.(consumer).consume(ctx, span, passes)
+		elapsed, err := e.store.(consumer).consume(ctx, span, passes, r.use)
 		return perSecond(passes*span.Messages, elapsed), err
 	})
 	if err != nil {
 		return err
 	}
-	return b.record(readRow, measured...)
+	return b.record(r.row, measured...)
 }
 
 func measureQueries(ctx context.Context, b *bench, entrants []*entrant, load rocketmq.Load) error {

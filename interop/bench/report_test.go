@@ -68,21 +68,21 @@ func TestSavedRunsMergeByRowAndPeer(t *testing.T) {
 	dir := t.TempDir()
 	paths := []string{filepath.Join(dir, "first.json"), filepath.Join(dir, "second.json")}
 	first, second := newResults(), newResults()
-	first.add(readRow, rounds(siloPeer, 100))
-	first.add(readRow, rounds(rocketMQPeer, 200))
-	second.add(readRow, rounds(siloPeer, 300))
+	first.add(readCopyRow, rounds(siloPeer, 100))
+	first.add(readCopyRow, rounds(rocketMQPeer, 200))
+	second.add(readCopyRow, rounds(siloPeer, 300))
 	second.add(timerCloseRow, rounds(siloPeer, 50)) // it has no target
 	must(t, first.save(paths[0]))
 	must(t, second.save(paths[1]))
 	merged, err := loadResults(paths)
 	must(t, err)
-	wantInTables(t, merged, "read 1x rocketmq 1.50x met")
+	wantInTables(t, merged, "read/copy 1x rocketmq 1.50x met")
 
 	var chart struct {
 		Texts []string `xml:"text"`
 	}
 	must(t, xml.Unmarshal(drawChart(merged), &chart))
-	if got := strings.Join(chart.Texts, "|"); !strings.HasSuffix(got, "Cached reads|1.50×") {
+	if got := strings.Join(chart.Texts, "|"); !strings.HasSuffix(got, "Cached reads, both copy the body|1.50×") {
 		t.Errorf("the chart says %q", got)
 	}
 

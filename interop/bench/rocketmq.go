@@ -125,8 +125,8 @@ func (s rocketMQStore) pace(_ context.Context, load rocketmq.Load, perSecond int
 	return s.Pace(load, perSecond)
 }
 
-func (s rocketMQStore) consume(_ context.Context, load rocketmq.Load, passes int) (time.Duration, error) {
-	return s.Consume(load, passes)
+func (s rocketMQStore) consume(_ context.Context, load rocketmq.Load, passes int, use rocketmq.BodyUse) (time.Duration, error) {
+	return s.Consume(load, passes, use)
 }
 
 func (s rocketMQStore) find(_ context.Context, load rocketmq.Load, among int) (time.Duration, error) {

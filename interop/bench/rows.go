@@ -27,6 +27,8 @@ const (
 	baseRow         = "put/async/1k/1"
 	latencyRow      = "latency"
 	readRow         = "read"
+	readCopyRow     = "read/copy"
+	readCRCRow      = "read/crc"
 	queryRow        = "query"
 	growthOpenRow   = "growth/open"
 	growthMemoryRow = "growth/memory"
@@ -122,7 +124,9 @@ var rows = slices.Concat([]row{
 	{"put/sync/1k/64", "Sync put, 1 KiB, 64 writers", messagesPerSecond, syncPuts},
 	{"put/queues", "Async put, 1 KiB, 10,000 queues", messagesPerSecond, widePuts},
 	{latencyRow, "Put latency, p99.9", microseconds, beatsRocketMQ(1)},
-	{readRow, "Cached reads", messagesPerSecond, beatsRocketMQ(1)},
+	{readRow, "Cached reads, only Silo checks a CRC", messagesPerSecond, nil},
+	{readCopyRow, "Cached reads, both copy the body", messagesPerSecond, beatsRocketMQ(1)},
+	{readCRCRow, "Cached reads, both check a CRC", messagesPerSecond, beatsRocketMQ(1.5)},
 	{queryRow, "Query among 10 million keys", queriesPerSecond, beatsRocketMQ(1)},
 	{"open/kill/64", "Open after SIGKILL, 64 queues", milliseconds, beatsRocketMQ(20)},
 	{"open/kill/10000", "Open after SIGKILL, 10,000 queues", milliseconds, beatsRocketMQ(10)},
@@ -168,7 +172,7 @@ func rowIndex(name string) int {
 var jobs = []job{
 	putJob{row: "put/async/128/1", bodyBytes: 128, writers: 1, queues: 64, messages: 1_000_000, then: []string{queryRow}},
 	putJob{row: "put/async/128/16", bodyBytes: 128, writers: 16, queues: 64, messages: 1_000_000},
-	putJob{row: baseRow, bodyBytes: 1024, writers: 1, queues: 64, messages: 900_000, then: []string{readRow, latencyRow}},
+	putJob{row: baseRow, bodyBytes: 1024, writers: 1, queues: 64, messages: 900_000, then: []string{readRow, readCopyRow, readCRCRow, latencyRow}},
 	putJob{row: "put/async/1k/16", bodyBytes: 1024, writers: 16, queues: 64, messages: 900_000},
 	putJob{row: "put/sync/1k/1", sync: true, bodyBytes: 1024, writers: 1, queues: 64, messages: 3_000},
 	putJob{row: "put/sync/1k/64", sync: true, bodyBytes: 1024, writers: 64, queues: 64, messages: 48_000},

@@ -79,14 +79,15 @@ func (s siloStore) pace(ctx context.Context, load rocketmq.Load, perSecond int) 
 	return took[len(took)*999/1000], nil
 }
 
-func (s siloStore) consume(ctx context.Context, load rocketmq.Load, passes int) (time.Duration, error) {
+// consume has no more to do for CheckBody than for TouchBody, because View always checks CRCs.
+func (s siloStore) consume(ctx context.Context, load rocketmq.Load, passes int, use rocketmq.BodyUse) (time.Duration, error) {
 	depth := silo.QueueOffset(load.Messages / load.Queues)
 	from := make([]silo.QueueOffset, load.Queues)
 	for id := range from {
 		from[id] = s.Range(silo.Queue{Topic: load.Topic, ID: id}).Max - depth
 	}
 	bodyBytes, firsts, opts := 0, 0, &silo.GetOptions{MaxCount: batch}
-	touch := func(page silo.Page) error {
+	read := func(page silo.Page) error {
 		for i := range page.Records {
 			body := page.Records[i].Body
 			bodyBytes += len(body)
@@ -94,11 +95,20 @@ func (s siloStore) consume(ctx context.Context, load rocketmq.Load, passes int) 
 		}
 		return nil
 	}
+	if use == rocketmq.CopyBody {
+		buffer := make([]byte, load.BodyBytes)
+		read = func(page silo.Page) error {
+			for i := range page.Records {
+				bodyBytes += copy(buffer, page.Records[i].Body)
+			}
+			return nil
+		}
+	}
 	start := time.Now()
 	for range passes {
 		for done := silo.QueueOffset(0); done < depth; done += batch {
 			for id := range from {
-				if err := s.View(ctx, silo.Queue{Topic: load.Topic, ID: id}, from[id]+done, opts, touch); err != nil {
+				if err := s.View(ctx, silo.Queue{Topic: load.Topic, ID: id}, from[id]+done, opts, read); err != nil {
 					return 0, err
 				}
 			}

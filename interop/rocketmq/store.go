@@ -37,6 +37,7 @@ type request struct {
 	Time     int64     `json:"time,omitempty"`
 	Load     Load      `json:"load,omitzero"`
 	Count    int       `json:"count,omitempty"`
+	Use      BodyUse   `json:"use,omitempty"`
 }
 
 // Open loads, recovers and starts the store in dir. The caller must call Stop

@@ -15,11 +15,22 @@ func (s *Store) Pace(load Load, perSecond int) (time.Duration, error) {
 	return call[time.Duration](s.jvm, request{Op: "pace", Load: load, Count: perSecond})
 }
 
+// A BodyUse is what a reader does with each message's body.
+type BodyUse string
+
+const (
+	// TouchBody reads the body's length and its first byte.
+	TouchBody BodyUse = "touch"
+	// CopyBody copies the body into a buffer that the reader reuses.
+	CopyBody BodyUse = "copy"
+	// CheckBody computes the body's CRC in place, and fails unless it is the record's.
+	CheckBody BodyUse = "check"
+)
+
 // Consume times passes over the newest load.Messages, which must be a whole
-// number of batches of 32 for each queue. It takes a batch from each queue in
-// turn, and reads the length and the first byte of each body.
-func (s *Store) Consume(load Load, passes int) (time.Duration, error) {
-	return call[time.Duration](s.jvm, request{Op: "consume", Load: load, Count: passes})
+// number of batches of 32 for each queue. It takes a batch from each queue in turn.
+func (s *Store) Consume(load Load, passes int, use BodyUse) (time.Duration, error) {
+	return call[time.Duration](s.jvm, request{Op: "consume", Load: load, Count: passes, Use: use})
 }
 
 // Find times load.Messages queries, and fails if one finds nothing. Query i is

@@ -19,7 +19,7 @@ import java.util.Map;
 public class StoreDriver {
     record Request(
         String op, String dir, Map<String, String> settings, List<Msg> messages,
-        String topic, int queueId, String tag, String key, long time, Load load, int count) {}
+        String topic, int queueId, String tag, String key, long time, Load load, int count, String use) {}
 
     Store store;
 
@@ -62,7 +62,7 @@ public class StoreDriver {
             case "expire" -> store.expire();
             case "load" -> r.load.run(store);
             case "pace" -> Timings.pace(store, r.load, r.count);
-            case "consume" -> Timings.consume(store, r.load, r.count);
+            case "consume" -> Timings.consume(store, r.load, r.count, r.use);
             case "find" -> Timings.find(store, r.load, r.count);
             case "flood" -> Timings.flood(store, r.load);
             case "restart" -> {

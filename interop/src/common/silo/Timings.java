@@ -2,9 +2,12 @@ package silo;
 
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.ToLongFunction;
+import java.util.zip.CRC32;
 import org.apache.rocketmq.store.GetMessageResult;
 import org.apache.rocketmq.store.GetMessageStatus;
 import org.apache.rocketmq.store.QueryMessageResult;
@@ -17,7 +20,9 @@ final class Timings {
     private static final int BATCH = 32;
     private static final long KEY_STRIDE = 2_654_435_761L;
     /** Where these are in a record with IPv4 hosts. */
-    private static final int BODY_LENGTH = 84, BODY = 88;
+    private static final int BODY_CRC = 8, BODY_LENGTH = 84, BODY = 88;
+    /** RocketMQ stores a CRC without its top bit. */
+    private static final int CRC_MASK = 0x7FFFFFFF;
 
     /** Keeps the compiler from dropping the reads. */
     static volatile long touched;
@@ -44,7 +49,16 @@ final class Timings {
         return System.nanoTime() - due;
     }
 
-    static long consume(Store store, Load load, int passes) throws Exception {
+    static long consume(Store store, Load load, int passes, String use) throws Exception {
+        byte[] buffer = new byte[load.bodyBytes()];
+        var crc = new CRC32();
+        // Each returns the sum of the lengths of a batch's bodies.
+        ToLongFunction<List<ByteBuffer>> reader = switch (use) {
+            case "touch" -> Timings::touch;
+            case "copy" -> records -> copy(records, buffer);
+            case "check" -> records -> check(records, crc);
+            default -> throw new IllegalArgumentException("unknown use " + use);
+        };
         store.awaitDispatch();
         int depth = load.messages() / load.queues();
         long[] from = new long[load.queues()];
@@ -56,7 +70,7 @@ final class Timings {
         for (int pass = 0; pass < passes; pass++) {
             for (int done = 0; done < depth; done += BATCH) {
                 for (int id = 0; id < from.length; id++) {
-                    bodyBytes += touch(store, load.topic(), id, from[id] + done);
+                    bodyBytes += readBatch(store, load.topic(), id, from[id] + done, reader);
                 }
             }
         }
@@ -68,16 +82,45 @@ final class Timings {
         return elapsed;
     }
 
-    /** Reads the length and the first byte of each body in a batch, and returns the sum of the lengths. */
-    private static long touch(Store store, String topic, int queueId, long offset) {
+    private static long readBatch(Store store, String topic, int queueId, long offset, ToLongFunction<List<ByteBuffer>> reader) {
         GetMessageResult page = store.inner.getMessage(GROUP, topic, queueId, offset, BATCH, null);
+        long lengths = reader.applyAsLong(page.getMessageBufferList());
+        page.release();
+        return lengths;
+    }
+
+    private static long touch(List<ByteBuffer> records) {
         long lengths = 0, firsts = 0;
-        for (ByteBuffer record : page.getMessageBufferList()) {
+        for (ByteBuffer record : records) {
             lengths += record.getInt(BODY_LENGTH);
             firsts += record.get(BODY);
         }
-        page.release();
         touched = firsts;
+        return lengths;
+    }
+
+    private static long copy(List<ByteBuffer> records, byte[] buffer) {
+        long lengths = 0;
+        for (ByteBuffer record : records) {
+            int length = record.getInt(BODY_LENGTH);
+            record.get(BODY, buffer, 0, length);
+            lengths += length;
+        }
+        return lengths;
+    }
+
+    private static long check(List<ByteBuffer> records, CRC32 crc) {
+        long lengths = 0;
+        for (ByteBuffer record : records) {
+            int length = record.getInt(BODY_LENGTH);
+            crc.reset();
+            // Each record has a buffer of its own, so moving its bounds saves making a slice.
+            crc.update(record.limit(BODY + length).position(BODY));
+            if ((crc.getValue() & CRC_MASK) != record.getInt(BODY_CRC)) {
+                throw new IllegalStateException("a body fails its CRC");
+            }
+            lengths += length;
+        }
         return lengths;
     }
 
