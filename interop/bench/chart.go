@@ -14,24 +14,19 @@ const (
 	barPitch, barHeight               = 22, 14
 )
 
-var barColors = map[outcome]string{met: "#2b7bba", missed: "#e08a2e", open: "#999"}
+// The colours of the bars above and below a ratio of 1.
+const aheadColor, behindColor = "#2b7bba", "#e08a2e"
 
 type bar struct {
-	title         string
-	ratio, target float64
-	outcome       outcome
+	title string
+	ratio float64
 }
 
 // bars has the rows that have a ratio to RocketMQ.
 func bars(r *results) (all []bar) {
-	for _, result := range r.Rows {
-		row := rows[rowIndex(result.Row)]
-		if len(row.targets) == 0 {
-			continue
-		}
-		first := row.targets[0][0]
-		if ratio := r.ratio(row, first); first.peer == rocketMQPeer && ratio > 0 {
-			all = append(all, bar{row.title, ratio, first.times, result.Verdicts[0].Outcome})
+	for _, row := range rows {
+		if ratio := r.ratio(row, bound{peer: rocketMQPeer}); ratio > 0 {
+			all = append(all, bar{row.title, ratio})
 		}
 	}
 	return all
@@ -42,7 +37,7 @@ func drawChart(r *results) []byte {
 	all := bars(r)
 	low, high := 0.5, 10.0
 	for _, b := range all {
-		low, high = min(low, b.ratio), max(high, b.ratio, b.target)
+		low, high = min(low, b.ratio), max(high, b.ratio)
 	}
 	x := func(ratio float64) float64 {
 		return plotLeft + (plotRight-plotLeft)*math.Log(ratio/low)/math.Log(high/low)
@@ -54,7 +49,7 @@ func drawChart(r *results) []byte {
 	line(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="12" fill="#222">`, chartWidth, bottom+chartBottom)
 	line(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	line(`<text x="12" y="22" font-size="15" font-weight="bold">Silo against RocketMQ: times better</text>`)
-	line(`<text x="12" y="40" fill="#666">A tick marks the target. Blue meets it or comes close enough to the bare disk; orange misses it.</text>`)
+	line(`<text x="12" y="40" fill="#666">Ratios of medians, on a logarithmic scale. Silo is ahead where a bar is blue, and behind where it is orange.</text>`)
 	for _, grid := range []float64{0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000} {
 		if grid >= low && grid <= high {
 			line(`<path d="M%.1f %dV%d" stroke="#ddd"/>`, x(grid), chartTop, bottom)
@@ -64,9 +59,12 @@ func drawChart(r *results) []byte {
 	for i, b := range all {
 		top := chartTop + barPitch*i + (barPitch-barHeight)/2
 		baseline := top + barHeight - 3
+		color := aheadColor
+		if b.ratio < 1 {
+			color = behindColor
+		}
 		line(`<text x="%d" y="%d" text-anchor="end">%s</text>`, plotLeft-10, baseline, html.EscapeString(b.title))
-		line(`<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`, min(x(1), x(b.ratio)), top, math.Abs(x(b.ratio)-x(1)), barHeight, barColors[b.outcome])
-		line(`<path d="M%.1f %dv%d" stroke="#222" stroke-width="2"/>`, x(b.target), top-2, barHeight+4)
+		line(`<rect x="%.1f" y="%d" width="%.1f" height="%d" fill="%s"/>`, min(x(1), x(b.ratio)), top, math.Abs(x(b.ratio)-x(1)), barHeight, color)
 		line(`<text x="%d" y="%d" text-anchor="end">%.2f×</text>`, chartWidth-12, baseline, b.ratio)
 	}
 	line(`</svg>`)

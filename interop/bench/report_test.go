@@ -71,20 +71,11 @@ func TestSavedRunsMergeByRowAndPeer(t *testing.T) {
 	first.add(readCopyRow, rounds(siloPeer, 100))
 	first.add(readCopyRow, rounds(rocketMQPeer, 200))
 	second.add(readCopyRow, rounds(siloPeer, 300))
-	second.add(timerCloseRow, rounds(siloPeer, 50)) // it has no target
 	must(t, first.save(paths[0]))
 	must(t, second.save(paths[1]))
 	merged, err := loadResults(paths)
 	must(t, err)
 	wantInTables(t, merged, "read/copy 1x rocketmq 1.50x met")
-
-	var chart struct {
-		Texts []string `xml:"text"`
-	}
-	must(t, xml.Unmarshal(drawChart(merged), &chart))
-	if got := strings.Join(chart.Texts, "|"); !strings.HasSuffix(got, "Cached reads, both copy the body|1.50×") {
-		t.Errorf("the chart says %q", got)
-	}
 
 	second.Machine.CPUs++
 	must(t, second.save(paths[1]))
@@ -93,5 +84,32 @@ func TestSavedRunsMergeByRowAndPeer(t *testing.T) {
 		if _, err := loadResults(bad); err == nil {
 			t.Errorf("loadResults(%q) succeeded", bad)
 		}
+	}
+}
+
+func TestChartHasABarForEachRatioToRocketMQ(t *testing.T) {
+	r := newResults()
+	r.add("put/sync/1k/1", rounds(siloPeer, 300)) // its targets name other peers
+	r.add("put/sync/1k/1", rounds(rocketMQPeer, 100, 200, 250))
+	r.add(readRow, rounds(siloPeer, 100)) // it has no target
+	r.add(readRow, rounds(rocketMQPeer, 400))
+	r.add(queryRow, rounds(siloPeer, 100))
+	r.add(verifyRow, rounds(siloPeer, 100))
+	r.add(verifyRow, rounds(barePeer, 200))
+
+	var chart struct {
+		Texts []string `xml:"text"`
+		Rects []struct {
+			Fill string `xml:"fill,attr"`
+		} `xml:"rect"`
+	}
+	must(t, xml.Unmarshal(drawChart(r), &chart))
+	const want = "10×|Sync put, 1 KiB, 1 writer|1.50×|Cached reads, only Silo checks a CRC|0.25×"
+	if got := strings.Join(chart.Texts, "|"); !strings.HasSuffix(got, want) || strings.Contains(got, "target") {
+		t.Errorf("the chart says %q, want it to end in %q and to name no target", got, want)
+	}
+	// The first rectangle is the background.
+	if got := chart.Rects[1:]; len(got) != 2 || got[0].Fill != aheadColor || got[1].Fill != behindColor {
+		t.Errorf("the bars are %v, want %s and %s", got, aheadColor, behindColor)
 	}
 }

@@ -72,7 +72,7 @@ const (
 
 func (u unit) lessIsBetter() bool { return u == microseconds || u == milliseconds || u == mebibytes }
 
-// A row is one figure. The chart shows the first bound of its first target.
+// A row is one figure. Its title labels its bar in the chart.
 type row struct {
 	name, title string
 	unit        unit
