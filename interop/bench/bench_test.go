@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/silo/silo"
 )
 
 func TestMain(m *testing.M) {
@@ -41,6 +43,8 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 			want = []string{siloPeer, barePeer}
 		case "growth":
 			want = []string{siloPeer, tenthPeer}
+		case "replication":
+			want = []string{siloPeer, alonePeer}
 		case adoptRow:
 			want = []string{ownFilesPeer, barePeer}
 		default:
@@ -93,6 +97,22 @@ func TestJetStreamRunsTheReceiveRows(t *testing.T) {
 				t.Errorf("%s of %s = %+v, want a figure", row, peer, s)
 			}
 		}
+	}
+}
+
+func TestReplicationRowsRefuseAMasterThatDoesNotWait(t *testing.T) {
+	j := replicationJob{controlled: true}
+	open := func() siloStore {
+		s, err := j.open(t.Context(), t.TempDir(), silo.FlushSync)
+		must(t, err)
+		t.Cleanup(func() { must(t, s.Close()) })
+		return siloStore{s}
+	}
+	pair := replicatedPair{open(), open()}
+	_, err := lead(t.Context(), pair.siloStore)
+	must(t, err)
+	if err := pair.checkPutsWait(t.Context()); err == nil || !strings.Contains(err.Error(), "without its replica") {
+		t.Errorf("checkPutsWait() = %v, although the replica is not in the in-sync set", err)
 	}
 }
 

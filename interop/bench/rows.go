@@ -1,6 +1,10 @@
 package main
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/silo/silo"
+)
 
 // The peers.
 const (
@@ -15,6 +19,7 @@ const (
 	ownFilesPeer  = "silo-own-files"
 	eighthPeer    = "silo-eighth"
 	noBackupPeer  = "silo-no-backup"
+	alonePeer     = "silo-alone"
 	// cp on a whole store and on its log, which -peers selects along with bare.
 	cpPeer    = "cp"
 	cpLogPeer = "cp-log"
@@ -155,7 +160,7 @@ var rows = slices.Concat([]row{
 	{"receive/sync", "Receive and Ack, sync, 64 workers", messagesPerSecond, receives},
 	{stuckOpenRow, "Open after SIGKILL, one job stuck", milliseconds, flatOpen},
 	{stuckMemoryRow, "Memory, one job stuck", mebibytes, flatMemory},
-}, consoleRows(), backupRows(), followRows, failoverRows, steadyRows)
+}, consoleRows(), backupRows(), followRows, replicationRows, failoverRows, steadyRows)
 
 func namesOf(some []row) (names []string) {
 	for _, r := range some {
@@ -191,6 +196,10 @@ var jobs = []job{
 	consoleJob{},
 	backupJob{},
 	followJob{},
+	replicationJob{row: syncReplicationRow, masterFlush: silo.FlushSync, replicaFlush: silo.FlushSync, messages: 96_000},
+	replicationJob{row: controllerReplicationRow, controlled: true, masterFlush: silo.FlushSync, replicaFlush: silo.FlushSync, messages: 96_000},
+	replicationJob{row: syncAsyncFlushRow, masterFlush: silo.FlushSync, replicaFlush: silo.FlushAsync, messages: 96_000},
+	replicationJob{row: asyncAsyncFlushRow, masterFlush: silo.FlushAsync, replicaFlush: silo.FlushAsync, messages: 300_000},
 	failoverJob{},
 	steadyJob{},
 }
