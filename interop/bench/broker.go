@@ -25,22 +25,33 @@ type brokerJob struct{}
 
 // A broker is a running one, with its name server.
 type broker struct {
-	settings, namesrvAddr string
-	pid                   int
-	kill                  func()
+	settings, addr, namesrvAddr string
+	pid                         int
+	kill                        func()
+	profiler                    profiler
+}
+
+// A brokerSetup says how to start either broker.
+type brokerSetup struct {
+	sync     bool
+	jvm      []string // for RocketMQ
+	pprofDir string   // for Silo
+}
+
+var brokerStarts = map[string]func(ctx context.Context, dir string, setup brokerSetup) (broker, error){
+	siloPeer: startSiloBroker, rocketMQPeer: startRocketMQBroker,
 }
 
 func (brokerJob) rows() []string { return []string{sendRow, pullRow, brokerMemoryRow} }
 
 func (brokerJob) run(ctx context.Context, b *bench, dir string) error {
-	starts := map[string]func(context.Context, string) (broker, error){siloPeer: startSiloBroker, rocketMQPeer: startRocketMQBroker}
 	for _, peer := range []string{siloPeer, rocketMQPeer} {
 		if !b.runs(peer) {
 			continue
 		}
 		log.Printf("%s: starting %s", sendRow, peer)
 		syscall.Sync()
-		server, err := starts[peer](ctx, filepath.Join(dir, peer))
+		server, err := brokerStarts[peer](ctx, filepath.Join(dir, peer), brokerSetup{jvm: brokerJVM})
 		if err == nil {
 			err = loadBroker(ctx, b, peer, server)
 			server.kill()
@@ -52,30 +63,32 @@ func (brokerJob) run(ctx context.Context, b *bench, dir string) error {
 	return nil
 }
 
-func startSiloBroker(ctx context.Context, dir string) (broker, error) {
-	s, err := siloserve.Start(ctx, siloserve.Config{Dir: dir, Settings: map[string]string{"flushDiskType": "ASYNC_FLUSH"}})
+func startSiloBroker(ctx context.Context, dir string, setup brokerSetup) (broker, error) {
+	flush := flushDiskType(setup.sync)
+	s, err := siloserve.Start(ctx, siloserve.Config{Dir: dir, Settings: map[string]string{"flushDiskType": flush}, Flags: pprofFlags(setup.pprofDir)})
 	if err != nil {
 		return broker{}, err
 	}
-	return broker{"flushDiskType=ASYNC_FLUSH", s.NamesrvAddr, s.Pid, s.Kill}, nil
+	return broker{"flushDiskType=" + flush, s.BrokerAddr, s.NamesrvAddr, s.Pid, s.Kill, profiler{s.HTTPAddr, setup.pprofDir}}, nil
 }
 
-func startRocketMQBroker(ctx context.Context, dir string) (broker, error) {
+func startRocketMQBroker(ctx context.Context, dir string, setup brokerSetup) (broker, error) {
 	names, err := rocketmq.StartNameServer(ctx, rocketmq.Config{Version: rocketmq.ServerV5})
 	if err != nil {
 		return broker{}, err
 	}
-	config := mapped.config(false)
-	config.Version, config.JVMFlags = rocketmq.ServerV5, brokerJVM
+	config := mapped.config(setup.sync)
+	config.Version, config.JVMFlags = rocketmq.ServerV5, setup.jvm
 	config.Settings["timerWheelEnable"] = "false" // these rows send no timers
 	settings := describe(config)
+	config.Settings["transactionMetricFlushInterval"] = "1000" // a thread spins until this has first passed
 	config.Settings["namesrvAddr"] = names.Addr
 	s, err := rocketmq.StartBroker(ctx, dir, config)
 	if err != nil {
 		names.Kill()
 		return broker{}, err
 	}
-	return broker{settings, names.Addr, s.Pid(), func() { s.Kill(); names.Kill() }}, nil
+	return broker{settings: settings, addr: s.Addr, namesrvAddr: names.Addr, pid: s.Pid(), kill: func() { s.Kill(); names.Kill() }}, nil
 }
 
 func loadBroker(ctx context.Context, b *bench, peer string, server broker) error {

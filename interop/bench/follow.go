@@ -41,7 +41,7 @@ func (followJob) run(ctx context.Context, b *bench, dir string) error {
 	}
 	log.Printf("%s: starting %s", followSendRow, siloPeer)
 	store, dest := filepath.Join(dir, "store"), filepath.Join(dir, "backup")
-	server, err := startSiloBroker(ctx, store)
+	server, err := startSiloBroker(ctx, store, brokerSetup{})
 	if err != nil {
 		return err
 	}

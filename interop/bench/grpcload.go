@@ -68,7 +68,7 @@ func grpcRounds(ctx context.Context, b *bench, s *grpcServer, client *remote, ro
 	var profiler errgroup.Group
 	for round := -warmUps; round < b.rounds; round++ {
 		if round == 0 {
-			profiler.Go(func() error { return s.profile(ctx, row, "profile?seconds=5") })
+			profiler.Go(func() error { return s.profiler.save(ctx, row, "profile?seconds=5") })
 		}
 		spent, err := spend(client, work, s.pids...)
 		if err != nil {

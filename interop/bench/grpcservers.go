@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log"
-	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -29,7 +26,7 @@ type grpcServer struct {
 	pids                              []int
 	kill                              func()
 
-	pprofAddr, pprofDir string // if profiles are wanted
+	profiler profiler
 
 	names, broker *wire.Peer // for admin requests
 }
@@ -57,17 +54,14 @@ func onEachGRPCServer(ctx context.Context, b *bench, row, dir string, measure fu
 }
 
 func startSiloGRPC(ctx context.Context, b *bench, dir string) (*grpcServer, error) {
-	config := siloserve.Config{Dir: dir, Settings: map[string]string{"flushDiskType": "ASYNC_FLUSH"}}
-	if b.pprofDir != "" {
-		config.Flags = []string{"--http", "127.0.0.1:0", "--pprof"}
-	}
+	config := siloserve.Config{Dir: dir, Settings: map[string]string{"flushDiskType": "ASYNC_FLUSH"}, Flags: pprofFlags(b.pprofDir)}
 	s, err := siloserve.Start(ctx, config)
 	if err != nil {
 		return nil, err
 	}
 	return &grpcServer{
 		settings: "flushDiskType=ASYNC_FLUSH", endpoint: s.NamesrvAddr, namesrvAddr: s.NamesrvAddr, brokerAddr: s.BrokerAddr,
-		pids: []int{s.Pid}, kill: s.Kill, pprofAddr: s.HTTPAddr, pprofDir: b.pprofDir,
+		pids: []int{s.Pid}, kill: s.Kill, profiler: profiler{s.HTTPAddr, b.pprofDir},
 	}, nil
 }
 
@@ -153,30 +147,4 @@ func until(ctx context.Context, check func() error) error {
 
 func (s *grpcServer) series(values ...float64) series {
 	return series{Peer: s.peer, Settings: s.settings, Values: values}
-}
-
-// profile saves one of Silo's profiles under the row's name, if -pprof asks for that.
-func (s *grpcServer) profile(ctx context.Context, row, path string) error {
-	if s.pprofDir == "" {
-		return nil
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+s.pprofAddr+"/debug/pprof/"+path, nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	data, err := io.ReadAll(response.Body)
-	if err = errors.Join(err, response.Body.Close()); err != nil {
-		return err
-	}
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", request.URL, response.Status)
-	}
-	if err := os.MkdirAll(s.pprofDir, 0o755); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(s.pprofDir, strings.ReplaceAll(row, "/", "-")+".pprof"), data, 0o644)
 }

@@ -63,7 +63,7 @@ func (j grpcWaitingJob) run(ctx context.Context, b *bench, dir string) error {
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(s.profile(ctx, j.row, "heap"), c.deliverOne(ctx)); err != nil {
+		if err := errors.Join(s.profiler.save(ctx, j.row, "heap"), c.deliverOne(ctx)); err != nil {
 			return err
 		}
 		return b.record(j.row, s.series(peakMiB))

@@ -49,11 +49,15 @@ func variants(j putJob) []variant {
 
 func (v variant) config(sync bool) rocketmq.Config {
 	settings := maps.Clone(v.settings)
-	settings["flushDiskType"] = "ASYNC_FLUSH"
-	if sync {
-		settings["flushDiskType"] = "SYNC_FLUSH"
-	}
+	settings["flushDiskType"] = flushDiskType(sync)
 	return rocketmq.Config{Version: rocketmq.V5, Settings: settings, JVMFlags: storeJVM}
+}
+
+func flushDiskType(sync bool) string {
+	if sync {
+		return "SYNC_FLUSH"
+	}
+	return "ASYNC_FLUSH"
 }
 
 func describe(config rocketmq.Config) string {

@@ -160,7 +160,7 @@ var rows = slices.Concat([]row{
 	{"receive/sync", "Receive and Ack, sync, 64 workers", messagesPerSecond, receives},
 	{stuckOpenRow, "Open after SIGKILL, one job stuck", milliseconds, flatOpen},
 	{stuckMemoryRow, "Memory, one job stuck", mebibytes, flatMemory},
-}, consoleRows(), backupRows(), followRows, replicationRows, failoverRows, steadyRows)
+}, wireRows, consoleRows(), backupRows(), followRows, replicationRows, failoverRows, steadyRows)
 
 func namesOf(some []row) (names []string) {
 	for _, r := range some {
@@ -185,6 +185,8 @@ var jobs = []job{
 	restartJob{killRow: "open/kill/64", cleanRow: "open/clean/64", queues: 64, shared: true},
 	restartJob{killRow: "open/kill/10000", cleanRow: "open/clean/10000", queues: 10_000},
 	brokerJob{},
+	wireJob{},
+	wireJob{sync: true},
 	grpcLoadJob{},
 	grpcWaitingJob{row: grpcFewRow, connections: 16},
 	grpcWaitingJob{row: grpcManyRow, connections: 5_000},
