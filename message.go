@@ -68,14 +68,18 @@ func (r Receipt) ID() string { return record.FormatID(r.StoreHost, int64(r.LogOf
 // [Store.Put] makes the same checks, so this is for use before a store is opened.
 func (m Message) Validate(opts *Options) error {
 	var message engine.Message
-	m.copyTo(&message)
+	m.copyTo(&message, new(record.Pairs))
 	return engine.ValidateForNew(&message, opts.internal())
 }
 
 // copyTo and copyFrom set each field in place, because copies of whole messages and
 // receipts show in the cost of a put.
-func (m *Message) copyTo(to *engine.Message) {
-	to.Queue, to.Body, to.Tag, to.Keys, to.Properties = record.Queue(m.Queue), m.Body, m.Tag, m.Keys, m.Properties
+func (m *Message) copyTo(to *engine.Message, storage *record.Pairs) {
+	to.Queue, to.Body, to.Tag, to.Keys = record.Queue(m.Queue), m.Body, m.Tag, m.Keys
+	if len(m.Properties) > 0 {
+		*storage = storage.Refill(m.Properties)
+		to.Properties = *storage
+	}
 	to.DelayLevel, to.ReconsumeTimes, to.Flag, to.SysFlag = m.DelayLevel, m.ReconsumeTimes, m.Flag, m.SysFlag
 	to.DeliverAt, to.MessageGroup = m.DeliverAt, m.MessageGroup
 	to.BornTime, to.BornHost, to.PreparedOffset = m.BornTime, m.BornHost, int64(m.PreparedOffset)

@@ -2,9 +2,14 @@ package silo
 
 import (
 	"context"
+	"sync"
 
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/engine"
 )
+
+// pairStorage keeps a message with properties from allocating.
+var pairStorage = sync.Pool{New: func() any { return new(record.Pairs) }}
 
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
 // it. From then on, unless it is delayed or timed, gets and queries find it. The message is
@@ -16,7 +21,12 @@ import (
 func (s *Store) Put(ctx context.Context, m Message) (receipt Receipt, err error) {
 	var message engine.Message
 	var stored engine.Receipt
-	m.copyTo(&message)
+	var storage *record.Pairs
+	if len(m.Properties) > 0 {
+		storage = pairStorage.Get().(*record.Pairs)
+		defer pairStorage.Put(storage)
+	}
+	m.copyTo(&message, storage)
 	err = s.engine().Put(ctx, &message, &stored)
 	if stored.Size > 0 {
 		receipt.copyFrom(&stored)
@@ -51,9 +61,11 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 	if len(messages) > 0 {
 		receipts = make([]Receipt, len(messages))
 	}
+	storage := pairStorage.Get().(*record.Pairs)
+	defer pairStorage.Put(storage)
 	ack, err := s.engine().SubmitEach(ctx, len(messages),
 		func(i int) (m engine.Message) {
-			messages[i].copyTo(&m)
+			messages[i].copyTo(&m, storage)
 			return m
 		},
 		func(i int, r engine.Receipt) { receipts[i].copyFrom(&r) })

@@ -101,12 +101,12 @@ func (r Record) Message() Message {
 		return Message{}
 	}
 	m := engine.MessageOf(r.raw)
-	timer.DropRequest(m.Properties)
-	if len(m.Properties) == 0 {
-		m.Properties = nil
+	properties := m.Properties.Map()
+	if timer.DropRequest(properties); len(properties) == 0 {
+		properties = nil
 	}
 	return Message{
-		Queue: r.Queue, Body: r.Body, Tag: m.Tag, Keys: m.Keys, Properties: m.Properties, ReconsumeTimes: m.ReconsumeTimes,
+		Queue: r.Queue, Body: r.Body, Tag: m.Tag, Keys: m.Keys, Properties: properties, ReconsumeTimes: m.ReconsumeTimes,
 		Flag: m.Flag, SysFlag: m.SysFlag, BornTime: m.BornTime, BornHost: m.BornHost, PreparedOffset: LogOffset(m.PreparedOffset),
 	}
 }

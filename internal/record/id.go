@@ -2,7 +2,6 @@ package record
 
 import (
 	"encoding/hex"
-	"fmt"
 	"net/netip"
 
 	"github.com/silo/silo/internal/fault"
@@ -10,10 +9,19 @@ import (
 
 // FormatID returns RocketMQ's offset message id.
 func FormatID(storeHost netip.AddrPort, logOffset int64) string {
+	return string(AppendID(make([]byte, 0, 64), storeHost, logOffset))
+}
+
+// AppendID appends what FormatID returns.
+func AppendID(dst []byte, storeHost netip.AddrPort, logOffset int64) []byte {
+	const digits = "0123456789ABCDEF"
 	var id [8 + ipv6Extra + 8]byte
 	rest, _ := putHost(id[:], &storeHost)
 	be.PutUint64(rest, uint64(logOffset))
-	return fmt.Sprintf("%X", id[:len(id)-len(rest)+8])
+	for _, b := range id[:len(id)-len(rest)+8] {
+		dst = append(dst, digits[b>>4], digits[b&0xF])
+	}
+	return dst
 }
 
 // ParseID is the inverse of FormatID. It accepts upper and lower case.

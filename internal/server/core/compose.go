@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"maps"
 	"strconv"
 	"strings"
 	"time"
@@ -83,14 +82,13 @@ func (c *Core) SendMessage(ctx context.Context, from Caller, request NewMessage)
 func (n NewMessage) compose(levels int, now time.Time) (m engine.Message, due int64, err error) {
 	m = engine.Message{
 		Queue: record.Queue{Topic: n.Topic, ID: -1}, Body: append([]byte(n.Body), n.Binary...), Tag: n.Tag, Keys: n.Keys,
-		Properties: map[string]string{}, DelayLevel: n.DelayLevel, BornTime: now,
+		Properties: record.PairsOf(n.Properties), DelayLevel: n.DelayLevel, BornTime: now,
 	}
-	maps.Copy(m.Properties, n.Properties)
 	if n.QueueID != nil {
 		m.Queue.ID = *n.QueueID
 	}
 	if n.MessageGroup != "" {
-		m.Properties[record.PropertyMessageGroup] = n.MessageGroup
+		m.Properties.Set(record.PropertyMessageGroup, n.MessageGroup)
 	}
 	due = n.DeliverAt
 	if n.DelayMillis > 0 {
@@ -117,7 +115,7 @@ func (n NewMessage) compose(levels int, now time.Time) (m engine.Message, due in
 	case isHalf(&m):
 		err = fault.Invalid("a transaction's message needs a producer that commits it; leave out the property TRAN_MSG")
 	case due != 0:
-		m.Properties[timer.PropertyDue] = strconv.FormatInt(due, 10)
+		m.Properties.Set(timer.PropertyDue, strconv.FormatInt(due, 10))
 	}
 	return m, due, err
 }

@@ -65,9 +65,9 @@ func (c *client) restart(conf ...string) *client {
 
 // message takes the names and values of its properties in turn.
 func message(q record.Queue, body string, properties ...string) engine.Message {
-	m := engine.Message{Queue: q, Body: []byte(body), Properties: map[string]string{}}
+	m := engine.Message{Queue: q, Body: []byte(body)}
 	for pair := range slices.Chunk(properties, 2) {
-		m.Properties[pair[0]] = pair[1]
+		m.Properties.Set(pair[0], pair[1])
 	}
 	return m
 }
@@ -90,7 +90,8 @@ func delayed(m engine.Message) engine.Message {
 
 // half makes a message begin a transaction of the producer group p.
 func half(m engine.Message) engine.Message {
-	m.Properties[transaction.PropertyPrepared], m.Properties[transaction.PropertyGroup] = "true", "p"
+	m.Properties.Set(transaction.PropertyPrepared, "true")
+	m.Properties.Set(transaction.PropertyGroup, "p")
 	m.SysFlag = record.TransactionPrepared
 	return m
 }

@@ -39,8 +39,7 @@ func isOthersRetry(r record.Record, group string) bool {
 
 // disown keeps a client's message from being taken for the retry of a lease.
 func disown(m *engine.Message) {
-	delete(m.Properties, record.PropertyOriginGroup)
-	delete(m.Properties, record.PropertyFirstPop)
+	m.Properties.Delete(record.PropertyOriginGroup, record.PropertyFirstPop)
 }
 
 // checkHoldsNoJobs returns an error if deleting a topic would drop the retries of a lease.

@@ -17,12 +17,12 @@ func illegal(format string, args ...any) error { return fault.New(ErrIllegalMess
 // isHalf reports whether a message begins a transaction. A committed message keeps the
 // property, which means nothing when a consumer sends that message back.
 func isHalf(m *engine.Message) bool {
-	return strings.EqualFold(m.Properties[transaction.PropertyPrepared], "true") && !record.IsRetryOrDead(m.Queue.Topic)
+	return strings.EqualFold(m.Properties.Get(transaction.PropertyPrepared), "true") && !record.IsRetryOrDead(m.Queue.Topic)
 }
 
 // isRetried reports whether a consumer sends a message again, as it does when a send-back fails.
 func isRetried(m *engine.Message) bool {
-	return record.IsRetryOrDead(m.Queue.Topic) && m.Properties[PropertyRetryTopic] != ""
+	return record.IsRetryOrDead(m.Queue.Topic) && m.Properties.Get(PropertyRetryTopic) != ""
 }
 
 var errMixedBatch = illegal("a batch can't be delayed, retried or part of a transaction; send its messages one by one")
@@ -46,8 +46,8 @@ func (c *Core) completeAll(s *Send) error {
 		m := &s.Batch[i]
 		m.Queue, m.SysFlag, m.ReconsumeTimes = batch.Queue, batch.SysFlag, batch.ReconsumeTimes
 		m.BornTime, m.BornHost = batch.BornTime, batch.BornHost
-		if m.Properties[record.PropertyWait] == "" && strings.EqualFold(batch.Properties[record.PropertyWait], "false") {
-			m.Properties[record.PropertyWait] = "false"
+		if m.Properties.Get(record.PropertyWait) == "" && strings.EqualFold(batch.Properties.Get(record.PropertyWait), "false") {
+			m.Properties.Set(record.PropertyWait, "false")
 		}
 		if m.DelayLevel > 0 || isHalf(m) {
 			return errMixedBatch
@@ -70,7 +70,7 @@ func (c *Core) complete(m *engine.Message, alone bool) error {
 	switch half := isHalf(m); {
 	case half && c.Live().RejectTransactions:
 		return fault.New(ErrDenied, "the broker takes no transactions (rejectTransactionMessage)")
-	case half && m.Properties[transaction.PropertyGroup] == "":
+	case half && m.Properties.Get(transaction.PropertyGroup) == "":
 		return illegal("a transaction's message needs the property %s, its producer group", transaction.PropertyGroup)
 	case half && m.DelayLevel > 0:
 		return illegal("a transaction's message can't be delayed")
@@ -80,18 +80,18 @@ func (c *Core) complete(m *engine.Message, alone bool) error {
 		return illegal("the sysFlag says prepared or rolled back, and %s is not set; nobody would get the message", transaction.PropertyPrepared)
 	}
 	if m.DelayLevel > 0 {
-		delete(m.Properties, record.PropertyRealTopic)
-		delete(m.Properties, record.PropertyRealQueue)
+		m.Properties.Delete(record.PropertyRealTopic, record.PropertyRealQueue)
 	}
-	m.Properties["CLUSTER"] = c.config.Cluster
+	m.Properties.Set("CLUSTER", c.config.Cluster)
 	// Consumers of RocketMQ 5 record no traces for a message without these two.
-	m.Properties["MSG_REGION"], m.Properties["TRACE_ON"] = c.Live().Region, strconv.FormatBool(c.Live().TraceOn)
-	if m.Properties[record.PropertyUniqueKey] == "" {
+	m.Properties.Set("MSG_REGION", c.Live().Region)
+	m.Properties.Set("TRACE_ON", strconv.FormatBool(c.Live().TraceOn))
+	if m.Properties.Get(record.PropertyUniqueKey) == "" {
 		var id [16]byte
 		_, _ = rand.Read(id[:]) // it never fails
-		m.Properties[record.PropertyUniqueKey] = fmt.Sprintf("%X", id)
+		m.Properties.Set(record.PropertyUniqueKey, fmt.Sprintf("%X", id))
 	}
-	if retried && m.Properties[propertyOriginID] != "" {
+	if retried && m.Properties.Get(propertyOriginID) != "" {
 		return nil // it has already grown into the room that was kept for a retry
 	}
 	return c.checkRoomForRetry(m)

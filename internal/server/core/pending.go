@@ -26,9 +26,9 @@ func (c *Core) submit(ctx context.Context, write func(context.Context) (engine.P
 	if err := c.checkInSync(); err != nil {
 		return Pending{}, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
-	defer cancel()
-	pending, err := write(ctx)
+	bounded := &lazyTimeout{parent: ctx, timeout: submitTimeout}
+	defer bounded.release()
+	pending, err := write(bounded)
 	if err != nil {
 		return Pending{}, writeError(err)
 	}

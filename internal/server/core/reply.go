@@ -27,8 +27,8 @@ func (c *Core) replyTopic() string { return c.config.Cluster + "_REPLY_TOPIC" }
 // noteRequester lets the sender of a request get its reply even before its first
 // heartbeat, which may be 30 seconds away when it or the broker has just started.
 func (c *Core) noteRequester(from Caller, m *engine.Message) {
-	id := m.Properties[propertyRequester]
-	if id != "" && len(id) <= members.MaxIDBytes && m.Properties["MSG_TYPE"] != "reply" && !record.IsRetryOrDead(m.Queue.Topic) {
+	id := m.Properties.Get(propertyRequester)
+	if id != "" && len(id) <= members.MaxIDBytes && m.Properties.Get("MSG_TYPE") != "reply" && !record.IsRetryOrDead(m.Queue.Topic) {
 		c.requesters.Presume(members.Member{Session: from.Session, ClientID: strings.Clone(id), Account: from.Account.Key()})
 	}
 }
@@ -76,7 +76,7 @@ func (c *Core) Reply(ctx context.Context, from Caller, r *Reply) (Replied, error
 
 func (c *Core) push(r *Reply) (confirmed func(context.Context) error, err error) {
 	m := &r.Message
-	id := m.Properties[propertyRequester]
+	id := m.Properties.Get(propertyRequester)
 	if id == "" {
 		return nil, fmt.Errorf("it lacks the property %s; make it from its request, with createReplyMessage", propertyRequester)
 	}

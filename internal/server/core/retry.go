@@ -67,19 +67,16 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 		return Pending{}, fault.New(ErrDenied, "the message at log offset %d is a retry of another group, which leases its messages", r.LogOffset)
 	}
 
-	m.Properties[PropertyRetryTopic] = cmp.Or(m.Properties[PropertyRetryTopic], m.Queue.Topic)
-	m.Properties[propertyOriginID] = cmp.Or(m.Properties[propertyOriginID], record.FormatID(failed.StoreHost(), r.LogOffset))
+	m.Properties.Set(PropertyRetryTopic, cmp.Or(m.Properties.Get(PropertyRetryTopic), m.Queue.Topic))
+	m.Properties.Set(propertyOriginID, cmp.Or(m.Properties.Get(propertyOriginID), record.FormatID(failed.StoreHost(), r.LogOffset)))
 	// The consumer moves past the original once it has the response, so the copy must wait for its sync.
-	for _, stale := range []string{record.PropertyWait, record.PropertyRealTopic, record.PropertyRealQueue} {
-		delete(m.Properties, stale)
-	}
+	m.Properties.Delete(record.PropertyWait, record.PropertyRealTopic, record.PropertyRealQueue)
 	m.Copy, m.Queue.ID, m.DelayLevel = true, -1, cmp.Or(r.DelayLevel, firstRetryLevel+max(int(m.ReconsumeTimes), 0))
 	dead := int(m.ReconsumeTimes) >= retryLimit(g, r.MaxRetries) || r.DelayLevel < 0
 	if m.PropertyBytes()+len(g.Name)+delayBytes > record.MaxPropertiesBytes {
 		// The message did not come through Send, which keeps room. Refusing it would block its queue for good.
 		c.config.Logger.Warn("a message has no room for the properties of a retry, and becomes a dead letter", "group", g.Name, "offset", r.LogOffset)
-		delete(m.Properties, PropertyRetryTopic)
-		delete(m.Properties, propertyOriginID)
+		m.Properties.Delete(PropertyRetryTopic, propertyOriginID)
 		dead = true
 	}
 	if err := c.routeRetry(from, &m, g, dead); err != nil {
@@ -88,7 +85,7 @@ func (c *Core) Retry(ctx context.Context, from Caller, r Retry) (Pending, error)
 	m.ReconsumeTimes++
 	pending, err := c.submit(ctx, func(ctx context.Context) (engine.Pending, error) { return c.store.Submit(ctx, m) })
 	if err == nil {
-		c.rates.sentBack(GroupTopic{g.Name, cmp.Or(m.Properties[PropertyRetryTopic], string(failed.Topic()))})
+		c.rates.sentBack(GroupTopic{g.Name, cmp.Or(m.Properties.Get(PropertyRetryTopic), string(failed.Topic()))})
 	}
 	return pending, err
 }

@@ -16,9 +16,8 @@ const DefaultQueues = 4
 
 // Send is a producer's request to store a message or a batch.
 type Send struct {
-	// Message must have Properties that are not nil. A Queue.ID below 0 leaves the
-	// choice of the queue to the broker, which keeps a message group in one queue. A
-	// priority selects the queue whatever Queue.ID is.
+	// A Queue.ID below 0 leaves the choice of the queue to the broker, which keeps a
+	// message group in one queue. A priority selects the queue whatever Queue.ID is.
 	Message engine.Message
 	// EnforceType refuses a message whose type is not its topic's, with [ErrWrongType].
 	EnforceType bool
@@ -38,6 +37,16 @@ func (s *Send) messages() []engine.Message {
 		return s.Batch
 	}
 	return []engine.Message{s.Message}
+}
+
+// each yields the same messages, without copying them.
+func (s *Send) each(yield func(*engine.Message) bool) {
+	if s.Batch == nil {
+		yield(&s.Message)
+	}
+	for i := 0; i < len(s.Batch) && yield(&s.Batch[i]); i++ {
+		continue
+	}
 }
 
 // Sent is the result of a send.
@@ -100,7 +109,7 @@ func (c *Core) write(ctx context.Context, s *Send) (Sent, error) {
 	if err != nil {
 		return Sent{}, err
 	}
-	sent := Sent{Pending: pending, QueueID: m.Queue.ID, UniqueKey: m.Properties[record.PropertyUniqueKey]}
+	sent := Sent{Pending: pending, QueueID: m.Queue.ID, UniqueKey: m.Properties.Get(record.PropertyUniqueKey)}
 	if s.Batch == nil {
 		sent.RecallHandle = c.recallHandle(m, pending.write.Receipts()[0])
 	}

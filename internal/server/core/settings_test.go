@@ -86,7 +86,7 @@ func TestRetentionFollowsTheSettings(t *testing.T) {
 		c := startWith(t, coretest.Setup{FS: simfs.New(1).Start(nil), Conf: []string{"fileReservedTime=0", "deleteWhen=" + strconv.Itoa(time.Now().Hour())}})
 		st.Must(t, c.changeSettings("fileReservedTime=100"))
 		for range 3 {
-			c.send(engine.Message{Queue: orders, Body: make([]byte, 600_000), Properties: map[string]string{}})
+			c.send(engine.Message{Queue: orders, Body: make([]byte, 600_000)})
 		}
 		c = c.restart()
 		time.Sleep(3 * retention.Interval)
@@ -102,7 +102,7 @@ func TestRaisingTheDiskGuardLetsSendsIn(t *testing.T) {
 	disk.SetCapacity(16 << 20)
 	c := startWith(t, coretest.Setup{FS: disk.Start(nil), Conf: []string{"diskSpaceWarningLevelRatio=35"}})
 	st.Must(t, vfs.Replace(c.Setup.FS, filepath.Join(c.Setup.Dir, "other"), []byte(strings.Repeat("x", 8<<20))))
-	large := engine.Message{Queue: orders, Body: make([]byte, 600_000), Properties: map[string]string{}}
+	large := engine.Message{Queue: orders, Body: make([]byte, 600_000)}
 	_ = c.sendError(large) // its space may be reserved already
 	st.WantError(t, c.sendError(large), core.ErrUnavailable, "the limit is 35%")
 	st.Must(t, c.changeSettings("diskSpaceWarningLevelRatio=95"))

@@ -23,11 +23,9 @@ var errTimersOff = errors.New("the broker takes no timed messages (timerWheelEna
 func (c *Core) checkTimer(m *engine.Message, alone bool) error {
 	// As in RocketMQ, a delay level wins. A retry has had its timer already.
 	if m.DelayLevel > 0 || isRetried(m) {
-		for name := range m.Properties {
-			if timer.IsProperty(name) {
-				delete(m.Properties, name)
-			}
-		}
+		m.Properties.DeleteFunc(timer.IsProperty)
+		return nil
+	} else if !timer.Mentioned(m.Properties) {
 		return nil
 	}
 	now := time.Now().UnixMilli()
@@ -60,7 +58,7 @@ func (c *Core) recallHandle(m *engine.Message, stored engine.Receipt) string {
 	if stored.Queue != record.TimerQueue || !recallable(m.Queue.Topic) {
 		return ""
 	}
-	which := timer.Selector{Topic: m.Queue.Topic, Key: m.Properties[record.PropertyUniqueKey], Slot: stored.TimerSlot}
+	which := timer.Selector{Topic: m.Queue.Topic, Key: m.Properties.Get(record.PropertyUniqueKey), Slot: stored.TimerSlot}
 	return handle{which, c.config.Name}.String()
 }
 

@@ -142,7 +142,8 @@ func TestTheLargestFiredMessageIsRetriedOnceAndBecomesADeadLetter(t *testing.T) 
 
 				// A consumer whose send-back fails sends the message itself.
 				again := engine.MessageOf(retried)
-				again.Properties["TIMER_DELAY_SEC"], again.ReconsumeTimes = "5", 99
+				again.ReconsumeTimes = 99
+				again.Properties.Set("TIMER_DELAY_SEC", "5")
 				st.WantEqual(t, "the handle", c.sendTimed(again), "")
 				st.Must(t, c.retry(group, retried.LogOffset(), never))
 				st.Must(t, c.retry(group, fired.LogOffset(), never))

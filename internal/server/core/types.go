@@ -34,9 +34,9 @@ func TypeOf(p record.Properties) catalog.MessageType {
 // typeOfSent is TypeOf for a message that is not encoded yet.
 func typeOfSent(m *engine.Message) catalog.MessageType {
 	found := typeMarks{delay: m.DelayLevel > 0}
-	for name, value := range m.Properties {
-		if value != "" {
-			found.add(name, value)
+	for _, pair := range m.Properties {
+		if pair.Value != "" {
+			found.add(pair.Name, pair.Value)
 		}
 	}
 	return found.messageType()
@@ -79,8 +79,8 @@ func (t typeMarks) messageType() catalog.MessageType {
 // checkNotLite refuses a message for a lite topic, whatever its type. A retry may be of a
 // message that RocketMQ has stored, and must pass.
 func (s *Send) checkNotLite() error {
-	for _, m := range s.messages() {
-		if name := m.Properties[PropertyLiteTopic]; name != "" && !isRetried(&m) {
+	for m := range s.each {
+		if name := m.Properties.Get(PropertyLiteTopic); name != "" && !isRetried(m) {
 			return fault.New(fault.ErrUnsupported, "Silo does not support lite topics, such as %.80q; give the message a message group instead", name)
 		}
 	}
@@ -92,8 +92,8 @@ func (s *Send) checkType(t catalog.Topic) error {
 	if !s.EnforceType {
 		return nil
 	}
-	for _, m := range s.messages() {
-		if own := typeOfSent(&m); !t.Takes(own) {
+	for m := range s.each {
+		if own := typeOfSent(m); !t.Takes(own) {
 			return fault.New(ErrWrongType, "the topic %s takes %s messages, and this one is %s; send it to another topic, or change the topic's message.type", t.Name, t.Type(), own)
 		}
 	}
@@ -109,7 +109,7 @@ func (s *Send) queueFor(queues int) int {
 		if typeOfSent(m) == catalog.Priority {
 			return min(priority, queues-1)
 		}
-		delete(m.Properties, PropertyPriority)
+		m.Properties.Delete(PropertyPriority)
 	}
 	if m.Queue.ID >= 0 {
 		return m.Queue.ID
@@ -117,14 +117,14 @@ func (s *Send) queueFor(queues int) int {
 	if len(s.Batch) > 0 {
 		m = &s.Batch[0]
 	}
-	if group := m.Properties[record.PropertyMessageGroup]; group != "" {
+	if group := m.Properties.Get(record.PropertyMessageGroup); group != "" {
 		return QueueOfGroup(group, queues)
 	}
 	return rand.IntN(queues)
 }
 
 func priorityOf(m *engine.Message) (int, bool) {
-	text := m.Properties[PropertyPriority]
+	text := m.Properties.Get(PropertyPriority)
 	if text == "" {
 		return 0, false // ParseInt would allocate an error
 	}

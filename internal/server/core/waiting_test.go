@@ -137,7 +137,7 @@ func TestOpenTransactionsAreListedOldestFirst(t *testing.T) {
 		st.Must(t, c.heartbeat(core.Heartbeat{ClientID: "c", ProducerGroups: []string{"p"}}))
 		pass(61 * time.Second)
 		young := half(message(record.Queue{Topic: "other"}, "young"))
-		young.Properties["PGROUP"] = "q"
+		young.Properties.Set("PGROUP", "q")
 		c.send(young)
 		want := func(c *client, request core.TransactionsRequest, total int, want ...string) {
 			t.Helper()

@@ -34,7 +34,7 @@ func (c *call) decode(given *pb.Message) (m engine.Message, err error) {
 	}
 	m = engine.Message{
 		Queue: record.Queue{Topic: given.Topic.Name, ID: -1}, Body: given.Body, BornHost: c.transport.Conn().Addr(),
-		Properties: make(map[string]string, 12+min(len(given.UserProperties), maxUserProperties)),
+		Properties: make(record.Pairs, 0, 12+min(len(given.UserProperties), maxUserProperties)),
 	}
 	if err := decodeLabels(&m, given); err != nil {
 		return m, err
@@ -50,16 +50,17 @@ func (c *call) decode(given *pb.Message) (m engine.Message, err error) {
 	if system.BornTimestamp.IsValid() {
 		m.BornTime = system.BornTimestamp.AsTime()
 	}
-	m.Properties[propertyBornTime] = strconv.FormatInt(m.BornTime.UnixMilli(), 10)
-	m.Properties[propertyBornHost] = system.BornHost
+	m.Properties.Set(propertyBornTime, strconv.FormatInt(m.BornTime.UnixMilli(), 10))
+	m.Properties.Set(propertyBornHost, system.BornHost)
 	if isBlank(system.BornHost) {
-		m.Properties[propertyBornHost] = m.BornHost.String()
+		m.Properties.Set(propertyBornHost, m.BornHost.String())
 	}
 	if trace := system.GetTraceContext(); trace != "" {
-		m.Properties[propertyTraceContext] = trace
+		m.Properties.Set(propertyTraceContext, trace)
 	}
-	m.Properties[record.PropertyUniqueKey], m.Properties[transaction.PropertyGroup] = system.MessageId, m.Queue.Topic
-	m.Properties[propertyReconsumeTime] = strconv.Itoa(int(system.GetDeliveryAttempt()))
+	m.Properties.Set(record.PropertyUniqueKey, system.MessageId)
+	m.Properties.Set(transaction.PropertyGroup, m.Queue.Topic)
+	m.Properties.Set(propertyReconsumeTime, strconv.Itoa(int(system.GetDeliveryAttempt())))
 	if system.BodyEncoding == pb.Encoding_GZIP {
 		m.Body, m.SysFlag, err = c.storable(m.Body)
 	}
@@ -85,7 +86,7 @@ func decodeLabels(m *engine.Message, given *pb.Message) error {
 		case hasControl(name) || hasControl(value):
 			return refuse(pb.Code_ILLEGAL_MESSAGE_PROPERTY_KEY, "the property %.80q has a control character in its name or value; encode it, for example as base64", name)
 		case name != "" && value != "": // a record has no way to hold the others
-			m.Properties[name] = value
+			m.Properties.Set(name, value)
 		}
 		size += len(name) + len(value)
 	}
@@ -122,30 +123,31 @@ func decodeType(m *engine.Message, system *pb.SystemProperties) error {
 		return errLite
 	}
 	if system.MessageType == pb.MessageType_TRANSACTION {
-		m.Properties[transaction.PropertyPrepared], m.Properties[propertyTransactionID] = "true", system.MessageId
+		m.Properties.Set(transaction.PropertyPrepared, "true")
+		m.Properties.Set(propertyTransactionID, system.MessageId)
 		if given := system.OrphanedTransactionRecoveryDuration; given != nil {
 			delay := given.AsDuration().Truncate(time.Second)
 			if delay > maxCheckBackDelay {
 				return refuse(pb.Code_BAD_REQUEST, "the first check-back is to come after %v, and the limit is %v", delay, maxCheckBackDelay)
 			}
-			m.Properties[transaction.PropertyImmunity] = strconv.Itoa(int(delay / time.Second))
+			m.Properties.Set(transaction.PropertyImmunity, strconv.Itoa(int(delay/time.Second)))
 		}
 	}
 	if due := system.DeliveryTimestamp; due != nil {
 		if !due.IsValid() {
 			return refuse(pb.Code_ILLEGAL_DELIVERY_TIME, "the delivery timestamp of %d seconds and %d nanoseconds is no time; check its unit", due.Seconds, due.Nanos)
 		}
-		m.Properties[timer.PropertyDue] = strconv.FormatInt(due.AsTime().UnixMilli(), 10)
+		m.Properties.Set(timer.PropertyDue, strconv.FormatInt(due.AsTime().UnixMilli(), 10))
 	}
 	if group := system.GetMessageGroup(); isUnfit(group) || len(group) > maxMessageGroupBytes {
 		return refuse(pb.Code_ILLEGAL_MESSAGE_GROUP, "the message group %.80q is blank, has a control character or is over %d bytes; choose another", group, maxMessageGroupBytes)
 	} else if group != "" {
-		m.Properties[record.PropertyMessageGroup] = group
+		m.Properties.Set(record.PropertyMessageGroup, group)
 	}
 	if priority := system.GetPriority(); priority < 0 {
 		return refuse(pb.Code_BAD_REQUEST, "the priority is %d; it must be 0 or more", priority)
 	} else if system.Priority != nil {
-		m.Properties[core.PropertyPriority] = strconv.Itoa(int(priority))
+		m.Properties.Set(core.PropertyPriority, strconv.Itoa(int(priority)))
 	}
 	return nil
 }

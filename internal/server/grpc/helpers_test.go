@@ -118,9 +118,6 @@ func (r *rig) members() (ids []string) {
 func (r *rig) sendClassic(m engine.Message) {
 	r.t.Helper()
 	m.Queue = record.Queue(st.Orders)
-	if m.Properties == nil {
-		m.Properties = map[string]string{}
-	}
 	sent, err := r.Send(r.t.Context(), r.Caller(""), &core.Send{Message: m})
 	st.Must(r.t, err)
 	_, _, err = sent.Wait()

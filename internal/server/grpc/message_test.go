@@ -77,7 +77,7 @@ func TestAClassicMessageComesWhole(t *testing.T) {
 		due := time.Now().Add(2 * time.Second)
 		r.sendClassic(engine.Message{
 			Body: []byte("m"), Tag: "t", Keys: []string{"a", "b"}, BornHost: netip.MustParseAddrPort("192.0.2.1:5"), BornTime: time.UnixMilli(1 << 62),
-			Properties: map[string]string{"UNIQ_KEY": "C0A8", "WAIT": "true", "own": "value", "TIMER_DELIVER_MS": strconv.FormatInt(due.UnixMilli(), 10)},
+			Properties: record.PairsOf(map[string]string{"UNIQ_KEY": "C0A8", "WAIT": "true", "own": "value", "TIMER_DELIVER_MS": strconv.FormatInt(due.UnixMilli(), 10)}),
 		})
 		m := r.dial("c").receive(waiting(simple("g")), "m")[0]
 		got := m.SystemProperties

@@ -80,15 +80,15 @@ func (c *call) decodeAll(given []*pb.Message) ([]engine.Message, error) {
 	return messages, nil
 }
 
-func isHalf(m engine.Message) bool { return m.Properties[transaction.PropertyPrepared] != "" }
+func isHalf(m engine.Message) bool { return m.Properties.Get(transaction.PropertyPrepared) != "" }
 
 // formBatch reports whether the store can take the messages whole or not at all. For that
 // they must go straight to one queue, and share their flags.
 func formBatch(messages []engine.Message) bool {
 	first := messages[0]
 	return !record.IsRetryOrDead(first.Queue.Topic) && !slices.ContainsFunc(messages, func(m engine.Message) bool {
-		return isHalf(m) || m.Properties[timer.PropertyDue] != "" || m.Properties[core.PropertyPriority] != "" ||
-			m.SysFlag != first.SysFlag || m.Properties[record.PropertyMessageGroup] != first.Properties[record.PropertyMessageGroup]
+		return isHalf(m) || m.Properties.Get(timer.PropertyDue) != "" || m.Properties.Get(core.PropertyPriority) != "" ||
+			m.SysFlag != first.SysFlag || m.Properties.Get(record.PropertyMessageGroup) != first.Properties.Get(record.PropertyMessageGroup)
 	})
 }
 
@@ -96,9 +96,13 @@ func formBatch(messages []engine.Message) bool {
 func (c *call) submit(messages []engine.Message) (core.Sent, error) {
 	send := core.Send{Message: messages[0], EnforceType: true, Template: record.TemplateTopic, TemplateQueues: core.DefaultQueues}
 	if len(messages) > 1 {
-		send.Batch, send.Message.Properties = messages, map[string]string{}
+		send.Batch, send.Message.Properties = messages, nil
 	}
-	return c.Core.Send(c.ctx, c.from, &send)
+	sent, err := c.Core.Send(c.ctx, c.from, &send)
+	if send.Batch == nil {
+		messages[0].Properties = send.Message.Properties // Send has changed them
+	}
+	return sent, err
 }
 
 // sendEach sends messages that don't form a batch. It submits them all before it waits, so
@@ -121,7 +125,7 @@ func (c *call) sendEach(messages []engine.Message) (entries []*pb.SendResultEntr
 			err = refuse(codeOf(failure), "not stored, because message %d of the call has failed: %v", len(submitted)+1, failure)
 		}
 		if err != nil {
-			stored = []*pb.SendResultEntry{{Status: statusOf(err), MessageId: m.Properties[record.PropertyUniqueKey]}}
+			stored = []*pb.SendResultEntry{{Status: statusOf(err), MessageId: m.Properties.Get(record.PropertyUniqueKey)}}
 		}
 		entries = append(entries, stored...)
 	}
@@ -136,7 +140,7 @@ func results(sent core.Sent, messages []engine.Message) ([]*pb.SendResultEntry, 
 	}
 	status, entries := statusOf(warning), make([]*pb.SendResultEntry, len(messages))
 	for i := range messages {
-		id := messages[i].Properties[record.PropertyUniqueKey]
+		id := messages[i].Properties.Get(record.PropertyUniqueKey)
 		entries[i] = &pb.SendResultEntry{Status: status, MessageId: id, TransactionId: id, Offset: receipts[i].QueueOffset, RecallHandle: sent.RecallHandle}
 	}
 	return entries, nil

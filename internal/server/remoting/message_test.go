@@ -33,7 +33,7 @@ func encodeBatch(items ...item) (out []byte) {
 }
 
 func decodeItems(batch []byte) (items []item, err error) {
-	messages, err := decodeBatch(batch, func(int) error { return nil })
+	messages, err := new(decoder).batch(batch, func(int) error { return nil })
 	for _, m := range messages {
 		items = append(items, item{m.Flag, string(m.Body), m.Tag})
 	}
@@ -67,7 +67,7 @@ func TestDecodeBatchBoundsTheItems(t *testing.T) {
 
 func TestDecodeBatchReservesMemoryForPropertiesFirst(t *testing.T) {
 	crowded, reserved := item{Tag: strings.Repeat("\x02a\x01b", 4000)}, 0
-	_, err := decodeBatch(encodeBatch(crowded, crowded), func(bytes int) error { reserved = bytes; return core.ErrBusy })
+	_, err := new(decoder).batch(encodeBatch(crowded, crowded), func(bytes int) error { reserved = bytes; return core.ErrBusy })
 	if !errors.Is(err, core.ErrBusy) || reserved < 8000*decodedPropertyBytes {
 		t.Errorf("got %v after reserving %d bytes", err, reserved)
 	}

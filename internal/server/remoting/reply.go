@@ -14,7 +14,7 @@ import (
 func replyToRequest(c call) (reply, error) {
 	names := c.sendNames()
 	request := core.Reply{ProducerGroup: c.Fields.Get(names.group), Properties: record.Properties(c.Fields.Get(names.properties))}
-	if err := c.decodeSend(&request.Send); err != nil {
+	if err := c.decodeSend(new(decoder), &request.Send); err != nil {
 		return reply{}, err
 	}
 	replied, err := c.core.Reply(c.Context(), c.from, &request)

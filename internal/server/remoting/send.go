@@ -1,6 +1,7 @@
 package remoting
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +27,9 @@ var (
 // their order. Only the wait for the disk is left for later.
 func send(c call) (reply, error) {
 	var request core.Send
-	if err := c.decodeSend(&request); err != nil {
+	d := newDecoder()
+	defer d.release()
+	if err := c.decodeSend(d, &request); err != nil {
 		return reply{}, err
 	}
 	sent, err := c.core.Send(c.Context(), c.from, &request)
@@ -47,7 +50,7 @@ func (c call) sendNames() *sendFields {
 	return &shortNames
 }
 
-func (c call) decodeSend(request *core.Send) error {
+func (c call) decodeSend(d *decoder, request *core.Send) error {
 	names := c.sendNames()
 	*request = core.Send{
 		Message: engine.Message{
@@ -62,20 +65,20 @@ func (c call) decodeSend(request *core.Send) error {
 	}
 	err := c.Invalid()
 	if err == nil {
-		err = decodeProperties(&request.Message, c.Fields.Get(names.properties))
+		err = d.properties(&request.Message, c.Fields.Get(names.properties))
 	}
 	if err == nil && (c.Bool(names.batch) || c.Code == wire.SendBatch) {
-		request.Batch, err = c.batch(request.Message.Queue.Topic)
+		request.Batch, err = c.batch(d, request.Message.Queue.Topic)
 	}
 	return err
 }
 
 // batch decodes the request's body, if the caller may send to the topic.
-func (c call) batch(topic string) ([]engine.Message, error) {
+func (c call) batch(d *decoder, topic string) ([]engine.Message, error) {
 	if err := c.core.MaySend(c.from, topic); err != nil {
 		return nil, err
 	}
-	return decodeBatch(c.Body, c.Reserve)
+	return d.batch(c.Body, c.Reserve)
 }
 
 func sendReply(sent core.Sent, live *brokerconf.Live) (reply, error) {
@@ -90,13 +93,13 @@ func sendResponse(sent core.Sent, receipts []engine.Receipt, warning error, live
 	if warning != nil {
 		r.Code, r.Remark = codeOf(warning), warning.Error()
 	}
-	ids := make([]string, len(receipts))
-	for i, receipt := range receipts {
-		ids[i] = receipt.ID()
+	ids := slices.Grow(make([]byte, 0, 64), len(receipts)*len("7F00000100002A9F0000000000000000,"))
+	for i := range receipts {
+		ids = append(record.AppendID(ids, receipts[i].StoreHost, receipts[i].LogOffset), ',')
 	}
 	id, offset := "0", int64(0) // clients require both, also for a reply that is not stored
 	if len(receipts) > 0 {
-		id, offset = strings.Join(ids, ","), receipts[0].QueueOffset
+		id, offset = string(ids[:len(ids)-1]), receipts[0].QueueOffset
 	}
 	r.Fields = wire.Fields{
 		wire.Text("msgId", id), wire.Int("queueId", sent.QueueID), wire.Int("queueOffset", offset),

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/silo/silo"
+	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
 	"github.com/silo/silo/internal/store/engine"
 	"github.com/silo/silo/internal/test/coretest"
@@ -32,9 +33,9 @@ func TestTheAnswerToASendHasTheTraceSettings(t *testing.T) {
 
 func TestPropertiesBecomeTheFieldsOfAMessage(t *testing.T) {
 	var m engine.Message
-	st.Must(t, decodeProperties(&m, wiretest.Properties("TAGS", "red", "KEYS", "k1 k2", "DELAY", "2", "POP_CK", "stale", "colour", "blue")))
+	st.Must(t, new(decoder).properties(&m, wiretest.Properties("TAGS", "red", "KEYS", "k1 k2", "DELAY", "2", "POP_CK", "stale", "colour", "blue")))
 	st.WantEqual(t, "tag, keys, delay level and properties", []any{m.Tag, m.Keys, m.DelayLevel, m.Properties},
-		[]any{"red", []string{"k1", "k2"}, 2, map[string]string{"colour": "blue"}})
+		[]any{"red", []string{"k1", "k2"}, 2, record.Pairs{{Name: "colour", Value: "blue"}}})
 }
 
 func TestBothFormsOfABatch(t *testing.T) {

@@ -71,8 +71,8 @@ func destinationOf(r record.Record) record.Queue {
 func copyOf(half Half, checks int) engine.Message {
 	m, first := engine.MessageOf(half.Record), firstPlace(half.Record)
 	m.PreparedOffset = renewedMark
-	m.Properties[propertyFirst] = fmt.Sprintf(placeFormat, first.queueOffset, first.logOffset, first.storeTime)
-	m.Properties[propertyChecks] = strconv.Itoa(checks)
+	m.Properties.Set(propertyFirst, fmt.Sprintf(placeFormat, first.queueOffset, first.logOffset, first.storeTime))
+	m.Properties.Set(propertyChecks, strconv.Itoa(checks))
 	return internal(m)
 }
 

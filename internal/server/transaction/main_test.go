@@ -98,18 +98,20 @@ func (r *rig) become(role silo.Role) {
 
 // message returns a transaction's message, whose body is also its unique key.
 func message(body string) engine.Message {
-	return engine.Message{Queue: payments, Body: []byte(body), BornTime: time.Now(), Properties: map[string]string{
+	return engine.Message{Queue: payments, Body: []byte(body), BornTime: time.Now(), Properties: record.PairsOf(map[string]string{
 		transaction.PropertyPrepared: "true", transaction.PropertyGroup: producers, record.PropertyUniqueKey: body,
-	}}
+	})}
 }
 
 // foreignHalf returns a half message as another broker would store it, with further
 // properties in pairs of name and value.
 func foreignHalf(body string, properties ...string) engine.Message {
 	m := message(body)
-	m.Queue, m.Properties[record.PropertyRealTopic], m.Properties[record.PropertyRealQueue] = halves, payments.Topic, "0"
+	m.Queue = halves
+	m.Properties.Set(record.PropertyRealTopic, payments.Topic)
+	m.Properties.Set(record.PropertyRealQueue, "0")
 	for i := 0; i < len(properties); i += 2 {
-		m.Properties[properties[i]] = properties[i+1]
+		m.Properties.Set(properties[i], properties[i+1])
 	}
 	return m
 }

@@ -205,7 +205,7 @@ func TestAHalfMessageThatCannotBeRenewedIsPinnedUntilMaxAge(t *testing.T) {
 		filler := engine.Message{Queue: record.Queue(st.Orders), Body: make([]byte, 15*st.SmallSegment)}
 		r.put(filler)
 		m := foreignHalf("no room for more properties")
-		m.Properties["large"] = strings.Repeat("x", record.MaxPropertiesBytes-m.PropertyBytes()-record.SealSize-10)
+		m.Properties.Set("large", strings.Repeat("x", record.MaxPropertiesBytes-m.PropertyBytes()-record.SealSize-10))
 		r.put(m)
 		r.put(filler)
 		r.takeOver()

@@ -37,8 +37,9 @@ func (s *Service) Resume(ctx context.Context, r record.Record) (engine.Pending, 
 		return engine.Pending{}, fault.New(ErrContrary, "the transaction has been committed since it was discarded, and consumers get its message")
 	}
 	m := engine.MessageOf(r)
-	m.Queue, m.Copy, m.PreparedOffset, m.Properties[propertyChecks] = half.Destination, true, 0, "0"
-	delete(m.Properties, propertyFirstOffset)
+	m.Queue, m.Copy, m.PreparedOffset = half.Destination, true, 0
+	m.Properties.Set(propertyChecks, "0")
+	m.Properties.Delete(propertyFirstOffset)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

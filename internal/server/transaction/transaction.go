@@ -160,13 +160,12 @@ func (s *Service) read(ctx context.Context, logOffset int64) (Half, error) {
 	return halfOf(r), nil
 }
 
-// Prepare submits a message, which must have PropertyGroup, as a half message. It
-// changes the message's properties.
+// Prepare submits a message, which must have PropertyGroup, as a half message.
 func (s *Service) Prepare(ctx context.Context, m engine.Message) (engine.Pending, error) {
-	delete(m.Properties, propertyChecks)
-	delete(m.Properties, propertyFirstOffset)
-	delete(m.Properties, propertyFirst)
-	m.Properties[record.PropertyRealTopic], m.Properties[record.PropertyRealQueue] = m.Queue.Topic, strconv.Itoa(m.Queue.ID)
+	m.Properties = slices.Clone(m.Properties)
+	m.Properties.Delete(propertyChecks, propertyFirstOffset, propertyFirst)
+	m.Properties.Set(record.PropertyRealTopic, m.Queue.Topic)
+	m.Properties.Set(record.PropertyRealQueue, strconv.Itoa(m.Queue.ID))
 	m.SysFlag &^= record.TransactionMask
 	// A half message is accepted only if its commit, which shares a batch with the op message, will fit too.
 	if size := int64(len(m.Body) + m.PropertyBytes()); size+commitMargin > s.engine.State().Sizes.Segment {
@@ -195,9 +194,9 @@ func (s *Service) begin(ctx context.Context, m engine.Message) (*entry, engine.P
 	stored := pending.Receipts()[0]
 	e := &entry{
 		topic: topic, first: place{stored.QueueOffset, stored.LogOffset, stored.StoreTime},
-		due: time.Now().Add(s.checkDelay(m.Properties[PropertyImmunity])),
+		due: time.Now().Add(s.checkDelay(m.Properties.Get(PropertyImmunity))),
 	}
-	s.table.add(e, m.Properties[record.PropertyUniqueKey])
+	s.table.add(e, m.Properties.Get(record.PropertyUniqueKey))
 	s.storedAt(e, stored)
 	return e, pending, nil
 }

@@ -96,7 +96,7 @@ func TestAProducerIsAskedUntilTheTransactionIsDiscarded(t *testing.T) {
 func TestAMessageSetsItsOwnCheckDelay(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		m := message("patient")
-		m.Properties["CHECK_IMMUNITY_TIME_IN_SECONDS"] = "60"
+		m.Properties.Set("CHECK_IMMUNITY_TIME_IN_SECONDS", "60")
 		st.Must(t, st.ErrorOf(r.tryPrepare(m)))
 		r.Advance(59 * time.Second)
 		r.wantChecks()
@@ -147,7 +147,8 @@ func TestRocketMQsCopyOfARenewedHalfMessageIsTheSameTransaction(t *testing.T) {
 	inRig(t, func(t *testing.T, r *rig) {
 		r.expirePast(r.prepare("open"))
 		m := engine.MessageOf(r.records(halves, 0)[0])
-		m.PreparedOffset, m.Properties["TRANSACTION_CHECK_TIMES"] = 0, "1"
+		m.PreparedOffset = 0
+		m.Properties.Set("TRANSACTION_CHECK_TIMES", "1")
 		copied := r.put(m)
 		r.takeOver()
 		r.Advance(checkDelay)
@@ -166,7 +167,8 @@ func TestAProducerCannotForgeARenewal(t *testing.T) {
 		// Only a broker that does not know the property would store this one.
 		foreign := r.put(foreignHalf("foreign", "SILO_FIRST_HALF", place))
 		m := message("own")
-		m.Properties["SILO_FIRST_HALF"], m.Properties["TRANSACTION_CHECK_TIMES"] = place, "99"
+		m.Properties.Set("SILO_FIRST_HALF", place)
+		m.Properties.Set("TRANSACTION_CHECK_TIMES", "99")
 		own, err := r.tryPrepare(m)
 		st.Must(t, err)
 		r.takeOver()

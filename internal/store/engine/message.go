@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"net/netip"
 	"slices"
@@ -22,7 +21,7 @@ type Message struct {
 	Body           []byte
 	Tag            string
 	Keys           []string
-	Properties     map[string]string
+	Properties     record.Pairs
 	DelayLevel     int
 	DeliverAt      time.Time
 	MessageGroup   string
@@ -57,8 +56,8 @@ func (m *Message) PropertyBytes() int {
 	for _, key := range m.Keys {
 		size += len(key) + 1
 	}
-	for name, value := range m.Properties {
-		size += len(name) + len(value) + 2
+	for _, pair := range m.Properties {
+		size += len(pair.Name) + len(pair.Value) + 2
 	}
 	return size
 }
@@ -137,7 +136,7 @@ func (m *Message) encode(batch *writer.Batch, o *Options, now int64) error {
 	if m.DelayLevel > 0 || due > now || m.SysFlag&record.TransactionPrepared != 0 {
 		batch.Add(&draft, o.DelayLevels)
 	} else {
-		batch.AddLabelled(&draft, m.Tag, m.Properties[record.PropertyUniqueKey], m.Keys)
+		batch.AddLabelled(&draft, m.Tag, m.Properties.Get(record.PropertyUniqueKey), m.Keys)
 	}
 	if m.continues {
 		batch.Continues(m.Queue.Topic, m.origin)
@@ -151,7 +150,7 @@ func (m *Message) encode(batch *writer.Batch, o *Options, now int64) error {
 // due returns when the message is to be delivered, in Unix milliseconds, or 0 if it does not say.
 func (m *Message) due(now int64) (millis int64, err error) {
 	at := m.DeliverAt
-	if at.IsZero() && len(m.Properties) > 0 && !m.Copy && m.DelayLevel == 0 { // as in RocketMQ, a delay level wins
+	if at.IsZero() && !m.Copy && m.DelayLevel == 0 && timer.Mentioned(m.Properties) { // as in RocketMQ, a delay level wins
 		at, err = timer.Requested(m.Properties, now)
 	}
 	switch {
@@ -211,13 +210,8 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 		}
 		p = p.Add(record.PropertyMessageGroup, m.MessageGroup)
 	}
-	if len(m.Properties) == 0 {
-		return p, nil
-	}
-	// Sorted, so that equal messages give equal records.
-	names := slices.AppendSeq(make([]string, 0, 16), maps.Keys(m.Properties))
-	slices.Sort(names)
-	for _, name := range names {
+	for _, pair := range m.Properties {
+		name := pair.Name
 		switch name {
 		case record.PropertyTags, record.PropertyKeys, record.PropertyDelay:
 			return nil, fault.Invalid("%s can't be given as a property; use the message's tag, keys or delay level", name)
@@ -227,10 +221,10 @@ func (m *Message) appendProperties(p record.Properties) (record.Properties, erro
 		if record.Hidden(name) || m.overrides(name) {
 			continue
 		}
-		if err := record.CheckProperty(name, m.Properties[name]); err != nil {
+		if err := record.CheckProperty(name, pair.Value); err != nil {
 			return nil, err
 		}
-		p = p.Add(name, m.Properties[name])
+		p = p.Add(name, pair.Value)
 	}
 	return p, nil
 }
@@ -249,6 +243,6 @@ func (m *Message) overrides(name string) bool {
 
 // waits reports whether the message's put waits for a sync, by RocketMQ's rule.
 func (m *Message) waits() bool {
-	wait, given := m.Properties[record.PropertyWait]
+	wait, given := m.Properties.Lookup(record.PropertyWait)
 	return !given || strings.EqualFold(wait, "true")
 }

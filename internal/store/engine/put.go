@@ -93,7 +93,8 @@ type Ack struct {
 
 // SubmitEach is Submit for a caller that has its own types for messages and receipts,
 // and should not pay for a second slice of either. It gets each of count messages
-// from message, perhaps more than once. If it succeeds, it passes each receipt to stored.
+// from message, perhaps more than once, and is done with one before it gets the next. If it
+// succeeds, it passes each receipt to stored.
 func (e *Engine) SubmitEach(ctx context.Context, count int, message func(i int) Message, stored func(i int, r Receipt)) (Ack, error) {
 	if err := e.checkWritable(ctx); err != nil || count == 0 {
 		return Ack{}, e.traffic.countFailure(err)

@@ -8,12 +8,10 @@ import (
 )
 
 // MessageOf returns a stored message in a form that can be put again, without delay.
-// It shares the record's body. Its Properties are never nil.
+// It shares the record's body.
 func MessageOf(r record.Record) Message {
-	properties := PropertiesOf(r)
-	for _, name := range []string{record.PropertyTags, record.PropertyKeys, record.PropertyDelay} {
-		delete(properties, name)
-	}
+	properties := record.PairsOf(PropertiesOf(r))
+	properties.Delete(record.PropertyTags, record.PropertyKeys, record.PropertyDelay)
 	return Message{
 		Queue: r.Queue(), Body: r.Body(), Tag: string(r.Properties().Get(record.PropertyTags)), Keys: KeysOf(r), Properties: properties,
 		Flag: r.Flag(), SysFlag: r.SysFlag(),

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,17 +58,22 @@ func IsProperty(name string) bool {
 	return false
 }
 
+// Mentioned reports whether any of the properties is a timer's. If none is, Requested finds nothing.
+func Mentioned(properties record.Pairs) bool {
+	return slices.ContainsFunc(properties, func(pair record.Pair) bool { return IsProperty(pair.Name) })
+}
+
 // Requested returns the due time that a message's properties ask for, or the zero time.
 // As in RocketMQ, those of a message that has been fired ask for none. now is in Unix milliseconds.
-func Requested(properties map[string]string, now int64) (time.Time, error) {
-	if _, recalls := properties[PropertyRecalls]; recalls {
+func Requested(properties record.Pairs, now int64) (time.Time, error) {
+	if _, recalls := properties.Lookup(PropertyRecalls); recalls {
 		return time.Time{}, fault.New(fault.ErrUnsupported, "Silo does not recall a timer by the property %s; use the timer's receipt or recall handle", PropertyRecalls)
 	}
 	for _, name := range requests {
-		text, given := properties[name]
+		text, given := properties.Lookup(name)
 		if !given {
 			continue
-		} else if properties[PropertySlot] != "" {
+		} else if properties.Get(PropertySlot) != "" {
 			break
 		}
 		value, err := strconv.ParseInt(text, 10, 64)
@@ -90,7 +96,7 @@ func Requested(properties map[string]string, now int64) (time.Time, error) {
 // if a delay level overruled them. Those of a fired message ask for nothing.
 func DropRequest(properties map[string]string) bool {
 	now := time.Now()
-	if due, err := Requested(properties, now.UnixMilli()); err == nil && !due.After(now) {
+	if due, err := Requested(record.PairsOf(properties), now.UnixMilli()); err == nil && !due.After(now) {
 		return false
 	}
 	maps.DeleteFunc(properties, func(name, _ string) bool { return IsProperty(name) })
