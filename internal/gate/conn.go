@@ -66,7 +66,7 @@ func limitUnsent(socket net.Conn) {
 // RocketMQ's Java client fails its pending requests at a reset. After an orderly close it
 // waits out their timeouts, which for a parked pull is 30 seconds.
 func setLinger(socket net.Conn, seconds int) {
-	if tcp, ok := socket.(*net.TCPConn); ok {
+	if tcp, ok := socket.(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(seconds) // it fails only on a socket that is closed
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/silo/silo/internal/accept"
 	"github.com/silo/silo/internal/descriptors"
 	"github.com/silo/silo/internal/fault"
+	"github.com/silo/silo/internal/socket"
 )
 
 const (
@@ -104,10 +105,11 @@ func (g *Gate) Close() {
 	g.running.Wait()
 }
 
-func (g *Gate) admit(socket net.Conn) {
-	limitUnsent(socket)
-	setLinger(socket, 0)
-	c := &Conn{Conn: socket, Socket: socket, gate: g}
+func (g *Gate) admit(accepted net.Conn) {
+	limitUnsent(accepted)
+	setLinger(accepted, 0)
+	direct := socket.Direct(accepted)
+	c := &Conn{Conn: direct, Socket: direct, gate: g}
 	shares := descriptors.Shares()
 	overOwn, overAll := g.open.Add(1)-g.config.Connections, openInProcess.Add(1)-int64(shares.Connections)
 	switch {

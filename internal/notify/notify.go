@@ -1,7 +1,10 @@
 // Package notify provides the ways in which goroutines wait for and wake one another.
 package notify
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Signal wakes all goroutines that wait for a change. If none is waiting, Notify costs
 // one atomic load. The zero Signal is ready for use.
@@ -45,4 +48,32 @@ func (b Bell) Ring() {
 	case b <- struct{}{}:
 	default:
 	}
+}
+
+// Timeouts gives out timeouts for waits that almost always end sooner. Calls that come at
+// about the same time share one timer. The zero Timeouts is ready for use.
+type Timeouts struct {
+	latest atomic.Pointer[timeout]
+}
+
+type timeout struct {
+	at      time.Time
+	expired chan struct{}
+}
+
+// Slack returns how much later than asked a shared timeout may end.
+func Slack(d time.Duration) time.Duration { return d / 64 }
+
+// After returns a channel that is closed after d, and at most Slack(d) later.
+func (t *Timeouts) After(d time.Duration) <-chan struct{} {
+	if latest := t.latest.Load(); latest != nil {
+		if late := time.Until(latest.at) - d; late >= 0 && late <= Slack(d) {
+			return latest.expired
+		}
+	}
+	d += Slack(d)
+	fresh := &timeout{time.Now().Add(d), make(chan struct{})}
+	time.AfterFunc(d, func() { close(fresh.expired) })
+	t.latest.Store(fresh)
+	return fresh.expired
 }

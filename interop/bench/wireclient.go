@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/binary"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/socket"
 )
 
 const (
@@ -29,7 +29,6 @@ var be = binary.BigEndian
 // it allocates nothing, and reads only the fields that it needs.
 type wireClient struct {
 	conn     net.Conn
-	in       *bufio.Reader
 	stop     func() bool
 	opaque   int64
 	frame    []byte // the request
@@ -44,7 +43,7 @@ func dialWire(ctx context.Context, address string) (*wireClient, error) {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	return &wireClient{conn: conn, in: bufio.NewReader(conn), stop: stop, body: randomBytes(wireBodyBytes)}, nil
+	return &wireClient{conn: socket.Direct(conn), stop: stop, body: randomBytes(wireBodyBytes)}, nil
 }
 
 func (c *wireClient) close() {
@@ -77,20 +76,35 @@ func (c *wireClient) exchange(codes ...wire.Code) (header, body []byte, err erro
 	if _, err := c.conn.Write(c.frame); err != nil {
 		return nil, nil, err
 	}
-	prefix, err := c.in.Peek(8)
-	if err != nil {
+	if c.response, err = readFrame(c.conn, c.response); err != nil {
 		return nil, nil, err
 	}
-	size, headerEnd := 4+int(be.Uint32(prefix)), 8+int(be.Uint32(prefix[4:]))
-	c.response = slices.Grow(c.response[:0], size)[:size]
-	if _, err := io.ReadFull(c.in, c.response); err != nil {
-		return nil, nil, err
-	}
-	header, body = c.response[8:headerEnd], c.response[headerEnd:]
+	header, body = splitFrame(c.response)
 	if !slices.Contains(codes, wire.Code(numberAfter(header, `"code":`))) {
 		return nil, nil, fmt.Errorf("the broker answers %s", header)
 	}
 	return header, body, nil
+}
+
+// readFrame reads the only frame that is on its way, and reuses buffer.
+func readFrame(conn net.Conn, buffer []byte) ([]byte, error) {
+	buffer = slices.Grow(buffer[:0], 4)
+	got, err := io.ReadAtLeast(conn, buffer[:cap(buffer)], 4)
+	if err != nil {
+		return nil, err
+	}
+	size := 4 + int(be.Uint32(buffer[:4]))
+	if size < max(got, 8) || size > wire.MaxFrameBytes {
+		return nil, fmt.Errorf("got %d bytes for a frame of %d", got, size)
+	}
+	buffer = slices.Grow(buffer[:got], size-got)[:size]
+	_, err = io.ReadFull(conn, buffer[got:])
+	return buffer, err
+}
+
+func splitFrame(frame []byte) (header, body []byte) {
+	end := 8 + be.Uint32(frame[4:])
+	return frame[8:end], frame[end:]
 }
 
 // numberAfter returns -1 if the header lacks the text.

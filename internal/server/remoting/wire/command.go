@@ -61,7 +61,8 @@ func Bool(name string, value bool) Field { return Field{name, strconv.FormatBool
 // Get returns a field's value, or "" if it is absent.
 func (f Fields) Get(name string) string {
 	for i := range f {
-		if f[i].Name == name {
+		// A send's names have one letter each, and the last test is a call.
+		if other := f[i].Name; len(other) == len(name) && (name == "" || other[0] == name[0]) && other == name {
 			return f[i].Value
 		}
 	}

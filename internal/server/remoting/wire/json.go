@@ -35,17 +35,16 @@ func (c *Command) appendJSON(out []byte) []byte {
 func appendString(out []byte, text string) []byte {
 	const digits = "0123456789abcdef"
 	out = append(out, '"')
+	from := 0
 	for i := range len(text) {
 		switch c := text[i]; {
 		case c == '"' || c == '\\':
-			out = append(out, '\\', c)
+			out, from = append(append(out, text[from:i]...), '\\', c), i+1
 		case c < ' ':
-			out = append(out, '\\', 'u', '0', '0', digits[c>>4], digits[c&0xF])
-		default:
-			out = append(out, c)
+			out, from = append(append(out, text[from:i]...), '\\', 'u', '0', '0', digits[c>>4], digits[c&0xF]), i+1
 		}
 	}
-	return append(out, '"')
+	return append(append(out, text[from:]...), '"')
 }
 
 func (c *Command) parseJSON(header string) bool {
@@ -148,14 +147,26 @@ func (s *scanner) number() int32 {
 	return int32(n)
 }
 
+// inWord has the bytes of numbers, true, false and null.
+var inWord = func() (set [256]bool) {
+	for _, c := range "0123456789+-.Eaeflnrstu" {
+		set[c] = true
+	}
+	return set
+}()
+
 // scalar returns the text of a string, a number or a boolean, and "" for null.
 // Some clients do not quote the numbers among their fields.
 func (s *scanner) scalar() string {
 	if s.peek() == '"' {
 		return s.quoted()
 	}
-	word := s.rest[:len(s.rest)-len(strings.TrimLeft(s.rest, "0123456789+-.Eaeflnrstu"))]
-	s.rest = s.rest[len(word):]
+	n := 0
+	for n < len(s.rest) && inWord[s.rest[n]] {
+		n++
+	}
+	word := s.rest[:n]
+	s.rest = s.rest[n:]
 	if !s.require(word != "") || word == "null" {
 		return ""
 	}
@@ -189,7 +200,9 @@ func (s *scanner) escaped() string {
 		if s.accept('"') || !s.require(len(s.rest) >= 2) {
 			return string(text)
 		}
-		if simple := strings.IndexByte(`"\/bfnrt`, s.rest[1]); simple >= 0 {
+		if rest, found := strings.CutPrefix(s.rest, `\u000`); found && rest != "" && rest[0]-'0' <= 9 { // as between properties
+			text, s.rest = append(text, rest[0]-'0'), rest[1:]
+		} else if simple := strings.IndexByte(`"\/bfnrt`, s.rest[1]); simple >= 0 {
 			text, s.rest = append(text, "\"\\/\b\f\n\r\t"[simple]), s.rest[2:]
 		} else {
 			text = utf8.AppendRune(text, s.codePoint())

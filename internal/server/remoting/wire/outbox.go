@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/buffers"
 	"github.com/silo/silo/internal/server/budget"
+	"github.com/silo/silo/internal/socket"
 )
 
 const (
@@ -34,6 +35,7 @@ type outbox struct {
 
 	writeMu sync.Mutex
 	writing transfer
+	limit   deadline
 	err     error
 }
 
@@ -131,16 +133,12 @@ func (o *outbox) write(last *Command) error {
 // send writes both parts, piece by piece.
 func (o *outbox) send(first, second []byte) (err error) {
 	defer o.writing.end()
-	_ = o.peer.socket.SetWriteDeadline(time.Now().Add(o.peer.server.limits.Write)) // if this fails, so does the write
+	_ = o.limit.extend(o.peer.server.limits.Write, o.peer.socket.SetWriteDeadline) // if this fails, so does the write
 	for err == nil && len(first)+len(second) > 0 {
 		n := min(len(first), budget.PieceBytes)
 		m := min(len(second), budget.PieceBytes-n)
 		o.writing.begin()
-		if m == 0 {
-			_, err = o.stream.Write(first[:n])
-		} else {
-			_, err = (&net.Buffers{first[:n], second[:m]}).WriteTo(o.stream)
-		}
+		err = socket.WriteBoth(o.stream, first[:n], second[:m])
 		first, second = first[n:], second[m:]
 	}
 	return err

@@ -27,6 +27,8 @@ type Peer struct {
 	in     *bufio.Reader
 	out    outbox
 
+	readDeadline deadline // only the goroutine that reads uses it
+
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	later   sync.WaitGroup
@@ -153,7 +155,9 @@ func (p *Peer) answerLater(r *Request, answer func() (Reply, error)) {
 	r.deferred = true
 	p.nLater.Add(1)
 	p.server.memory.Requests.Add(1)
-	p.later.Go(func() {
+	p.later.Add(1)
+	p.server.workers.start(func() {
+		defer p.later.Done()
 		defer p.server.memory.Requests.Add(-1)
 		defer p.nLater.Add(-1)
 		defer p.end(r)
@@ -176,10 +180,17 @@ func (p *Peer) keepHeader(r *Request, bytes int64) error {
 	return coded(err)
 }
 
+// requests holds those that were sends. Other handlers need not care how long they keep theirs.
+var requests = sync.Pool{New: func() any { return new(Request) }}
+
 // end releases everything that a request holds.
 func (p *Peer) end(r *Request) {
 	r.Release()
 	p.server.memory.Drop(&p.headers, r.largeHeader)
+	if r.Code.carriesMessage() && r.Flag&flagResponse == 0 {
+		*r = Request{}
+		requests.Put(r)
+	}
 }
 
 // callRecovering calls answer, and turns a panic into an error, so that a bug in one

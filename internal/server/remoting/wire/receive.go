@@ -17,7 +17,7 @@ import (
 // setReadTimeout also returns an error if the connection or the server is stopping.
 func (p *Peer) setReadTimeout(timeout time.Duration) error {
 	// The order matters: Server.Close first cancels the context, and then shortens the deadline.
-	return errors.Join(p.socket.SetReadDeadline(time.Now().Add(timeout)), p.ctx.Err())
+	return errors.Join(p.readDeadline.extend(timeout, p.socket.SetReadDeadline), p.ctx.Err())
 }
 
 // serve handles frames until one can't be read.
@@ -62,8 +62,8 @@ func (p *Peer) readHeader() (*Request, prefix, error) {
 		return nil, sizes, err
 	}
 	_, _ = p.in.Discard(prefixBytes)
-	r := &Request{Peer: p, claim: claim{peer: p}}
-	r.Fields = r.fieldBuffer[:0]
+	r := requests.Get().(*Request)
+	r.Peer, r.claim.peer, r.Fields = p, p, r.fieldBuffer[:0]
 	defer r.claim.release()
 	shortage, err := p.receive(r, sizes.header, headerWeight, func(header []byte) error { return r.parseHeader(header, sizes.binary) })
 	return r, sizes, cmp.Or(err, shortage) // without its header, a request can't be answered

@@ -77,6 +77,8 @@ type Server struct {
 	force   context.CancelFunc
 	mu      sync.Mutex // orders stop and the start of a goroutine
 	running sync.WaitGroup
+	workers workers // for Reply.Later
+	closed  sync.Once
 
 	connections, requests, refusals atomic.Int64
 }
@@ -96,6 +98,7 @@ func NewServer(config Config) *Server {
 	if config.ErrorCode == nil {
 		s.config.ErrorCode = func(error) Code { return SystemError }
 	}
+	s.workers.next = make(chan func())
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.forced, s.force = context.WithCancel(context.Background())
 	s.gate = gate.New(gate.Config{
@@ -199,4 +202,5 @@ func (s *Server) Close() {
 	s.mu.Unlock()
 	defer time.AfterFunc(stopTime, s.force).Stop()
 	s.running.Wait()
+	s.closed.Do(s.workers.close)
 }
