@@ -132,9 +132,9 @@ func (w *Writer) WaitSynced(ctx context.Context, end int64, timeout time.Duratio
 	group.size++
 	w.mu.Unlock()
 
-	var expired <-chan time.Time
+	var expired <-chan struct{}
 	if timeout > 0 {
-		expired = time.After(timeout)
+		expired = w.timeouts.After(timeout)
 	}
 	var err error
 	select {

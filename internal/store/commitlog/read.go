@@ -3,8 +3,8 @@ package commitlog
 import (
 	"errors"
 	"fmt"
-	"runtime"
 
+	"github.com/silo/silo/internal/prefetch"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/segment"
 	"github.com/silo/silo/internal/vfs"
@@ -48,26 +48,16 @@ func (r *Reader) Expect(size int) {
 	}
 }
 
-// Prefetch loads the start of a record that will be read soon into the CPU cache. A
-// queue's records lie far apart, so checking them one by one would wait for memory at
-// each. Loading them together overlaps those waits. It must run inside vfs.Guard.
+// Prefetch starts to load the first bytes of a record into the CPU's cache. A queue's records
+// lie far apart, so a reader would otherwise wait for memory at each of them.
 func (r *Reader) Prefetch(offset int64, size int) {
-	const lineBytes, maxBytes = 64, 2 << 10
-	end := r.log.End()
-	if r.log.writer != nil {
-		end = min(end, r.log.writer.written.Load())
+	const maxBytes = 2 << 10 // from there on, the CPU prefetches by itself
+	if r.handle == nil && offset >= r.log.Start() && offset < r.log.End() {
+		_ = r.seek(offset, 0) // Read reports an error
 	}
-	if offset < r.log.Start() || offset >= end || end-offset > recentBytes || r.handle == nil && r.seek(offset, end) != nil {
-		return // Read reports the error
-	}
-	if at := offset - r.start; at >= 0 && at < r.log.Segments.Size {
-		data := r.handle.Mapping.Bytes()[at:]
-		data = data[:min(len(data), max(size, 0), maxBytes, int(end-offset))]
-		var sum byte
-		for i := 0; i < len(data); i += lineBytes {
-			sum += data[i]
-		}
-		runtime.KeepAlive(sum)
+	if r.handle != nil && offset >= r.start && offset < r.start+r.log.Segments.Size {
+		data := r.handle.Mapping.Bytes()[offset-r.start:]
+		prefetch.Bytes(data[:min(len(data), max(size, 0), maxBytes)])
 	}
 }
 
@@ -85,7 +75,7 @@ func (r *Reader) Release() {
 // Read returns the record at offset. size is its size, or 0 if that is not known.
 func (r *Reader) Read(offset int64, size int) (record.Record, error) {
 	found, err := r.read(offset, size, true)
-	if errors.Is(err, vfs.ErrFault) {
+	if err != nil && errors.Is(err, vfs.ErrFault) {
 		found, err = r.readAfterFault(offset, size)
 	}
 	if err != nil {

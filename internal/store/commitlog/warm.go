@@ -14,6 +14,7 @@ import (
 // file system's journal. Warming changes no byte, so it may safely race with any write.
 //
 // It starts only after warmStep bytes have been appended, so that opening a store stays cheap.
+// Appends of writeBytes or more do not ask for it: zeroing their pages costs more than it saves.
 type warmer struct {
 	next int64 // the log end at which to warm again; only the appender uses it
 	done atomic.Int64
@@ -56,6 +57,9 @@ func (w *Writer) warm() {
 		to := min(from-from%warmStep+warmStep, reserved)
 		if w.eachSegment(record.Span{From: from, To: to}, func(handle *segment.Handle, from, to int64) error {
 			handle.Mapping.Warm(from, to-from)
+			if w.mode == Sync {
+				handle.Mapping.Detach(from, to-from) // nothing is written through the mapping; see syncUpTo
+			}
 			return nil
 		}) != nil {
 			return // the writer will get the same error

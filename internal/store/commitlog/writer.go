@@ -8,6 +8,7 @@ import (
 
 	"github.com/silo/silo/internal/fault"
 	"github.com/silo/silo/internal/notify"
+	"github.com/silo/silo/internal/prefetch"
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/store/meter"
 	"github.com/silo/silo/internal/store/segment"
@@ -35,6 +36,9 @@ const (
 	keptStageBytes = 4 << 20
 	// A sync of less than detachBytes leaves its pages mapped, for readers of the log's end.
 	detachBytes = 1 << 20
+	// In Async mode, an append of at least writeBytes is one system call. That costs less than
+	// having the kernel zero and map the pages, only to copy over the zeros.
+	writeBytes = 16 << 10
 )
 
 // Writer is the appending side of a log. Calls to Place, Append and Publish must not
@@ -60,6 +64,7 @@ type Writer struct {
 	mu            sync.Mutex
 	staged        stage
 	next, syncing *syncGroup // the next sync, and the one in progress
+	timeouts      notify.Timeouts
 
 	drainMu  sync.Mutex
 	draining stage // empty between calls, unless a write failed in a shortage
@@ -241,7 +246,7 @@ func (w *Writer) Append(records []byte, offset int64) error {
 		w.appended.Store(end)
 		w.mu.Unlock()
 	}
-	if w.warmer.due(end) || w.allocator.NeedsPrepare(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
+	if len(records) < writeBytes && w.warmer.due(end) || w.allocator.NeedsPrepare(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
 		w.aheadBell.Ring()
 	}
 	return nil
@@ -296,7 +301,16 @@ func (w *Writer) copyIn(p []byte, offset int64) error {
 		return nil
 	}
 	w.advanceHead(offset)
-	if err := w.head.Mapping.Write(p, offset-w.headStart); err != nil {
+	var err error
+	if len(p) < writeBytes {
+		err = w.head.Mapping.Write(p, offset-w.headStart)
+		// The next append is probably as long, and would wait for memory that another core has zeroed.
+		next := w.head.Mapping.Bytes()[offset-w.headStart+int64(len(p)):]
+		prefetch.Bytes(next[:min(len(next), len(p))])
+	} else {
+		_, err = w.head.WriteAt(p, offset-w.headStart)
+	}
+	if err != nil {
 		return fmt.Errorf("writing %s: %w", w.log.Segments.Path(offset), err)
 	}
 	return nil

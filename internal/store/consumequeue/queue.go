@@ -21,6 +21,7 @@ type Queue struct {
 
 	set        *Set
 	topicGrown *notify.Signal // nil until the queue is in its set
+	run        *run           // likewise
 	claimed    int64
 
 	mu      sync.Mutex
@@ -75,7 +76,7 @@ func (q *Queue) Read(offset int64, buffer Entries) (Entries, error) {
 		return buffer[:copy(buffer, q.tail[(offset-written)*EntrySize:])], nil
 	}
 	q.mu.Unlock()
-	return q.set.files.Read(q.Name, offset, buffer[:min(int64(len(buffer)), (written-offset)*EntrySize)])
+	return q.readWritten(offset, written, buffer)
 }
 
 // Entry returns the entry at offset.

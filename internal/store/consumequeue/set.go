@@ -34,6 +34,9 @@ type Set struct {
 	topics map[string]map[int]*Queue // by name and then id
 	sorted []*Queue                  // nil if topics has changed since
 
+	runs    [runSlots]run
+	created uint // queues so far, which take the runs in turn; guarded by mu
+
 	recent [1 << 14]*Queue // the appender's cache, by id, so that a put seldom needs the map
 
 	activeMu sync.Mutex
@@ -83,6 +86,8 @@ func (s *Set) put(q *Queue) {
 	q.topicGrown = s.TopicGrown(q.Name.Topic)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	q.run = &s.runs[s.created%runSlots]
+	s.created++
 	if s.topics[q.Name.Topic] == nil {
 		s.topics[q.Name.Topic] = map[int]*Queue{}
 	}

@@ -30,6 +30,8 @@ const (
 	// A get returns after its filter has skipped this many entries.
 	maxFiltered    = 1 << 16
 	entriesPerRead = 256
+	// This many records are on their way from memory while one is checked.
+	prefetchRecords = 3
 )
 
 // A match must read each record. A view returns once its match has rejected this many
@@ -187,7 +189,7 @@ func (p *pager[R]) fill(ctx context.Context) error {
 		}
 		entries, err := queue.Read(next, buffer[:n*consumequeue.EntrySize])
 		if err == nil {
-			err = p.take(ctx, queue, entries)
+			err = vfs.Guard(func() error { return p.take(ctx, queue, entries) })
 		}
 		if err != nil {
 			return p.explain(err)
@@ -224,18 +226,18 @@ func (p *pager[R]) mayMatch(entry consumequeue.Entry) bool {
 // take adds the records of the entries from page.Next on, while there is room.
 func (p *pager[R]) take(ctx context.Context, queue *consumequeue.Queue, entries consumequeue.Entries) error {
 	count, size := 0, 0
-	_ = vfs.Guard(func() error { // if this faults, so does the read below, which reports where
-		for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
-			if entry := entries.At(i); entry.Present() && p.mayMatch(entry) {
-				count, size = count+1, size+int(entry.Size)
-				p.reader.Prefetch(entry.LogOffset, int(entry.Size))
-			}
+	for i := 0; i < entries.Len() && len(p.page.Records)+count < p.MaxCount && p.bytes+size < p.MaxBytes; i++ {
+		if entry := entries.At(i); entry.Present() && p.mayMatch(entry) {
+			count, size = count+1, size+int(entry.Size)
 		}
-		return nil
-	})
+	}
 	p.reader.Expect(min(size, p.MaxBytes))
 	p.page.Records = slices.Grow(p.page.Records, count)
 
+	ahead := entries
+	for range prefetchRecords {
+		ahead = p.prefetch(ahead)
+	}
 	for i := 0; i < entries.Len() && !p.full; i++ {
 		if entry := entries.At(i); p.mayMatch(entry) {
 			p.full = len(p.page.Records) > 0 && p.bytes+int(entry.Size) > p.MaxBytes
@@ -245,7 +247,8 @@ func (p *pager[R]) take(ctx context.Context, queue *consumequeue.Queue, entries 
 			if err := p.admit(ctx, entry); err != nil {
 				return err
 			}
-			if err := vfs.Guard(func() error { return p.add(queue, entry) }); err != nil {
+			ahead = p.prefetch(ahead)
+			if err := p.add(queue, entry); err != nil {
 				return err
 			}
 			p.full = len(p.page.Records) == p.MaxCount || p.hasRejectedEnough()
@@ -253,6 +256,18 @@ func (p *pager[R]) take(ctx context.Context, queue *consumequeue.Queue, entries 
 		p.page.Next++
 	}
 	return nil
+}
+
+// prefetch prefetches the next record that may match, and returns the entries after it.
+func (p *pager[R]) prefetch(entries consumequeue.Entries) consumequeue.Entries {
+	for len(entries) > 0 {
+		entry := entries.At(0)
+		if entries = entries[consumequeue.EntrySize:]; p.mayMatch(entry) {
+			p.reader.Prefetch(entry.LogOffset, int(entry.Size))
+			break
+		}
+	}
+	return entries
 }
 
 // admit asks for the memory of the whole page, before its first record is read.

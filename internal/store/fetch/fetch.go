@@ -38,15 +38,15 @@ func (f Fetcher) Extent(q record.Queue) (*consumequeue.Queue, consumequeue.Exten
 func (f Fetcher) Of(reader *commitlog.Reader, queue *consumequeue.Queue, offset int64, entry consumequeue.Entry) (r record.Record, err error) {
 	if !entry.Present() || entry == consumequeue.Filler {
 		err = queue.Damage(offset, "is missing")
-	} else if r, err = reader.Read(entry.LogOffset, int(entry.Size)); errors.Is(err, commitlog.ErrNoRecord) {
+	} else if r, err = reader.Read(entry.LogOffset, int(entry.Size)); err == nil {
+		if r.In(queue.Name) && r.QueueOffset() == offset && r.Queued() {
+			return r, nil
+		}
+		err = queue.Damage(offset, "points at another message")
+	} else if errors.Is(err, commitlog.ErrNoRecord) {
 		err = f.Log.AsDamage(err, entry.LogOffset, "queue "+queue.Name.String())
 	} else if errors.Is(err, fault.ErrExpired) {
 		err = queue.Damage(offset, "points before the log's start")
-	} else if err == nil && (!r.In(queue.Name) || r.QueueOffset() != offset || !r.Queued()) {
-		err = queue.Damage(offset, "points at another message")
-	}
-	if err == nil {
-		return r, nil
 	}
 	// What looks like damage may have been removed during the read.
 	if f.Refresh != nil {
