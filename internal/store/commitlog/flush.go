@@ -64,6 +64,7 @@ func (w *Writer) drain() error {
 		w.written.Store(w.draining.runs[len(w.draining.runs)-1].To)
 		w.draining.reset()
 		w.shortage.Store(nil)
+		w.log.Wrote.Notify()
 	}
 	return nil
 }
@@ -185,7 +186,7 @@ func (w *Writer) syncLoop() {
 		w.syncing, woken = nil, group.size+w.next.size
 		w.mu.Unlock()
 		close(group.done)
-		w.log.Grown.Notify()
+		w.log.notify()
 	}
 }
 

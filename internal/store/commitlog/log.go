@@ -22,6 +22,8 @@ type Log struct {
 	Segments *segment.Set
 	// Grown is notified when End or Ready has advanced.
 	Grown notify.Signal
+	// Wrote is notified along with Grown, and also when Written has advanced.
+	Wrote notify.Signal
 
 	encoded    atomic.Pointer[Encoded]
 	start, end atomic.Int64
@@ -94,14 +96,25 @@ func (l *Log) End() int64 {
 	return min(ready, l.limit.Load())
 }
 
-// Ready returns the offset up to which the log may be sent to replicas. It is End without the limit.
+// Ready is End without the limit.
 func (l *Log) Ready() int64 { return l.end.Load() }
+
+// Written is Ready, but in Sync mode it includes the records whose sync is under way.
+// A power cut can take those away. The log must be writable.
+func (l *Log) Written() int64 {
+	return max(l.Ready(), min(l.writer.written.Load(), l.writer.published.Load()))
+}
 
 // Limit hides the log from readers beyond a record boundary, which must not be before End.
 func (l *Log) Limit(offset int64) {
 	if l.limit.Swap(offset) != offset {
-		l.Grown.Notify()
+		l.notify()
 	}
+}
+
+func (l *Log) notify() {
+	l.Grown.Notify()
+	l.Wrote.Notify()
 }
 
 // Damage returns the error for bad bytes at a log offset.
@@ -133,7 +146,7 @@ func (l *Log) EnsureWritten(end int64) error {
 }
 
 // Scan calls visit for each record in [from, to), until visit returns false. from must
-// be a record boundary, and to must not exceed Ready. A record is valid only during the
+// be a record boundary, and to must not exceed Written. A record is valid only during the
 // call. Scan returns the offset at which to continue.
 func (l *Log) Scan(scanner *Scanner, from, to int64, visit func(record.Record) bool) (int64, error) {
 	if err := l.EnsureWritten(to); err != nil {

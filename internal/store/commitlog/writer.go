@@ -141,7 +141,7 @@ func (w *Writer) fail(cause error) error {
 	err := fault.Ended(cause)
 	w.failure.CompareAndSwap(nil, &err)
 	w.drained.Notify()
-	w.log.Grown.Notify()
+	w.log.notify()
 	return w.Failure()
 }
 
@@ -259,7 +259,7 @@ func (w *Writer) Publish() {
 	w.published.Store(end)
 	if w.mode != Sync {
 		w.log.end.Store(end)
-		w.log.Grown.Notify()
+		w.log.notify()
 	}
 }
 

@@ -43,6 +43,7 @@ type InSync struct {
 	self   int64
 	// draining makes puts wait for the whole set, whatever the policy.
 	draining atomic.Bool
+	timeouts notify.Timeouts
 
 	mu       sync.Mutex
 	agreed   Set
@@ -91,7 +92,7 @@ func (s *InSync) connect(l *link) (old *link) {
 	defer s.mu.Unlock()
 	m := s.replicas[l.id]
 	if m == nil {
-		m = &member{id: l.id, target: s.config.Log.Ready(), targetSet: time.Now()}
+		m = &member{id: l.id, target: s.config.Log.Written(), targetSet: time.Now()}
 		s.replicas[l.id] = m
 	}
 	// The first offset confirms nothing, since the replica may still find that its log differs.
@@ -132,7 +133,7 @@ func (s *InSync) confirm(l *link, offset int64) {
 }
 
 func (s *InSync) noteProgress(m *member, now time.Time) {
-	end := s.config.Log.Ready()
+	end := s.config.Log.Written()
 	switch {
 	case m.confirmed >= end:
 		m.caughtUp = now
@@ -301,14 +302,14 @@ func (s *InSync) CheckSize() error {
 
 // Await waits until enough brokers have the log up to end.
 func (s *InSync) Await(ctx context.Context, end int64, timeout time.Duration) error {
-	var expired <-chan time.Time
+	var expired <-chan struct{}
 	for {
 		changed := s.changed.Next()
 		if done, err := s.hasEnough(end); done || err != nil {
 			return err
 		}
 		if expired == nil {
-			expired = time.After(timeout)
+			expired = s.timeouts.After(timeout)
 		}
 		select {
 		case <-changed:

@@ -37,7 +37,7 @@ func (m *Master) shakeHands(s *sender, in *bufio.Reader) bool {
 		return false
 	}
 	list := appendEpochs(nil, m.epochs)
-	head, _ := binary.Append(nil, be, masterHandshake{kindHandshake, int32(len(list)), m.Log.Ready(), int32(m.epochs.Last().Number)})
+	head, _ := binary.Append(nil, be, masterHandshake{kindHandshake, int32(len(list)), m.sendable(), int32(m.epochs.Last().Number)})
 	s.write(append(head, list...))
 
 	asked, err := m.readReport(s.conn, in)

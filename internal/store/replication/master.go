@@ -46,6 +46,8 @@ type Master struct {
 	links   atomic.Pointer[[]*link]
 	last    atomic.Pointer[link] // the closed link that had confirmed the most
 	changed notify.Signal
+
+	timeouts notify.Timeouts
 }
 
 // link is one replica's connection.
@@ -84,7 +86,9 @@ func (m *Master) start(listener net.Listener, allow []netip.Prefix) {
 	}
 	if listener != nil {
 		m.addr = accept.Plain(listener.Addr())
-		m.running.Go(func() { accept.Each(ctx, listener, m.Logger, func(conn net.Conn) { m.handle(ctx, conn) }) })
+		m.running.Go(func() {
+			accept.Each(ctx, listener, m.Logger, func(conn net.Conn) { m.handle(ctx, conn) })
+		})
 	}
 }
 
@@ -205,10 +209,28 @@ func (m *Master) updateLinks(change func([]*link) []*link) {
 	m.changed.Notify()
 }
 
+// sendable returns how far replicas may have the log. With sync flush that is what is synced: after
+// a power cut, a replica that had more would have diverged. Under a controller the next epoch makes
+// it cut those records, of which none was confirmed. So there the two disks sync at the same time.
+func (m *Master) sendable() int64 {
+	if m.set != nil {
+		return m.Log.Written()
+	}
+	return m.Log.Ready()
+}
+
+// grown returns a signal that is notified when sendable or the log's End has advanced.
+func (m *Master) grown() *notify.Signal {
+	if m.set != nil {
+		return &m.Log.Wrote
+	}
+	return &m.Log.Grown
+}
+
 // admit returns the offset at which to start sending to a replica. If it returns an
 // error, the offset is the nearest one that could be served.
 func (m *Master) admit(asked int64) (from int64, err error) {
-	start, end := m.Log.Start(), m.Log.Ready()
+	start, end := m.Log.Start(), m.sendable()
 	const advice = "empty its directory, and start it again"
 	switch maxSent := m.maxSent.Load(); {
 	case asked == 0:
@@ -269,7 +291,7 @@ func (m *Master) readConfirmations(conn net.Conn, in *bufio.Reader, l *link) err
 
 // Await waits until a replica has confirmed a span of the log.
 func (m *Master) Await(ctx context.Context, span record.Span, timeout time.Duration) error {
-	var expired <-chan time.Time
+	var expired <-chan struct{}
 	for {
 		changed := m.changed.Next()
 		near := false
@@ -285,7 +307,7 @@ func (m *Master) Await(ctx context.Context, span record.Span, timeout time.Durat
 			return fault.New(fault.ErrNoReplica, "no replica is connected and caught up")
 		}
 		if expired == nil {
-			expired = time.After(timeout)
+			expired = m.timeouts.After(timeout)
 		}
 		select {
 		case <-changed:

@@ -12,8 +12,8 @@ import (
 	"github.com/silo/silo/internal/store/commitlog"
 )
 
-// sender writes the log to one replica. With sync flush it sends only what is synced. It checks
-// each record first, because a replica can't tell a damaged whole-record CRC from a stale one.
+// sender writes the log to one replica. It checks each record first, because a replica
+// can't tell a damaged whole-record CRC from a stale one.
 type sender struct {
 	*Master
 	conn net.Conn
@@ -48,10 +48,10 @@ func (s *sender) run(ctx context.Context) error {
 	heartbeat := time.NewTimer(0)
 	defer heartbeat.Stop()
 	for hurried := false; ctx.Err() == nil && s.err == nil; {
-		grown := s.Log.Grown.Next()
-		if s.next < s.Log.Ready() {
+		grown := s.grown().Next()
+		if s.next < s.sendable() {
 			s.gather(heartbeat)
-			if err := s.sendUpTo(ctx, s.Log.Ready()); err != nil {
+			if err := s.sendUpTo(ctx, s.sendable()); err != nil {
 				return err
 			}
 		} else {
@@ -80,7 +80,7 @@ const gatherTime = time.Millisecond
 // gather gives the writers time to fill a frame. If records were sent one by one, each
 // would cost both sides two system calls, and wake every waiting put.
 func (s *sender) gather(timer *time.Timer) {
-	if s.Log.Ready()-s.next >= frameBytes {
+	if s.sendable()-s.next >= frameBytes {
 		return
 	}
 	changed := s.changed.Next()
@@ -92,8 +92,8 @@ func (s *sender) gather(timer *time.Timer) {
 		}
 	}
 	// Yield until the writers that a confirmation has woken have appended their records.
-	for end, turns := int64(-1), 0; end != s.Log.Ready() && turns < 4; turns++ {
-		end = s.Log.Ready()
+	for end, turns := int64(-1), 0; end != s.sendable() && turns < 4; turns++ {
+		end = s.sendable()
 		runtime.Gosched()
 	}
 }
@@ -103,14 +103,14 @@ func (s *sender) gather(timer *time.Timer) {
 func (s *sender) findRecord(ctx context.Context) error {
 	from := s.link.from
 	s.next = from
-	if from == s.Log.Ready() {
+	if from == s.sendable() {
 		return nil
 	}
-	if _, err := s.Log.Scan(&s.scanner, from, s.Log.Ready(), func(record.Record) bool { return false }); err == nil {
+	if _, err := s.Log.Scan(&s.scanner, from, s.sendable(), func(record.Record) bool { return false }); err == nil {
 		return nil
 	}
 	s.next = s.Log.Segments.Floor(from)
-	_, err := s.Log.Scan(&s.scanner, s.next, s.Log.Ready(), func(r record.Record) bool {
+	_, err := s.Log.Scan(&s.scanner, s.next, s.sendable(), func(r record.Record) bool {
 		end := r.LogOffset() + int64(len(r))
 		if end <= from {
 			s.next = end

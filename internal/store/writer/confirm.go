@@ -102,7 +102,7 @@ func (d *Dispatcher) waitConfirmed(ctx context.Context, end int64) error {
 	if d.Confirmed() >= end {
 		return nil
 	}
-	d.RequestSync() // replicas get only what is synced
+	d.RequestSync() // replicas get only what a sync has written
 	expired := time.After(d.config.ConfirmTimeout)
 	for {
 		moved := d.confirmation.moved.Next()
