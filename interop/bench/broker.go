@@ -39,7 +39,7 @@ type brokerSetup struct {
 }
 
 var brokerStarts = map[string]func(ctx context.Context, dir string, setup brokerSetup) (broker, error){
-	siloPeer: startSiloBroker, rocketMQPeer: startRocketMQBroker,
+	siloPeer: startSiloBroker, rocketMQPeer: startRocketMQBroker, barePeer: startBareBroker,
 }
 
 func (brokerJob) rows() []string { return []string{sendRow, pullRow, brokerMemoryRow} }

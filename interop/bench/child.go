@@ -67,6 +67,7 @@ func (c child) Stop() error {
 
 // serveIfChild does not return in a child, which ends with its input.
 func serveIfChild() {
+	serveIfBareBroker()
 	if os.Getenv(childVariable) == "" {
 		return
 	}

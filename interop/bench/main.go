@@ -45,7 +45,7 @@ func main() {
 	flag.StringVar(&o.json, "json", "", "save the results to this `file` (default bench-TIME.json in -dir)")
 	flag.StringVar(&o.chart, "chart", "", "draw the ratios in this SVG `file`")
 	flag.StringVar(&o.cpuProfile, "cpuprofile", "", "write this process's CPU profile to a `file`")
-	flag.StringVar(&o.pprofDir, "pprof", "", "save profiles of silo serve in the grpc rows to this `directory`")
+	flag.StringVar(&o.pprofDir, "pprof", "", "save profiles of silo serve in the grpc and remoting rows to this `directory`")
 	flag.Func("from", "run nothing, and report the results in this `file`; repeat it to merge, later over earlier", func(path string) error {
 		o.from = append(o.from, path)
 		return nil

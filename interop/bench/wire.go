@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,7 +55,10 @@ var (
 	pacedTopic   = wireTopic{"paced", 8}
 )
 
-// A wireJob runs both brokers with one flush mode, and lets them take turns in each row.
+// settleTime is long enough for a broker to sync what a round has sent.
+const settleTime = 1200 * time.Millisecond
+
+// A wireJob runs all brokers with one flush mode, and lets them take turns in each row.
 type wireJob struct{ sync bool }
 
 func (j wireJob) prefix() string {
@@ -73,6 +77,7 @@ func wireRowsIn(prefix string) []string {
 // A wireStep is work that gives several rows, whose names start with name.
 type wireStep struct {
 	name    string
+	bare    bool // the bare broker takes part
 	warmUps int
 	prepare func(*wireBroker) error // may be nil
 	// round returns its figures by the rest of their rows' names.
@@ -81,7 +86,7 @@ type wireStep struct {
 
 func (j wireJob) run(ctx context.Context, b *bench, dir string) error {
 	var brokers []*wireBroker
-	for _, peer := range []string{siloPeer, rocketMQPeer} {
+	for _, peer := range []string{siloPeer, rocketMQPeer, barePeer} {
 		if !b.runs(peer) {
 			continue
 		}
@@ -115,55 +120,52 @@ func createTopics(ctx context.Context, w *wireBroker) error {
 
 func (j wireJob) steps(ctx context.Context, b *bench) []wireStep {
 	sends := func(name string, load sendLoad) wireStep {
-		return wireStep{name: j.prefix() + name, warmUps: 3, round: func(w *wireBroker) (map[string]float64, error) {
-			return w.rates(b.settleTime(), func() (int, time.Duration, error) {
+		return wireStep{name: j.prefix() + name, bare: true, warmUps: 2, round: func(w *wireBroker) (map[string]float64, error) {
+			return w.rates(b.scaledTime(settleTime), func() (int, time.Duration, error) {
 				elapsed, err := w.send(ctx, load)
 				return load.messages(), elapsed, err
 			})
 		}}
 	}
 	steps := []wireStep{
-		sends("single", sendLoad{busyTopic, 64, 1, b.scaled(2500, 1)}),
-		sends("batch", sendLoad{busyTopic, 8, batch, b.scaled(250, 1) * batch}),
+		sends("single", sendLoad{busyTopic, 64, 1, b.scaled(2000, 1)}),
+		sends("batch", sendLoad{busyTopic, 8, batch, b.scaled(200, 1) * batch}),
 	}
 	if j.sync {
 		return steps
 	}
 
 	// Single sends spread a queue's messages over the log, as many producers do.
-	backlog := sendLoad{backlogTopic, 64, 1, b.scaled(125, 1) * batch}
+	backlog := sendLoad{backlogTopic, 64, 1, b.scaled(200, 1) * batch}
 	fill := func(w *wireBroker) error {
-		if end, err := w.end(ctx, backlogTopic); end > 0 || err != nil {
+		if ends, err := w.ends(ctx, backlogTopic); err != nil || ends[0] != 0 {
 			return err
 		}
 		_, err := w.send(ctx, backlog)
 		return err
 	}
-	pulls := pullLoad{backlogTopic, 8, 8, 0, int64(backlog.depth)}
-	paced := func(name string, load pacedLoad) wireStep {
+	paced := func(name string, t wireTopic, perSecond int) wireStep {
 		return wireStep{name: name, warmUps: 2, round: func(w *wireBroker) (map[string]float64, error) {
-			took, err := w.pace(ctx, load)
+			took, err := w.pace(ctx, t, perSecond, func() error { time.Sleep(b.scaledTime(3 * time.Second)); return nil })
 			return percentiles(took), err
 		}}
 	}
 	return append(steps,
-		wireStep{name: wirePullRow, warmUps: 3, prepare: fill, round: func(w *wireBroker) (map[string]float64, error) {
-			return w.rates(0, func() (int, time.Duration, error) { return w.pull(ctx, pulls) })
+		wireStep{name: wirePullRow, bare: true, warmUps: 2, prepare: fill, round: func(w *wireBroker) (map[string]float64, error) {
+			return w.rates(0, func() (int, time.Duration, error) { return w.pull(ctx, backlogTopic, int64(backlog.depth), 8, 4) })
 		}},
-		paced(wirePacedRow, pacedLoad{pacedTopic, b.scaled(2500, 2), 5000}),
-		paced(wireDeliveryRow, pacedLoad{lonelyTopic, b.scaled(1500, 2), 500}),
+		paced(wirePacedRow, pacedTopic, 5000),
+		paced(wireDeliveryRow, lonelyTopic, 500),
 		wireStep{name: wireColdRow, warmUps: 1, prepare: fill, round: func(w *wireBroker) (map[string]float64, error) {
-			return catchUp(ctx, w, pullLoad{backlogTopic, 4, 1, 0, int64(backlog.depth)}, pacedLoad{pacedTopic, b.scaled(500, 2), 2000})
+			return catchUp(ctx, w, backlog)
 		}},
 	)
 }
 
-// settleTime is long enough for either broker to sync what a round has sent.
-func (b *bench) settleTime() time.Duration {
-	return time.Duration(min(b.scale, 1) * float64(1500*time.Millisecond))
-}
+func (b *bench) scaledTime(d time.Duration) time.Duration { return time.Duration(b.scale * float64(d)) }
 
 func (s wireStep) run(ctx context.Context, b *bench, brokers []*wireBroker) error {
+	brokers = slices.DeleteFunc(slices.Clone(brokers), func(w *wireBroker) bool { return w.peer == barePeer && !s.bare })
 	measured := map[*wireBroker]figures{}
 	for _, w := range brokers {
 		measured[w] = figures{}
@@ -229,33 +231,31 @@ func percentiles(took []time.Duration) map[string]float64 {
 	return values
 }
 
-// catchUp reads a backlog that is not in the page cache, while live messages are sent and consumed.
-func catchUp(ctx context.Context, w *wireBroker, backlog pullLoad, live pacedLoad) (map[string]float64, error) {
+// catchUp pulls a backlog that is not in the page cache, while live messages are sent and consumed.
+func catchUp(ctx context.Context, w *wireBroker, backlog sendLoad) (values map[string]float64, err error) {
 	if err := evict(w.pid, w.dir); err != nil {
 		return nil, err
 	}
-	var took []time.Duration
-	var others errgroup.Group
-	caughtUp := make(chan struct{})
-	others.Go(func() error {
-		for {
-			more, err := w.pace(ctx, live)
-			took = append(took, more...)
-			select {
-			case <-caughtUp:
-				return err
-			default:
-			}
-			if err != nil {
-				return err
-			}
-		}
+	before, err := diskReadBytes(w.pid)
+	if err != nil {
+		return nil, err
+	}
+	took, err := w.pace(ctx, pacedTopic, 2000, func() (err error) {
+		values, err = w.rates(0, func() (int, time.Duration, error) { return w.pull(ctx, backlog.wireTopic, int64(backlog.depth), 4, 1) })
+		return err
 	})
-	values, err := w.rates(0, func() (int, time.Duration, error) { return w.pull(ctx, backlog) })
-	close(caughtUp)
-	if err = errors.Join(err, others.Wait()); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	values["p99"] = percentiles(took)["p99"]
-	return values, nil
+	after, err := diskReadBytes(w.pid)
+	if bodies := int64(backlog.messages()) * wireBodyBytes; err == nil && after-before < bodies*9/10 {
+		err = fmt.Errorf("the broker has read only %d bytes from the disk for %d bytes of messages; is -dir on a disk?", after-before, bodies)
+	}
+	return values, err
+}
+
+func diskReadBytes(pid int) (int64, error) {
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+	return numberAfter(counts, "read_bytes: "), err
 }

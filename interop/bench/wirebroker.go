@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -58,13 +60,28 @@ type wireTopic struct {
 
 func (t wireTopic) queue(i int) record.Queue { return record.Queue{Topic: t.name, ID: i % t.queues} }
 
-// end returns the next offset of the topic's last queue. Every load fills the queues evenly.
-func (w *wireBroker) end(ctx context.Context, t wireTopic) (end int64, err error) {
-	_, err = w.withClients(ctx, 1, func(_ int, c *wireClient) (err error) {
-		end, err = c.maxOffset(t.queue(t.queues - 1))
+// ends returns the next offset of each of a topic's queues.
+func (w *wireBroker) ends(ctx context.Context, t wireTopic) ([]int64, error) {
+	ends := make([]int64, t.queues)
+	_, err := w.withClients(ctx, 1, func(_ int, c *wireClient) (err error) {
+		for id := 0; id < t.queues && err == nil; id++ {
+			ends[id], err = c.maxOffset(t.queue(id))
+		}
 		return err
 	})
-	return end, err
+	return ends, err
+}
+
+// awaitEnds waits until each queue has reached an offset. RocketMQ fills its queues in the background.
+func (w *wireBroker) awaitEnds(ctx context.Context, t wireTopic, want int64) error {
+	for start := time.Now(); ; time.Sleep(time.Millisecond) {
+		ends, err := w.ends(ctx, t)
+		if err != nil || slices.Min(ends) == want && slices.Max(ends) == want {
+			return err
+		} else if time.Since(start) > callTimeout {
+			return fmt.Errorf("the queues end at %v, want %d", ends, want)
+		}
+	}
 }
 
 // A sendLoad is senders that each wait for one answer before they send again.
@@ -78,7 +95,7 @@ func (l sendLoad) messages() int { return l.depth * l.queues }
 
 // send returns the time until all messages are acknowledged and readable.
 func (w *wireBroker) send(ctx context.Context, l sendLoad) (time.Duration, error) {
-	before, err := w.end(ctx, l.wireTopic)
+	before, err := w.ends(ctx, l.wireTopic)
 	if err != nil {
 		return 0, err
 	}
@@ -92,90 +109,82 @@ func (w *wireBroker) send(ctx context.Context, l sendLoad) (time.Duration, error
 		}
 		return nil
 	})
-	// RocketMQ fills its queues in the background.
-	for acknowledged := time.Now(); err == nil; time.Sleep(time.Millisecond) {
-		var end int64
-		if end, err = w.end(ctx, l.wireTopic); end == before+int64(l.depth) {
-			return elapsed + time.Since(acknowledged), err
-		} else if time.Since(acknowledged) > callTimeout {
-			err = fmt.Errorf("the last queue has gained %d messages, want %d", end-before, l.depth)
-		}
+	if err != nil || w.peer == barePeer { // which has no queues
+		return elapsed, err
 	}
-	return 0, err
+	acknowledged := time.Now()
+	err = w.awaitEnds(ctx, l.wireTopic, before[0]+int64(l.depth))
+	return elapsed + time.Since(acknowledged), err
 }
 
-// A pullLoad is consumers that share out the queues, and go through theirs a pull at a time.
-type pullLoad struct {
-	wireTopic
-	consumers, passes int
-	from, to          int64 // offsets in each queue
-}
-
-// pull returns the number of messages, and the time that they took.
-func (w *wireBroker) pull(ctx context.Context, l pullLoad) (messages int, elapsed time.Duration, err error) {
-	elapsed, err = w.withClients(ctx, l.consumers, func(i int, c *wireClient) (err error) {
-		for range l.passes {
-			done := make([]int64, l.queues)
-			for target := min(l.from+batch, l.to); done[i] < l.to-l.from; target = min(target+batch, l.to) {
-				for id := i; id < l.queues; id += l.consumers {
+// pull has consumers share out a topic's queues, and take the first depth messages of each a batch at a time.
+func (w *wireBroker) pull(ctx context.Context, t wireTopic, depth int64, consumers, passes int) (messages int, elapsed time.Duration, err error) {
+	elapsed, err = w.withClients(ctx, consumers, func(i int, c *wireClient) (err error) {
+		for range passes {
+			next := make([]int64, t.queues)
+			for target := int64(batch); target <= depth; target += batch {
+				for id := i; id < t.queues; id += consumers {
 					// RocketMQ answers with fewer messages if it takes them to be on the disk.
-					next := l.from + done[id]
-					for next < target && err == nil {
-						next, err = c.pull(l.queue(id), next, func(time.Duration) {})
-					}
-					if done[id] = next - l.from; err != nil {
-						return err
+					for next[id] < target {
+						if next[id], err = c.pull(t.queue(id), next[id], func(time.Duration) {}); err != nil {
+							return err
+						}
 					}
 				}
 			}
 		}
 		return nil
 	})
-	return l.passes * l.queues * int(l.to-l.from), elapsed, err
+	return passes * t.queues * int(depth), elapsed, err
 }
 
-// A pacedLoad is senders on a schedule. Each has a queue of its own, at whose end a consumer waits.
-type pacedLoad struct {
-	wireTopic
-	depth     int // messages for each queue
-	perSecond int // of all senders together
-}
+// lastMessage takes the place of the due time in the message that ends a paced load.
+const lastMessage = -1
 
-// pace returns, for each message, the time from when it was due until its consumer had it.
-func (w *wireBroker) pace(ctx context.Context, l pacedLoad) ([]time.Duration, error) {
-	from, err := w.end(ctx, l.wireTopic)
+// pace sends at a fixed rate until meanwhile returns. Each queue has a sender, and a consumer that waits
+// at its end. pace returns, for each message, the time from when it was due until its consumer had it.
+func (w *wireBroker) pace(ctx context.Context, t wireTopic, perSecond int, meanwhile func() error) ([]time.Duration, error) {
+	ends, err := w.ends(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	first, took := w.sent, make([]time.Duration, l.depth*l.queues)
-	w.sent += len(took)
+	var over atomic.Bool
+	took := make([][]time.Duration, t.queues)
 	epoch := time.Now().Add(100 * time.Millisecond) // by then the consumers are waiting
 	consume := func(id int, c *wireClient) (err error) {
-		for i, next := id, from; i < len(took) && err == nil; {
-			next, err = c.pull(l.queue(id), next, func(due time.Duration) {
-				took[i] = time.Since(epoch) - due
-				i += l.queues
+		for more := true; more && err == nil; {
+			ends[id], err = c.pull(t.queue(id), ends[id], func(due time.Duration) {
+				if more = due != lastMessage; more {
+					took[id] = append(took[id], time.Since(epoch)-due)
+				}
 			})
 		}
 		return err
 	}
-	produce := func(id int, c *wireClient) (err error) {
-		for i, free := id, time.Duration(0); i < len(took) && err == nil; i += l.queues {
-			due := time.Duration(i) * time.Second / time.Duration(l.perSecond)
-			if wait := due - time.Since(epoch); wait > 0 {
-				time.Sleep(wait)
-			}
+	produce := func(id int, c *wireClient) error {
+		for i, answered := id, time.Duration(0); i == id || !over.Load(); i += t.queues {
+			due := time.Duration(i) * time.Second / time.Duration(perSecond)
+			time.Sleep(due - time.Since(epoch))
 			// A late wake-up is the client's own, but a wait for the previous answer is the broker's.
-			err = c.send(l.queue(id), first+i, 1, time.Since(epoch)-max(free-due, 0))
-			free = time.Since(epoch)
+			if err := c.send(t.queue(id), w.sent+i, 1, time.Since(epoch)-max(answered-due, 0)); err != nil {
+				return err
+			}
+			answered = time.Since(epoch)
 		}
-		return err
+		return c.send(t.queue(id), w.sent, 1, lastMessage)
 	}
-	_, err = w.withClients(ctx, 2*l.queues, func(i int, c *wireClient) error {
-		if i < l.queues {
+	_, err = w.withClients(ctx, 2*t.queues+1, func(i int, c *wireClient) error {
+		switch {
+		case i < t.queues:
 			return consume(i, c)
+		case i < 2*t.queues:
+			return produce(i-t.queues, c)
 		}
-		return produce(i-l.queues, c)
+		defer over.Store(true)
+		time.Sleep(time.Until(epoch))
+		return meanwhile()
 	})
-	return took, err
+	all := slices.Concat(took...)
+	w.sent += len(all)
+	return all, err
 }

@@ -107,7 +107,7 @@ func splitFrame(frame []byte) (header, body []byte) {
 	return frame[8:end], frame[end:]
 }
 
-// numberAfter returns -1 if the header lacks the text.
+// numberAfter returns -1 if header lacks the text.
 func numberAfter(header []byte, text string) (n int64) {
 	_, rest, found := bytes.Cut(header, []byte(text))
 	if !found {
