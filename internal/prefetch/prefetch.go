@@ -4,9 +4,12 @@ package prefetch
 
 import "unsafe"
 
-// Bytes starts to load p into the CPU's cache. On some architectures it does nothing.
+// maxBytes is enough to get the CPU's own prefetcher going.
+const maxBytes = 2 << 10
+
+// Bytes starts to load the first bytes of p into the CPU's cache. On some architectures it does nothing.
 func Bytes(p []byte) {
 	if len(p) > 0 {
-		lines(unsafe.SliceData(p), len(p))
+		lines(unsafe.SliceData(p), min(len(p), maxBytes))
 	}
 }

@@ -51,13 +51,12 @@ func (r *Reader) Expect(size int) {
 // Prefetch starts to load the first bytes of a record into the CPU's cache. A queue's records
 // lie far apart, so a reader would otherwise wait for memory at each of them.
 func (r *Reader) Prefetch(offset int64, size int) {
-	const maxBytes = 2 << 10 // from there on, the CPU prefetches by itself
 	if r.handle == nil && offset >= r.log.Start() && offset < r.log.End() {
 		_ = r.seek(offset, 0) // Read reports an error
 	}
 	if r.handle != nil && offset >= r.start && offset < r.start+r.log.Segments.Size {
 		data := r.handle.Mapping.Bytes()[offset-r.start:]
-		prefetch.Bytes(data[:min(len(data), max(size, 0), maxBytes)])
+		prefetch.Bytes(data[:min(len(data), max(size, 0))])
 	}
 }
 

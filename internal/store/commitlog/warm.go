@@ -14,7 +14,6 @@ import (
 // file system's journal. Warming changes no byte, so it may safely race with any write.
 //
 // It starts only after warmStep bytes have been appended, so that opening a store stays cheap.
-// Appends of writeBytes or more do not ask for it: zeroing their pages costs more than it saves.
 type warmer struct {
 	next int64 // the log end at which to warm again; only the appender uses it
 	done atomic.Int64
@@ -26,6 +25,9 @@ const (
 	warmStep = 1 << 20
 	// stepsAhead is how many steps the warmer stays ahead of the writer.
 	stepsAhead = 4
+	// In Sync mode, an append of this size asks for no warming. Writing all of its blocks
+	// twice would cost more than the journal's commit.
+	unwarmedBytes = 16 << 10
 )
 
 func (a *warmer) start(mode Mode, end int64) {

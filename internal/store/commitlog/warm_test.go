@@ -31,7 +31,7 @@ func TestWarmingChangesNoByte(t *testing.T) {
 
 			want := make([]byte, 2*size)
 			for n := 1; w.Appended() < start+size+size/4; n++ {
-				data := bytes.Repeat([]byte{byte(n)}, []int{writeBytes - 1, 50_001}[n%2]) // either way of appending
+				data := bytes.Repeat([]byte{byte(n)}, []int{unwarmedBytes - 1, 50_001}[n%2])
 				offset, err := w.Place(len(data), false)
 				must(err)
 				if end := w.Appended(); end < offset {

@@ -36,9 +36,6 @@ const (
 	keptStageBytes = 4 << 20
 	// A sync of less than detachBytes leaves its pages mapped, for readers of the log's end.
 	detachBytes = 1 << 20
-	// In Async mode, an append of at least writeBytes is one system call. That costs less than
-	// having the kernel zero and map the pages, only to copy over the zeros.
-	writeBytes = 16 << 10
 )
 
 // Writer is the appending side of a log. Calls to Place, Append and Publish must not
@@ -246,7 +243,8 @@ func (w *Writer) Append(records []byte, offset int64) error {
 		w.appended.Store(end)
 		w.mu.Unlock()
 	}
-	if len(records) < writeBytes && w.warmer.due(end) || w.allocator.NeedsPrepare(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
+	warm := w.mode == Async || len(records) < unwarmedBytes
+	if warm && w.warmer.due(end) || w.allocator.NeedsPrepare(end) || w.mode == Buffered && end-w.written.Load() >= drainBytes {
 		w.aheadBell.Ring()
 	}
 	return nil
@@ -301,18 +299,13 @@ func (w *Writer) copyIn(p []byte, offset int64) error {
 		return nil
 	}
 	w.advanceHead(offset)
-	var err error
-	if len(p) < writeBytes {
-		err = w.head.Mapping.Write(p, offset-w.headStart)
-		// The next append is probably as long, and would wait for memory that another core has zeroed.
-		next := w.head.Mapping.Bytes()[offset-w.headStart+int64(len(p)):]
-		prefetch.Bytes(next[:min(len(next), len(p))])
-	} else {
-		_, err = w.head.WriteAt(p, offset-w.headStart)
-	}
-	if err != nil {
+	at := offset - w.headStart
+	if err := w.head.Mapping.Write(p, at); err != nil {
 		return fmt.Errorf("writing %s: %w", w.log.Segments.Path(offset), err)
 	}
+	// The next append is probably as long, and would wait for memory that another core has zeroed.
+	next := w.head.Mapping.Bytes()[at+int64(len(p)):]
+	prefetch.Bytes(next[:min(len(next), len(p))])
 	return nil
 }
 
