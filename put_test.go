@@ -146,9 +146,11 @@ func TestAsyncPutAllocatesNothing(t *testing.T) {
 	}
 	store := st.OpenStore(t, t.TempDir(), &silo.Options{Flush: silo.FlushAsync, SegmentBytes: 8 << 20, IndexSlots: 1000, IndexEntries: 8000})
 	ctx, m := t.Context(), silo.Message{Queue: st.Orders, Tag: "paid", Keys: []string{"order-17"}, Body: make([]byte, 1024)}
-	st.WantEqual(t, "allocations", testing.AllocsPerRun(2000, func() {
-		if _, err := store.Put(ctx, m); err != nil {
-			t.Fatal(err)
-		}
-	}), 0)
+	for _, m.Properties = range []map[string]string{nil, {"colour": "blue", "size": "9"}} {
+		st.WantEqual(t, "allocations", testing.AllocsPerRun(2000, func() {
+			if _, err := store.Put(ctx, m); err != nil {
+				t.Fatal(err)
+			}
+		}), 0)
+	}
 }

@@ -17,12 +17,13 @@ func TestMain(m *testing.M) {
 }
 
 // The broker, grpc, console, follow and failover rows are left out, since their clients need Java.
+// So are the cold rows, which need root and a real disk.
 func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("memory is read from Linux's /proc")
 	}
 	o := options{
-		rows: regexp.MustCompile("^([^bcfg]|growth|backup)"), peers: regexp.MustCompile("silo|bare"),
+		rows: regexp.MustCompile("^([^bcfgr]|growth|backup|re[^m]|remoting/.*/[^c/][^/]*/)"), peers: regexp.MustCompile("silo|bare"),
 		rounds: 1, scale: 0.001, rate: 100_000, dir: t.TempDir(), json: filepath.Join(t.TempDir(), "results.json"),
 	}
 	must(t, (&bench{o, newResults()}).run(t.Context()))
@@ -43,6 +44,13 @@ func TestSiloAndTheCeilingsRunEveryStoreRow(t *testing.T) {
 			want = []string{siloPeer, barePeer}
 		case "growth":
 			want = []string{siloPeer, tenthPeer}
+		case "remoting":
+			if strings.HasSuffix(row.name, "/cpu") || strings.HasSuffix(row.name, "/rate") {
+				want = []string{barePeer}
+			}
+			if want = append(want, siloPeer); strings.HasPrefix(row.name, wireColdRow) {
+				continue
+			}
 		case "replication":
 			want = []string{siloPeer, alonePeer}
 		case adoptRow:

@@ -26,7 +26,7 @@ func (c *Core) submit(ctx context.Context, write func(context.Context) (engine.P
 	if err := c.checkInSync(); err != nil {
 		return Pending{}, err
 	}
-	bounded := &lazyTimeout{parent: ctx, timeout: submitTimeout}
+	bounded := &lazyTimeout{parent: ctx, deadline: time.Now().Add(submitTimeout)}
 	defer bounded.release()
 	pending, err := write(bounded)
 	if err != nil {

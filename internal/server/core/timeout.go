@@ -7,11 +7,11 @@ import (
 	"time"
 )
 
-// lazyTimeout is a context whose timeout starts when somebody first waits on it. Almost no send
-// waits, and context.WithTimeout would cost each of them a timer and a place in its parent.
+// lazyTimeout is a context with a deadline that only ends waits: it sets its timer when somebody first asks
+// for Done. Almost no send waits, and context.WithTimeout would cost each a timer and a place in its parent.
 type lazyTimeout struct {
-	parent  context.Context
-	timeout time.Duration
+	parent   context.Context
+	deadline time.Time
 
 	once    sync.Once
 	started atomic.Bool
@@ -28,13 +28,13 @@ func (l *lazyTimeout) current() context.Context {
 
 func (l *lazyTimeout) Done() <-chan struct{} {
 	l.once.Do(func() {
-		l.timed, l.cancel = context.WithTimeout(l.parent, l.timeout)
+		l.timed, l.cancel = context.WithDeadline(l.parent, l.deadline)
 		l.started.Store(true)
 	})
 	return l.timed.Done()
 }
 
-func (l *lazyTimeout) Deadline() (time.Time, bool) { return l.parent.Deadline() }
+func (l *lazyTimeout) Deadline() (time.Time, bool) { return l.deadline, true }
 func (l *lazyTimeout) Err() error                  { return l.current().Err() }
 func (l *lazyTimeout) Value(key any) any           { return l.current().Value(key) }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/silo/silo/internal/record"
 	"github.com/silo/silo/internal/server/core"
 	"github.com/silo/silo/internal/server/remoting/wire"
+	"github.com/silo/silo/internal/store/engine"
+	st "github.com/silo/silo/internal/test/storetest"
+	"github.com/silo/silo/internal/test/wiretest"
 )
 
 // item is a message of a batch.
@@ -92,4 +96,30 @@ func FuzzDecodeBatch(f *testing.F) {
 			t.Fatalf("the batch held %v, and came back as %v, %v", items, again, err)
 		}
 	})
+}
+
+// The broker adds properties to each message in place, and any number of them must fit.
+func TestTheMessagesOfADecoderDoNotOverlap(t *testing.T) {
+	d := new(decoder)
+	for round := range 3 {
+		messages := make([]engine.Message, 5)
+		for i := range messages {
+			n := strconv.Itoa(i)
+			st.Must(t, d.properties(&messages[i], wiretest.Properties("z", "old", "KEYS", " a"+n+"  b ", "z", n)))
+		}
+		var want record.Pairs
+		for added := range round * brokerPairs {
+			want.Set("a"+strconv.Itoa(added), "added")
+			for i := range messages {
+				messages[i].Properties.Set("a"+strconv.Itoa(added), "added")
+			}
+		}
+		for i, m := range messages {
+			n := strconv.Itoa(i)
+			want.Set("z", n)
+			st.WantEqual(t, "keys and properties", []any{m.Keys, m.Properties}, []any{[]string{"a" + n, "b"}, want})
+		}
+		d.release()
+		d = newDecoder()
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/store/epoch"
 	"github.com/silo/silo/internal/store/replication"
+	"github.com/silo/silo/internal/test/simfs"
 	st "github.com/silo/silo/internal/test/storetest"
 )
 
@@ -250,4 +251,44 @@ func TestForgettingATopicKeepsItsUnconfirmedTombstone(t *testing.T) {
 	st.Eventually(t, "the same deletion on both", func() bool {
 		return replica.engine().State().DeletedBefore(st.Orders.Topic) == master.engine().State().DeletedBefore(st.Orders.Topic)
 	})
+}
+
+func TestWhatOnlyTheReplicaHasSyncedIsNotConfirmedAndCanBeCut(t *testing.T) {
+	master, replica := leaderAndReplica(t, replication.Policy{})
+	st.Must(t, replica.follow(master))
+	master.grant(1, 2)
+	master.Fill(st.Orders, 2)
+	st.Eventually(t, "the confirm offset at the replica", func() bool { return replica.Stats().LogEnd == master.Stats().Appended })
+
+	powerCut, before := make(chan struct{}), master.Disk.Clone()
+	master.SetHook(func(call simfs.Call) error {
+		if call.Op == simfs.OpSync && strings.Contains(call.Path, "commitlog") {
+			<-powerCut
+			return simfs.ErrKilled
+		}
+		return nil
+	})
+	pending, err := master.Submit(t.Context(), silo.Message{Queue: st.Orders, Body: []byte("never seen")})
+	st.Must(t, err)
+	end := master.Stats().Appended
+	st.Eventually(t, "the replica's report", func() bool {
+		replicas := master.Stats().Replication.Replicas
+		return len(replicas) == 1 && replicas[0].Confirmed == end
+	})
+	st.Must(t, replica.follow(master)) // a new connection finds nothing to cut
+	master.wantUnconfirmed(2)
+	replica.wantUnconfirmed(2)
+
+	close(powerCut)
+	if _, err := pending.Wait(t.Context()); !errors.Is(err, silo.ErrMaybeStored) {
+		t.Fatalf("the put ends with %v, although the master has not synced it", err)
+	}
+	master.CutPower()
+	master.Disk.Become(before) // a power cut may keep the record, and this one does not
+	st.Must(t, master.open(nil))
+	master.lead(2, replication.Policy{})
+	master.WantRange(st.Orders, 0, 2)
+	master.Fill(st.Orders, 1)
+	replica.reopen(replica.wantCut(master))
+	replica.rejoin(master)
 }

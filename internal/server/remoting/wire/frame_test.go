@@ -57,6 +57,7 @@ func TestJSONHeadersAsClientsWriteThem(t *testing.T) {
 		" {\n\t\"code\" : 10 , \"extFields\" : { } }\r\n":                    nil,
 		`{"code":10,"extFields":null,"remark":null}`:                         nil,
 		`{"code":"10","extFields":{"n":-7,"b":true,"none":null}}`:            {{"n", "-7"}, {"b", "true"}, {"none", ""}},
+		`{"code":10,"extFields":{"i":"K\u0001\u00029\u000a\u000B"}}`:         {{"i", "K\x01\x029\n\v"}},
 		`{"new":[{"a":[1,"]"]},{}],"code":10}`:                               nil,
 		"{\"code\":10,\"extFields\":{\"i\":\"K\x01v\x02\"}}":                 {{"i", "K\x01v\x02"}},
 	} {
@@ -70,7 +71,8 @@ func TestJSONHeadersAsClientsWriteThem(t *testing.T) {
 func TestBadJSONHeaders(t *testing.T) {
 	for _, header := range []string{
 		``, `{}`, `[]`, `{"code":1`, `{"code":1}x`, `{"code":1,}`, `{"code":1.5}`, `{"code":2147483648}`,
-		`{"code":1,"remark":"\x"}`, `{"code":1,"remark":"\u12"}`, `{"code":1,"extFields":{"a":{}}}`,
+		`{"code":1,"remark":"\x"}`, `{"code":1,"remark":"\u12"}`, `{"code":1,"remark":"\u000"}`, `{"code":1,"remark":"\u000`,
+		`{"code":1,"extFields":{"a":{}}}`,
 		`{"code":1,"x":` + strings.Repeat("[", maxHeaderDepth+1) + strings.Repeat("]", maxHeaderDepth+1) + `}`,
 		`{"code":1,"extFields":{` + strings.Repeat(`"a":"",`, maxFields) + `"a":""}}`,
 	} {

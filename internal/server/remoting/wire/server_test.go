@@ -11,7 +11,9 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -316,4 +318,24 @@ func TestAnAskerLearnsWhyTheConnectionHasEnded(t *testing.T) {
 	if _, err := peer.Ask(t.Context(), Command{Code: Send}); err == nil || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("got %v, want the certificate named", err)
 	}
+}
+
+func TestFewWorkersOutlastABurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, release := workers{next: make(chan func())}, make(chan struct{})
+		var started atomic.Int32
+		for range 3 * maxIdleWorkers {
+			w.start(func() { started.Add(1); <-release })
+		}
+		synctest.Wait()
+		if n := started.Load(); n != 3*maxIdleWorkers {
+			t.Errorf("%d jobs have started while the others wait", n)
+		}
+		close(release)
+		synctest.Wait()
+		if n := w.idle.Load(); n != maxIdleWorkers {
+			t.Errorf("%d workers are idle, want %d", n, maxIdleWorkers)
+		}
+		w.close()
+	})
 }
