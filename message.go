@@ -74,6 +74,7 @@ func (m Message) Validate(opts *Options) error {
 
 // copyTo and copyFrom set each field in place, because copies of whole messages and
 // receipts show in the cost of a put.
+// copyTo keeps the properties in storage, which may be nil if there are none.
 func (m *Message) copyTo(to *engine.Message, storage *record.Pairs) {
 	to.Queue, to.Body, to.Tag, to.Keys = record.Queue(m.Queue), m.Body, m.Tag, m.Keys
 	if len(m.Properties) > 0 {

@@ -11,6 +11,15 @@ import (
 // pairStorage keeps a message with properties from allocating.
 var pairStorage = sync.Pool{New: func() any { return new(record.Pairs) }}
 
+// releasePairs returns storage to the pool, without the caller's strings.
+func releasePairs(storage *record.Pairs) {
+	const maxPooled = 256
+	if cap(*storage) <= maxPooled {
+		clear((*storage)[:cap(*storage)])
+		pairStorage.Put(storage)
+	}
+}
+
 // Put stores a message, and returns when it is as safe as [Options.Flush] makes
 // it. From then on, unless it is delayed or timed, gets and queries find it. The message is
 // copied, so its Body can be used again. Concurrent puts share their syncs, and
@@ -24,7 +33,7 @@ func (s *Store) Put(ctx context.Context, m Message) (receipt Receipt, err error)
 	var storage *record.Pairs
 	if len(m.Properties) > 0 {
 		storage = pairStorage.Get().(*record.Pairs)
-		defer pairStorage.Put(storage)
+		defer releasePairs(storage)
 	}
 	m.copyTo(&message, storage)
 	err = s.engine().Put(ctx, &message, &stored)
@@ -62,7 +71,7 @@ func (s *Store) Submit(ctx context.Context, messages ...Message) (Pending, error
 		receipts = make([]Receipt, len(messages))
 	}
 	storage := pairStorage.Get().(*record.Pairs)
-	defer pairStorage.Put(storage)
+	defer releasePairs(storage)
 	ack, err := s.engine().SubmitEach(ctx, len(messages),
 		func(i int) (m engine.Message) {
 			messages[i].copyTo(&m, storage)

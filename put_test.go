@@ -4,12 +4,15 @@ import (
 	"context"
 	"maps"
 	"path"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
+	"weak"
 
 	"github.com/silo/silo"
 	"github.com/silo/silo/internal/test/simfs"
@@ -152,5 +155,16 @@ func TestAsyncPutAllocatesNothing(t *testing.T) {
 				t.Fatal(err)
 			}
 		}), 0)
+	}
+}
+
+func TestAPutDoesNotKeepThePropertiesAlive(t *testing.T) {
+	store := st.OpenStore(t, t.TempDir(), st.SmallOptions(silo.FlushAsync))
+	value := strings.Repeat("v", 100)
+	kept := weak.Make(unsafe.StringData(value))
+	st.Must(t, st.ErrorOf(store.Put(t.Context(), silo.Message{Queue: st.Orders, Properties: map[string]string{"a": value}})))
+	runtime.GC() // once only, because the second would empty the pools
+	if kept.Value() != nil {
+		t.Error("the value is still in memory")
 	}
 }

@@ -102,7 +102,8 @@ func (r Record) Message() Message {
 	}
 	m := engine.MessageOf(r.raw)
 	properties := m.Properties.Map()
-	if timer.DropRequest(properties); len(properties) == 0 {
+	timer.DropRequest(properties)
+	if len(properties) == 0 {
 		properties = nil
 	}
 	return Message{

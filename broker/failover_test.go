@@ -189,7 +189,7 @@ func (s stallingFile) Sync() error {
 	return s.File.Sync()
 }
 
-// Producers take FLUSH_DISK_TIMEOUT for a success, but replicas get nothing while a sync is stuck.
+// Producers take FLUSH_DISK_TIMEOUT for a success, but the replicas may not have the message.
 func TestASendThatIsNotSyncedInTimeFails(t *testing.T) {
 	g := newGroup(t)
 	config, _ := g.config("flushDiskType=SYNC_FLUSH", "syncFlushTimeout=100")

@@ -2,6 +2,7 @@
 package notify
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 )
@@ -62,7 +63,7 @@ type timeout struct {
 }
 
 // Slack returns how much later than asked a shared timeout may end.
-func Slack(d time.Duration) time.Duration { return d / 64 }
+func Slack(d time.Duration) time.Duration { return min(d/64, math.MaxInt64-max(d, 0)) }
 
 // After returns a channel that is closed after d, and at most Slack(d) later.
 func (t *Timeouts) After(d time.Duration) <-chan struct{} {

@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"math"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -30,6 +31,16 @@ func TestSharedTimeoutsAreNeverEarlyAndHardlyLate(t *testing.T) {
 		waiters.Wait()
 		if len(timers) > 30 {
 			t.Errorf("1000 timeouts took %d timers", len(timers))
+		}
+	})
+}
+
+func TestTheLongestTimeoutDoesNotEndAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		select {
+		case <-new(Timeouts).After(math.MaxInt64):
+			t.Error("it has ended")
+		case <-time.After(time.Hour):
 		}
 	})
 }

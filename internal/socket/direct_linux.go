@@ -7,7 +7,9 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -74,7 +76,22 @@ func (c *direct) run(t *transfer, op string, whenReady func(func(uintptr) bool) 
 	return t.n, err
 }
 
+// maxUnwatched is how long the runtime's monitor thread may sleep on after a request has arrived.
+const maxUnwatched = 50 * time.Millisecond
+
+var watched atomic.Bool
+
+// wakeMonitor makes sure that a request which computes for long is preempted. The monitor does that.
+// Once the process is idle, it sleeps until the next timer is due, or an ordinary system call wakes it.
+func wakeMonitor() {
+	if !watched.Load() && !watched.Swap(true) {
+		time.AfterFunc(maxUnwatched, func() { watched.Store(false) })
+		_, _, _ = syscall.Syscall(syscall.SYS_GETPID, 0, 0, 0)
+	}
+}
+
 func (t *transfer) read(fd uintptr) bool {
+	wakeMonitor()
 	for {
 		// Unlike read, recvfrom goes straight to the socket, and skips the checks for files.
 		n, _, errno := syscall.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&t.first[0])), uintptr(len(t.first)), 0, 0, 0)

@@ -2,7 +2,7 @@
 //
 // Package net announces each call as one that may block. That wakes the runtime's monitor thread,
 // which then polls every 20 µs, and moves the processor to another thread if a call takes longer.
-// A socket of package net never blocks, so all of that is wasted: a tenth of a busy broker's time.
+// But its sockets never block, and that polling costs a twentieth of a busy broker's time.
 package socket
 
 import "net"

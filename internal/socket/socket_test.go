@@ -7,6 +7,9 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
+	"runtime"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -76,4 +79,27 @@ func TestErrorsAreThoseOfPackageNet(t *testing.T) {
 	go func() { _ = direct.Close() }()
 	_, err = direct.Read(make([]byte, 1))
 	want("read", err, net.ErrClosed)
+}
+
+// Another process sends the byte, because a call or a timer in this one would wake the runtime's monitor.
+func TestAReaderThatComputesAfterAnIdleTimeIsPreempted(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	direct, plain := pair(t)
+	file, err := plain.File()
+	check(t, err)
+	defer file.Close()
+	sender := exec.CommandContext(t.Context(), "sh", "-c", "sleep 0.3; echo")
+	sender.Stdout = file
+	check(t, sender.Start())
+	defer func() { check(t, sender.Wait()) }()
+
+	_, err = direct.Read(make([]byte, 1))
+	check(t, err)
+	var ran atomic.Bool
+	go ran.Store(true)
+	for start := time.Now(); !ran.Load(); {
+		if time.Since(start) > 20*time.Second {
+			t.Fatal("no other goroutine gets to run")
+		}
+	}
 }

@@ -44,8 +44,10 @@ func (s *Send) each(yield func(*engine.Message) bool) {
 	if s.Batch == nil {
 		yield(&s.Message)
 	}
-	for i := 0; i < len(s.Batch) && yield(&s.Batch[i]); i++ {
-		continue
+	for i := range s.Batch {
+		if !yield(&s.Batch[i]) {
+			return
+		}
 	}
 }
 

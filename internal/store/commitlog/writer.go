@@ -258,6 +258,8 @@ func (w *Writer) Publish() {
 	if w.mode != Sync {
 		w.log.end.Store(end)
 		w.log.notify()
+	} else if w.written.Load() >= end {
+		w.log.Wrote.Notify()
 	}
 }
 

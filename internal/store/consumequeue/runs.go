@@ -4,7 +4,7 @@ import "sync"
 
 // A consumer asks for a few entries at a time, and a system call for each request would take
 // a tenth of a read. So Queue.Read takes a run of entries from the file, and keeps it for the next
-// requests. A queue's written entries never change, so a run can't become stale.
+// requests. A run can't become stale: to change written entries, the set replaces the whole Queue.
 const (
 	runEntries = 256
 	runSlots   = 256 // queues share them, which bounds the memory at 1.25 MiB
@@ -46,5 +46,9 @@ func (q *Queue) readWritten(offset, written int64, buffer Entries) (Entries, err
 			return nil, err
 		}
 	}
-	return buffer[:copy(buffer, r.entries[(offset-r.from)*EntrySize:])], nil
+	buffer = buffer[:copy(buffer, r.entries[(offset-r.from)*EntrySize:])]
+	if !r.entries.At(r.entries.Len() - 1).Present() {
+		r.entries = r.entries[:0] // the file is short or missing, and may be put back
+	}
+	return buffer, nil
 }

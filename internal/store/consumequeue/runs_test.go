@@ -1,8 +1,10 @@
 package consumequeue
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"github.com/silo/silo/internal/record"
@@ -102,4 +104,23 @@ func TestQueuesThatShareARunGetTheirOwnEntries(t *testing.T) {
 		}
 		next[i] = r.read(q, next[i], 1+random.IntN(150))
 	}
+}
+
+func TestTheZerosOfAShortFileAreNotKept(t *testing.T) {
+	r := newRunRig(t)
+	q := r.Ensure(record.Queue{Topic: "a"})
+	r.grow(q, 500)
+	next := r.read(q, 0, 32)
+	path, _ := r.files.Place(q.Name, next)
+	whole, err := os.ReadFile(path)
+	if err = errors.Join(err, os.Truncate(path, 0)); err != nil {
+		t.Fatal(err)
+	}
+	if entry, err := q.Entry(next); err != nil || entry.Present() {
+		t.Fatalf("the empty file gives %v and %v", entry, err)
+	}
+	if err := os.WriteFile(path, whole, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	r.read(q, next, 32)
 }

@@ -193,7 +193,7 @@ func (e *Engine) fillReceipt(r *Receipt, batch *writer.Batch, i int) {
 func (e *Engine) acknowledge(ctx context.Context, records record.Span) error {
 	if e.options.Flush == FlushSync {
 		if err := e.dispatcher.Writer.WaitSynced(ctx, records.To, e.options.SyncTimeout); err != nil {
-			// A slow disk is only a warning to a producer. But replicas get nothing while a sync is stuck, so a failover may lose it.
+			// A slow disk is only a warning to a producer. But the replicas may not have it either, so a failover can lose it.
 			if e.Controlled() && errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 				err = fault.New(fault.ErrUnconfirmed, "the disk has not synced the log within %v, so it is not confirmed", e.options.SyncTimeout)
 			}

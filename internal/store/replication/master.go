@@ -86,9 +86,7 @@ func (m *Master) start(listener net.Listener, allow []netip.Prefix) {
 	}
 	if listener != nil {
 		m.addr = accept.Plain(listener.Addr())
-		m.running.Go(func() {
-			accept.Each(ctx, listener, m.Logger, func(conn net.Conn) { m.handle(ctx, conn) })
-		})
+		m.running.Go(func() { accept.Each(ctx, listener, m.Logger, func(conn net.Conn) { m.handle(ctx, conn) }) })
 	}
 }
 
@@ -211,7 +209,8 @@ func (m *Master) updateLinks(change func([]*link) []*link) {
 
 // sendable returns how far replicas may have the log. With sync flush that is what is synced: after
 // a power cut, a replica that had more would have diverged. Under a controller the next epoch makes
-// it cut those records, of which none was confirmed. So there the two disks sync at the same time.
+// it cut those records, so there the two disks sync at the same time. None of them has been acknowledged
+// or read: a put waits for the master's sync first, and Log.End does not pass it.
 func (m *Master) sendable() int64 {
 	if m.set != nil {
 		return m.Log.Written()

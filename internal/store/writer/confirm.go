@@ -14,6 +14,8 @@ import (
 // elected has it. The confirm offset is where that part begins. Readers don't see past it,
 // and the mark does not pass it. So no queue or index file has an entry for a record that
 // may be cut, and recovery can cut such records as it does a torn tail.
+//
+// Confirmed does not imply synced: on a master, the replicas may be ahead of its own disk.
 
 // maxUnconfirmed bounds the queue entries and keys that wait for confirmation, together with their
 // batches. Beyond it, appends wait. It is below maxUnwritten, so a checkpoint can always make room.

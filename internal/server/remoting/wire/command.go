@@ -61,7 +61,7 @@ func Bool(name string, value bool) Field { return Field{name, strconv.FormatBool
 // Get returns a field's value, or "" if it is absent.
 func (f Fields) Get(name string) string {
 	for i := range f {
-		// A send's names have one letter each, and the last test is a call.
+		// The names in a send all have one letter. Compare it inline, since comparing strings calls a function.
 		if other := f[i].Name; len(other) == len(name) && (name == "" || other[0] == name[0]) && other == name {
 			return f[i].Value
 		}

@@ -180,7 +180,7 @@ func (p *Peer) keepHeader(r *Request, bytes int64) error {
 	return coded(err)
 }
 
-// requests holds those that were sends. Other handlers need not care how long they keep theirs.
+// requests recycles the Requests of sends. Others are not recycled, so their handlers may keep them.
 var requests = sync.Pool{New: func() any { return new(Request) }}
 
 // end releases everything that a request holds.

@@ -31,7 +31,8 @@ type Reply struct {
 func Later(answer func() (Reply, error)) (Reply, error) { return Reply{Later: answer}, nil }
 
 // Request is a command from a peer. Its Body is valid only until the handler
-// returns, and not in Reply.Later. A send is reused once it is answered; only its strings stay valid.
+// returns, and not in Reply.Later. The Request of a send is reused once it is
+// answered, and only its strings stay valid.
 //
 // The methods that read a field record the first error, which Invalid returns.
 type Request struct {
