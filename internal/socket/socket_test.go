@@ -26,7 +26,7 @@ func check(t *testing.T, err error) {
 func pair(t *testing.T) (direct net.Conn, plain *net.TCPConn) {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	check(t, err)
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	dialed, err := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
 	check(t, err)
 	plain, err = listener.AcceptTCP()

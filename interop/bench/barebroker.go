@@ -44,7 +44,7 @@ func startBareBroker(ctx context.Context, dir string, setup brokerSetup) (broker
 	if err != nil {
 		return broker{}, err
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	inherited, err := listener.File()
 	if err != nil {
 		return broker{}, err
@@ -95,7 +95,7 @@ func serveIfBareBroker() {
 
 // serve returns nil once the client has left.
 func (b *bareBroker) serve(conn net.Conn) error {
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	one := record.Append(nil, &record.Draft{
 		Queue: record.Queue{Topic: topic}, Body: randomBytes(wireBodyBytes), Properties: appendProperties(nil, 0, "\x01", "\x02"),
 	})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -195,7 +196,7 @@ func (c *wireClient) pull(q record.Queue, from int64, got func(due time.Duration
 	for ; err == nil && len(rest) > 0; from++ {
 		r, err := record.Parse(rest)
 		if err != nil || r.QueueOffset() != from || len(r.Body()) != len(c.body) {
-			return from, fmt.Errorf("the response has no message %d of queue %s (%v)", from, q, err)
+			return from, errors.Join(fmt.Errorf("the response has no message %d of queue %s", from, q), err)
 		}
 		got(time.Duration(be.Uint64(r.Body())))
 		rest = rest[len(r):]
