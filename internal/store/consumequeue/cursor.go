@@ -22,6 +22,9 @@ type Cursor struct {
 // Cursor returns a cursor on a queue's files.
 func (f *Files) Cursor(q record.Queue) *Cursor { return &Cursor{files: f, queue: q} }
 
+// CursorFailed reports whether any cursor on the files has an error.
+func (f *Files) CursorFailed() bool { return f.cursorFailed.Load() }
+
 // Err returns the first error.
 func (c *Cursor) Err() error { return c.err }
 
@@ -35,6 +38,7 @@ func (c *Cursor) At(offset int64) Entry {
 			c.buffer = make(Entries, cursorEntries*EntrySize)
 		}
 		if c.buffer, c.err = c.files.Read(c.queue, offset, c.buffer[:cap(c.buffer)]); c.err != nil {
+			c.files.cursorFailed.Store(true)
 			return Entry{}
 		}
 		c.from = offset

@@ -42,6 +42,8 @@ type Files struct {
 	// topic were created again, its entries would be written to that file.
 	removal sync.RWMutex
 
+	cursorFailed atomic.Bool
+
 	mu            sync.Mutex
 	unsyncedFiles map[string]struct{}
 	unsyncedDirs  map[string]struct{}

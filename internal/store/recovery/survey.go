@@ -114,7 +114,7 @@ func (inv *inventory) survey(ctx context.Context, whole bool) (*Plan, error) {
 
 // readError returns an error saved by keepError or by a queue's cursor.
 func (s *surveyor) readError() error {
-	if s.failed != nil {
+	if s.failed != nil || !s.files.CursorFailed() { // asking thousands of cursors after each stage would be slow
 		return s.failed
 	}
 	for _, t := range s.tracks.byQueue {
